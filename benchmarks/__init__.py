@@ -1,0 +1,1 @@
+"""Times nearkin against its peers. `python -m benchmarks --help` says how."""

@@ -1,0 +1,34 @@
+"""Array types and allocation shared by every layer."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+
+CACHE_LINE = 64
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """An array that starts on a cache line, so that no vector load straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % CACHE_LINE
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def evenly_spaced(count: int, most: int) -> Array:
+    """Up to `most` different positions below `count`, in an order that spreads over all of them.
+
+    A golden-ratio stride does not resonate with sorted or periodic data.
+    """
+    stride = int(count * 0.6180339887498949) or 1
+    while math.gcd(stride, count) != 1:
+        stride += 1
+    return np.arange(min(count, most), dtype=np.int64) * stride % count

@@ -1,0 +1,95 @@
+"""Maps that turn a metric into a plain p-norm, each with a proved bound on its error."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from nearkin.arrays import Array
+from nearkin.distances import norms
+
+EPSILON = 2.0**-52
+
+# Coordinates are clipped to this, which only shortens lengths, so that none becomes infinite.
+LARGEST_COORDINATE = 1e300
+
+
+class Stage(Protocol):
+    """A map T of rows. For a training row x and a query q,
+
+        length(Tx - Tq) <= gain * length(x - q) + error(x) + error(q).
+
+    An error that grows with the size of x can be charged to the query and the gain instead,
+    because |x| <= |q| + |x - q|. Then one huge row cannot loosen every query's bound.
+    """
+
+    @property
+    def gain(self) -> float: ...
+
+    def apply(self, values: Array, *, as_query: bool) -> tuple[Array, Array]:
+        """The mapped rows and the error of each."""
+
+
+class Embedding(Protocol):
+    def fit(self, sample: Array) -> Stage:
+        """The stage for training rows like these."""
+
+
+def middle_values(sample: Array) -> Array:
+    """A median of each column that is one of its values, so that whole numbers stay whole."""
+    return np.sort(sample, axis=0)[len(sample) // 2].astype(np.float64)
+
+
+def row_norms(values: Array) -> Array:
+    return np.sqrt(np.einsum("ij,ij->i", values, values))
+
+
+def _centre_and_scale(values: Array, centre: Array | float, scales: Array) -> Array:
+    with np.errstate(over="ignore", under="ignore"):
+        scaled: Array = np.subtract(values, centre, dtype=np.float64) * scales
+    return scaled.clip(-LARGEST_COORDINATE, LARGEST_COORDINATE, out=scaled)
+
+
+@dataclass(frozen=True)
+class ColumnScaling:
+    """Turns column weights w into a plain p-norm, with scales w^(1/p)."""
+
+    scales: Array
+    p: float
+    centre: Array | float = 0.0
+
+    @property
+    def gain(self) -> float:
+        # Covers the rounding of the scales, and the share of the rows' rounding.
+        return 1 + 1e-12 + norms.stretch(self.p, 2 * EPSILON)
+
+    def fit(self, sample: Array) -> Stage:
+        return replace(self, centre=middle_values(sample))
+
+    def apply(self, values: Array, *, as_query: bool) -> tuple[Array, Array]:
+        scaled = _centre_and_scale(values, self.centre, self.scales)
+        if not as_query:
+            return scaled, np.zeros(len(values))
+        rounding = 2 * EPSILON * abs(scaled).max(axis=1) + 1e-300
+        return scaled, 2 * norms.longest(self.p, len(self.scales), rounding)
+
+
+@dataclass(frozen=True)
+class Factoring:
+    """Turns a quadratic form into the Euclidean norm of `((x - centre) * scales) @ factor`."""
+
+    scales: Array
+    factor: Array
+    gain: float
+    error_rate: float  # A row's error, for each unit of its norm after scaling.
+    centre: Array | float = 0.0
+
+    def fit(self, sample: Array) -> Stage:
+        return replace(self, centre=middle_values(sample))
+
+    def apply(self, values: Array, *, as_query: bool) -> tuple[Array, Array]:
+        scaled = _centre_and_scale(values, self.centre, self.scales)
+        sizes = abs(scaled).max(axis=1) * len(self.scales) ** 0.5
+        return scaled @ self.factor, self.error_rate * sizes + 1e-300

@@ -1,0 +1,100 @@
+"""The exact distances. Every neighbour that is returned was measured by `measure`."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.arrays import Array
+from nearkin.kernels import sums
+from nearkin.kernels.compiling import inlined, routine
+
+EUCLIDEAN, MINKOWSKI, QUADRATIC = range(3)
+
+# A sum of powers outside this range may have lost terms to underflow or overflow.
+SAFE_LOW, SAFE_HIGH = 1e-280, 1e300
+
+
+class Formula(NamedTuple):
+    kind: int
+    p: float = 2.0
+    root: float = 0.5  # The power to which a Minkowski sum is raised.
+    weights: Array = np.empty(0)  # One for each column, or none.
+    matrix: Array = np.empty((0, 0))
+
+
+@inlined
+def measure(formula: Formula, x: Array, y: Array) -> float:
+    if formula.kind == EUCLIDEAN:
+        total = sums.sum_of_squared_gaps(x, y)
+        if total > SAFE_LOW:
+            return math.sqrt(total)
+    return _measure_any(formula, x, y)
+
+
+@routine
+def _measure_any(formula: Formula, x: Array, y: Array) -> float:
+    if formula.kind == QUADRATIC:
+        return _quadratic(formula.matrix, x, y)
+    return _minkowski(formula, x, y)
+
+
+@inlined
+def _minkowski(formula: Formula, x: Array, y: Array) -> float:
+    p, weights = formula.p, formula.weights
+    if p == math.inf:
+        return _largest_scaled_gap(formula, x, y) if len(weights) else sums.largest_gap(x, y)
+    if p == 1:
+        if len(weights):
+            return sums.weighted_sum_of_absolute_gaps(x, y, weights)
+        return sums.sum_of_absolute_gaps(x, y)
+    total = 0.0
+    if p == 2 and len(weights):
+        total = sums.weighted_sum_of_squared_gaps(x, y, weights)
+    elif p != 2:
+        for j in range(len(x)):
+            total += abs(x[j] - y[j]) ** p * (weights[j] if len(weights) else 1.0)
+    if p < 1 or SAFE_LOW < total < SAFE_HIGH:
+        return math.sqrt(total) if p == 2 else total**formula.root
+    return _rescaled_minkowski(formula, x, y)
+
+
+@inlined
+def _scaled_gap(formula: Formula, x: Array, y: Array, j: int) -> float:
+    gap: float = abs(x[j] - y[j])
+    if len(formula.weights) == 0:
+        return gap
+    return gap * formula.weights[j] ** formula.root if formula.weights[j] > 0 else 0.0
+
+
+@inlined
+def _largest_scaled_gap(formula: Formula, x: Array, y: Array) -> float:
+    largest = 0.0
+    for j in range(len(x)):
+        largest = max(largest, _scaled_gap(formula, x, y, j))
+    return largest
+
+
+@inlined
+def _rescaled_minkowski(formula: Formula, x: Array, y: Array) -> float:
+    """In units of the largest gap the sum lies between 1 and the number of columns."""
+    largest = _largest_scaled_gap(formula, x, y)
+    if largest == 0:
+        return 0.0
+    total = 0.0
+    for j in range(len(x)):
+        total += (_scaled_gap(formula, x, y, j) / largest) ** formula.p
+    return largest * total**formula.root
+
+
+@inlined
+def _quadratic(matrix: Array, x: Array, y: Array) -> float:
+    # Scaling one side by a power of two changes no digit, and keeps the sum in range.
+    _, exponent = math.frexp(sums.largest_gap(x, y))
+    half = max(exponent, -1000) // 2
+    unit = math.ldexp(1.0, -2 * half)
+    total = 0.0
+    for i in range(len(x)):
+        total += (x[i] - y[i]) * unit * sums.weighted_sum_of_gaps(x, y, matrix[i])
+    # Rounding can take a singular form just below zero.
+    return math.ldexp(math.sqrt(max(total, 0.0)), half)

@@ -1,0 +1,147 @@
+"""Turns what users pass into plain arrays, or says what is wrong with it and where.
+
+Rows and columns in messages count from 0. Some messages share a phrase with scikit-learn's,
+because programs and its estimator checks look for it.
+"""
+
+import numbers
+from collections.abc import Collection
+from typing import Any, NoReturn
+
+import numpy as np
+
+from nearkin import threads
+from nearkin.arrays import Array
+
+# Squared gaps between values of this size still add up inside a float64.
+LARGEST_VALUE = 1e150
+
+
+def as_numbers(given: Any, name: str) -> Array:
+    """A real array of any shape, dtype and layout. It may share memory with `given`."""
+    if np.ma.is_masked(given):
+        given = given.astype(np.float64).filled(np.nan)
+    try:
+        array = np.asarray(given)
+    except ValueError:
+        _explain_ragged(given, name)
+        raise
+    if array.dtype.kind in "fiub":
+        return array
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
+    if array.dtype.kind in "mM":
+        raise ValueError(f"{name} holds dates or times; convert them to numbers, such as days.")
+    try:
+        return array.astype(np.float64)
+    except (TypeError, ValueError, OverflowError):
+        _explain_non_number(array, name)
+        raise
+
+
+def _explain_ragged(rows: Any, name: str) -> None:
+    lengths = [np.size(row) for row in rows]
+    for row, length in enumerate(lengths):
+        if length != lengths[0]:
+            raise ValueError(f"Row {row} of {name} has {length} values, but row 0 has {lengths[0]}.")
+
+
+def _explain_non_number(array: Array, name: str) -> None:
+    for position, cell in np.ndenumerate(array.astype(object)):
+        try:
+            float(cell)
+        except (TypeError, ValueError, OverflowError) as error:
+            place = _place(position)
+            if is_missing(cell):
+                raise ValueError(f"{name} contains NaN (a missing value){place}.") from None
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"{name} must hold numbers, but has {cell!r:.60}{place}: {error}") from None
+
+
+def is_missing(cell: Any) -> bool:
+    """None, or a value that is not equal to itself: NaN, NaT and pandas' NA."""
+    same = cell == cell
+    return cell is None or same is False or same is np.False_ or type(same).__name__ == "NAType"
+
+
+def _place(position: tuple[int, ...]) -> str:
+    if len(position) > 2 or not position:
+        return ""
+    return " at " + ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), position, strict=False))
+
+
+def _within(values: Array, limit: float) -> bool:
+    if values.dtype.kind != "f" or values.size == 0:
+        return True
+    return -limit <= float(values.min()) and float(values.max()) <= limit  # False for NaN.
+
+
+def require_finite(values: Array, name: str, limit: float = LARGEST_VALUE) -> None:
+    if not _within(values, limit):
+        _explain_bad_value(values, name, limit)
+
+
+def _explain_bad_value(values: Array, name: str, limit: float) -> NoReturn:
+    position = np.unravel_index(np.argmin(abs(values) <= np.float64(limit)), values.shape)
+    value, place = values[position], _place(tuple(map(int, position)))
+    if np.isnan(value):
+        raise ValueError(f"{name} contains NaN (a missing value){place}.")
+    if np.isinf(value):
+        raise ValueError(f"{name} contains infinity{place}.")
+    raise ValueError(f"{name} contains {value:g}{place}, beyond the limit of {limit:g} in size.")
+
+
+def require_table_shape(shape: tuple[int, ...], name: str) -> None:
+    if shape[:1] == (0,):
+        raise ValueError(
+            f"{name} is empty. Found array with 0 sample(s) (shape={shape}) while a minimum of 1 "
+            "is required."
+        )
+    if len(shape) < 2:
+        raise ValueError(
+            f"Expected 2D array, got {len(shape)}D array instead: {name} must be a table of rows. "
+            f"Reshape your data: [{name}] is one row, and {name}.reshape(-1, 1) is one column."
+        )
+    if len(shape) > 2:
+        raise ValueError(f"Found array with dim {len(shape)}, but {name} must be a table of rows.")
+    if shape[1] == 0:
+        raise ValueError(
+            f"{name} has no columns. Found array with 0 feature(s) (shape={shape}) while a "
+            "minimum of 1 is required."
+        )
+
+
+def as_queries(given: Any, name: str = "X") -> Array:
+    """A checked table of finite numbers, not copied where that can be helped."""
+    table = as_numbers(given, name)
+    require_table_shape(table.shape, name)
+    require_finite(table, name)
+    return table
+
+
+def as_training_rows(given: Any, thread_count: int, name: str = "X") -> Array:
+    """A checked, C-contiguous copy: float32 if that holds the values exactly, else float64."""
+    table = as_numbers(given, name)
+    require_table_shape(table.shape, name)
+    rows = np.empty(table.shape, np.float32 if np.can_cast(table.dtype, np.float32) else np.float64)
+
+    def copy(block: slice) -> bool:
+        with np.errstate(over="ignore"):
+            rows[block] = table[block]
+        return table.dtype.kind != "f" or _within(rows[block], LARGEST_VALUE)
+
+    if not all(threads.run_each(copy, threads.row_blocks(*table.shape), thread_count)):
+        _explain_bad_value(table, name, LARGEST_VALUE)
+    return rows
+
+
+def checked_count(value: Any, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise ValueError(f"{name} must be a whole number of 1 or more, not {value!r}.")
+    return int(value)
+
+
+def checked_choice(value: Any, name: str, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return value

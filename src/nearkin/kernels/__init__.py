@@ -1,0 +1,1 @@
+"""Compile options, CPU features and vector code: the only layer that knows an instruction set."""

@@ -1,0 +1,47 @@
+"""Sums kept in two float64s, a rounded value and what the rounding lost.
+
+With about 106 bits in hand, the rounded total does not depend on the order of the terms or on
+how they were grouped. That is what keeps votes independent of the order of the training rows.
+"""
+
+from nearkin.arrays import Array
+from nearkin.kernels.compiling import inlined, unsigned
+from nearkin.kernels.scalars import fused_multiply_add
+
+Sum = tuple[float, float]
+ZERO: Sum = (0.0, 0.0)
+
+
+@inlined
+def add(total: Sum, term: Sum) -> Sum:
+    rounded = total[0] + term[0]
+    taken = rounded - total[0]
+    lost = (total[0] - (rounded - taken)) + (term[0] - taken)
+    return rounded, total[1] + term[1] + lost
+
+
+@inlined
+def times(total: Sum, factor: float) -> Sum:
+    rounded = total[0] * factor
+    return rounded, fused_multiply_add(total[0], factor, -rounded) + total[1] * factor
+
+
+@inlined
+def value(total: Sum) -> float:
+    return total[0] + total[1]
+
+
+@inlined
+def read(sums: Array, position: int) -> Sum:
+    """From an array of shape (n, 2)."""
+    return sums[unsigned(position), 0], sums[unsigned(position), 1]
+
+
+@inlined
+def write(sums: Array, position: int, total: Sum) -> None:
+    sums[unsigned(position), 0], sums[unsigned(position), 1] = total
+
+
+@inlined
+def add_into(sums: Array, position: int, term: Sum) -> None:
+    write(sums, position, add(read(sums, position), term))

@@ -1,0 +1,138 @@
+"""Vector steps of the tree search: one query against a node's boxes, or against a leaf's rows.
+
+As in the scan, estimates and cutoffs are the bits of a float32, which compare as integers.
+"""
+
+from collections.abc import Callable
+
+from llvmlite import ir
+from numba.core import cgutils, types
+
+from nearkin.kernels import terms
+from nearkin.kernels.vectors import (
+    F32,
+    F64,
+    I1,
+    I32,
+    I64,
+    Memory,
+    Vector,
+    constant,
+    fold,
+    primitive,
+    spread,
+)
+
+FANOUT = 16
+LEAF_ROWS = 32
+KEY_BLOCK = 16
+TAKEN = 2**31 - 1
+
+
+def _estimate(
+    query: Memory,
+    family: ir.Value,
+    p: ir.Value,
+    lanes: int,
+    gaps: Callable[[ir.Value, Vector], Vector],
+) -> Vector:
+    """Adds up `gaps(column, the query's value)`. A switch on the family spares compilations."""
+    builder = query.builder
+    zero = constant(builder, query.element, lanes, 0)
+    power = spread(builder, builder.fptrunc(p, F32), lanes)
+    result = cgutils.alloca_once_value(builder, zero.value)
+    for candidate, add_gap in terms.ADD_GAP.items():
+
+        def step(column: ir.Value, totals: list[Vector], add_gap: Callable[..., Vector] = add_gap) -> list[Vector]:
+            return [add_gap(totals[0], gaps(column, query.at(column).broadcast(lanes)), power)]
+
+        with builder.if_then(builder.icmp_signed("==", family, I64(candidate))):
+            builder.store(fold(I64(0), query.shape[0], [zero], step)[0].value, result)
+    return Vector(builder, builder.load(result)).convert(F32).view(I32)
+
+
+def _within(estimates: Vector, cutoff: ir.Value) -> Vector:
+    builder = estimates.builder
+    return estimates.compare("<=", spread(builder, builder.trunc(cutoff, I32), estimates.lanes))
+
+
+@primitive(types.none)
+def estimate_boxes(
+    builder: ir.IRBuilder, boxes: Memory, query: Memory, family: ir.Value, p: ir.Value, out: Memory
+) -> None:
+    """Estimates to the nearest point of each box. `boxes` is (columns, low and high, FANOUT).
+
+    The low bits of each are replaced by the box's place, after lowering it to make room.
+    """
+
+    def gaps(column: ir.Value, value: Vector) -> Vector:
+        lows = boxes.at(column, 2 * FANOUT)
+        return value.min(lows.at(FANOUT).load(FANOUT)).max(lows.load(FANOUT)) - value
+
+    places = Vector(builder, ir.Constant(ir.VectorType(I32, FANOUT), list(range(FANOUT))))
+    estimates = _estimate(query, family, p, FANOUT, gaps)
+    out.store((estimates | estimates.filled(FANOUT - 1)) - 2 * FANOUT + 1 + places)
+
+
+@primitive(types.int64)
+def take_nearest(builder: ir.IRBuilder, estimates: Memory, cutoff: ir.Value) -> ir.Value:
+    """Crosses off the lowest of FANOUT estimates and returns its place, or -1 past the cutoff."""
+    values = estimates.load(FANOUT)
+    lowest = values
+    for distance in (8, 4, 2, 1):
+        lowest = lowest.min(lowest.pick([lane ^ distance for lane in range(FANOUT)]))
+    estimates.store(values.compare("==", lowest).choose(values.filled(TAKEN), values))
+    is_within = builder.icmp_signed("<=", builder.sext(lowest.first(), I64), cutoff)
+    return builder.select(is_within, builder.and_(builder.zext(lowest.first(), I64), I64(FANOUT - 1)), I64(-1))
+
+
+@primitive(types.int64)
+def screen_leaf(
+    builder: ir.IRBuilder,
+    leaves: Memory,
+    first_slot: ir.Value,
+    size: ir.Value,
+    query: Memory,
+    family: ir.Value,
+    p: ir.Value,
+    cutoff: ir.Value,
+    out: Memory,
+) -> ir.Value:
+    """Writes a leaf's estimates, and returns a bit for each row within the cutoff.
+
+    A leaf is stored column by column. Loads are LEAF_ROWS wide whatever its size, so `leaves`
+    ends in that much padding; the lanes past the leaf are masked off.
+    """
+    leaf = leaves.at(first_slot, query.shape[0])
+
+    def gaps(column: ir.Value, value: Vector) -> Vector:
+        return leaf.at(column, size).load(LEAF_ROWS) - value
+
+    real_rows = builder.sub(builder.shl(I64(1), size), I64(1))
+    estimates = _estimate(query, family, p, LEAF_ROWS, gaps)
+    out.store(estimates)
+    return builder.and_(_within(estimates, cutoff).mask(), real_rows)
+
+
+def _inserted(block: Vector, key: Vector) -> Vector:
+    """A sorted block with a key put in, and its largest dropped."""
+    lanes = range(KEY_BLOCK)
+    is_first = Vector(block.builder, ir.Constant(ir.VectorType(I1, KEY_BLOCK), [lane == 0 for lane in lanes]))
+    before = is_first.choose(block.filled(0), block.pick([0, *lanes[:-1]]))
+    return before.max(block.min(key))
+
+
+@primitive(types.none)
+def insert_keys(builder: ir.IRBuilder, block: Memory, keys: Memory, count: ir.Value) -> None:
+    """Puts `count` keys into a sorted block, and replaces each by the one that dropped out.
+
+    Keys are int64s that are also the bits of positive, normal float64s. Those order alike, and
+    every CPU has a vector minimum for them.
+    """
+
+    def step(position: ir.Value, blocks: list[Vector]) -> list[Vector]:
+        key = keys.at(position).broadcast(KEY_BLOCK).view(F64)
+        keys.at(position).store(blocks[0].max(key).pick([KEY_BLOCK - 1]).view(I64))
+        return [_inserted(blocks[0], key)]
+
+    block.store(fold(I64(0), count, [block.load(KEY_BLOCK).view(F64)], step)[0].view(I64))

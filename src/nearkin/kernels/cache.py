@@ -1,0 +1,80 @@
+"""The disk cache of compiled kernels.
+
+Numba's own cache watches only the file that defines a kernel, although kernels inline code from
+other files, and it numbers its entries in a shared index, on which two processes can race. Here
+an entry is one file, named by what it was compiled for and stamped with the package's source.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import pickle
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+from numba.core import caching, serialize
+
+
+@functools.cache
+def source_stamp() -> bytes:
+    """A digest of everything that the machine code depends on, apart from the CPU."""
+    digest = hashlib.sha256(f"{numba.__version__} {llvmlite.__version__}".encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.digest()
+
+
+class EntryFiles:
+    """Stands in for Numba's index file. A failure to read or write only costs a compilation."""
+
+    def __init__(self, folder: str, prefix: str) -> None:
+        self.folder = Path(folder)
+        self.prefix = prefix
+
+    def _path(self, key: str) -> Path:
+        return self.folder / f"{self.prefix}.{hashlib.sha256(key.encode()).hexdigest()[:16]}.nbc"
+
+    @staticmethod
+    def _seal(payload: bytes) -> bytes:
+        return hashlib.sha256(source_stamp() + payload).digest()
+
+    def load(self, key: str) -> Any:
+        try:
+            content = self._path(key).read_bytes()
+        except OSError:
+            return None
+        seal, payload = content[:32], content[32:]
+        return pickle.loads(payload) if seal == self._seal(payload) else None
+
+    def save(self, key: str, data: Any) -> None:
+        payload = serialize.dumps(data)
+        draft = self.folder / f"{uuid.uuid4().hex}.tmp"
+        try:
+            draft.write_bytes(self._seal(payload) + payload)
+            os.replace(draft, self._path(key))
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+class KernelCache(caching.FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = EntryFiles(self.cache_path, self._impl.filename_base)
+
+    def _index_key(self, signature: Any, codegen: Any) -> str:
+        return repr((signature, codegen.magic_tuple(), vars(numba.config)["BOUNDSCHECK"]))
+
+    def save_overload(self, signature: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):
+            super().save_overload(signature, data)
+
+
+def enable(dispatcher: Any) -> None:
+    # Numba raises RuntimeError when no folder is writable; the kernel then compiles on each run.
+    with contextlib.suppress(RuntimeError):
+        dispatcher._cache = KernelCache(dispatcher.py_func)

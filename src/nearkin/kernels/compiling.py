@@ -1,0 +1,69 @@
+"""Compiler options, decided once.
+
+`kernel` functions are called from Python; `routine` and `inlined` functions only from compiled
+code. None of them may allocate: without Numba's runtime there is no reference counting on the
+arrays that they pass around, and they compile much faster.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numba import njit
+
+from nearkin.kernels import cache
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# fastmath is explicit because, left unset, it is inherited from a caller.
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "fastmath": False,
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+}
+
+
+def _compile(function: F, **options: Any) -> Any:
+    return njit(**(_OPTIONS | options))(function)
+
+
+def kernel(function: F, **options: Any) -> F:
+    dispatcher = _compile(function, **options)
+    cache.enable(dispatcher)
+    return cast(F, dispatcher)
+
+
+# Screening code may have its sums reordered, so it may feed a bound but never a result.
+_REORDERED = {"reassoc", "contract", "nsz"}
+
+
+def screening_kernel(function: F) -> F:
+    return kernel(function, fastmath=_REORDERED)
+
+
+def screening_routine(function: F) -> F:
+    return cast(F, _compile(function, no_cpython_wrapper=True, fastmath=_REORDERED))
+
+
+def kernel_variant(name: str) -> Callable[[F], F]:
+    """A kernel made by a factory. The name keeps its symbols and cache entries apart."""
+
+    def decorate(function: F) -> F:
+        function.__qualname__ = f"{function.__name__}_{name}"
+        return kernel(function)
+
+    return decorate
+
+
+def routine(function: F) -> F:
+    return cast(F, _compile(function, no_cpython_wrapper=True))
+
+
+def inlined(function: F) -> F:
+    return cast(F, _compile(function, no_cpython_wrapper=True, forceinline=True))
+
+
+# Numba tests every signed index for a negative value. In a hot loop, an unsigned one spares that.
+unsigned: Any = np.uint64

@@ -1,0 +1,34 @@
+"""Single instructions that Python has no spelling for."""
+
+from llvmlite import ir
+from numba.core import cgutils, types
+
+from nearkin.kernels.vectors import F32, I1, I8, I32, Memory, primitive
+
+
+@primitive(types.int64)
+def lowest_bit(builder: ir.IRBuilder, mask: ir.Value) -> ir.Value:
+    """The position of the lowest set bit of an int64."""
+    return builder.cttz(mask, I1(0))
+
+
+@primitive(types.float64)
+def fused_multiply_add(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
+    """a * b + c with one rounding, on every CPU."""
+    return builder.fma(a, b, c)
+
+
+@primitive(types.int32)
+def float32_bits(builder: ir.IRBuilder, number: ir.Value) -> ir.Value:
+    """The bits of a float64 after rounding it to float32."""
+    return builder.bitcast(builder.fptrunc(number, F32), I32)
+
+
+@primitive(types.none)
+def prefetch(builder: ir.IRBuilder, array: Memory, position: ir.Value) -> None:
+    """Starts to fetch an element of an array into the cache."""
+    address = builder.bitcast(array.at(position).pointer, I8.as_pointer())
+    signature = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
+    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    for_reading, keep_close, as_data = I32(0), I32(3), I32(1)
+    builder.call(function, [address, for_reading, keep_close, as_data])

@@ -1,0 +1,109 @@
+"""The register tiles of the scan: what one step does, for each norm and instruction set.
+
+A row is a sequence of *words*: one float32, or four or eight 8-bit codes. A *panel* holds a few
+rows word by word, so that one load fetches the same word of several rows:
+
+    panel:   word 0 of rows 0 1 2 ... | word 1 of rows 0 1 2 ... | ...
+    step:    total[query][rows] = step(total[query][rows], word of the rows, word of the query)
+
+Every tile ends in one int32 for each pair, which grows with the distance. A float32 estimate is
+not negative, so its bits serve.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from nearkin.kernels import cpu, terms
+from nearkin.kernels.cpu import InstructionSet
+from nearkin.kernels.vectors import F32, I8, I16, I32, I64, Vector, call
+
+TILE_QUERIES = 6
+
+# Totals of 8-bit products stay inside an int32: 32,768 * (255 * 127 + 127^2 / 2) < 2^31.
+MAX_BYTE_COLUMNS = 32_768
+
+# AVX2 reaches its 8-bit peak only when it adds in 16-bit lanes. A lane takes two of the four codes
+# of each word for NARROW_RUN words. By Cauchy-Schwarz its sum fits if those codes have a norm of
+# at most 181 in both row and query; rounding 64 codes adds at most 4 to NARROW_NORM.
+NARROW_RUN = 32
+NARROW_NORM = 176.9
+
+Step = Callable[[Vector, Vector, Vector, Vector], Vector]  # (total, rows, query, p) -> total
+
+
+class Tile(NamedTuple):
+    name: str
+    isa: InstructionSet
+    step: Step
+    finish: Callable[[Vector], Vector] = lambda total: total
+    word_bytes: int = 4
+    code_limit: int = 0  # Codes lie in [-limit, limit]. Zero for a float32 tile.
+    row_shift: int = 0  # Added to the rows' codes, for instructions that want them unsigned.
+    query_shift: int = 0
+    is_product: bool = False  # Gives bias + row . query, where the others work on gaps.
+    is_narrow: bool = False  # Sums wrap in 16 bits, and start from a seed that undoes row_shift.
+
+    @property
+    def lanes(self) -> int:
+        return self.isa.lanes * 4 // self.word_bytes
+
+    @property
+    def panel_rows(self) -> int:
+        return self.lanes * self.isa.registers
+
+
+@functools.cache
+def float_tile(isa: InstructionSet, family: int) -> Tile:
+    def step(total: Vector, rows: Vector, query: Vector, p: Vector) -> Vector:
+        gap = rows.view(F32) - query.view(F32)
+        return terms.ADD_GAP[family](total.view(F32), gap, p).view(I32)
+
+    return Tile(f"float{family}_{isa.name}", isa, step)
+
+
+@functools.cache
+def byte_tile(isa: InstructionSet, family: int) -> Tile | None:
+    make = {terms.SQUARES: _product_tile}.get(family)
+    return make(isa) if make else None
+
+
+def _product_tile(isa: InstructionSet) -> Tile:
+    tile = Tile(f"product_{isa.name}", isa, _portable_dot, code_limit=127, is_product=True)
+    if isa in (cpu.AVX512_VNNI, cpu.AVX_VNNI):
+        return tile._replace(step=_vnni_dot, row_shift=128)
+    if isa == cpu.NEON_DOT:
+        return tile._replace(step=_neon_dot)
+    if isa == cpu.AVX2:
+        # vpmaddubsw saturates a pair of products, which 2 * 180 * 90 < 2^15 rules out.
+        narrow = tile._replace(step=_avx2_dot, finish=_widen, is_narrow=True)
+        return narrow._replace(code_limit=90, row_shift=90)
+    return tile
+
+
+def _portable_dot(total: Vector, rows: Vector, query: Vector, _: Vector) -> Vector:
+    products = rows.view(I8).convert(I32) * query.view(I8).convert(I32)
+    return total + products.merge_pairs(Vector.__add__, total.lanes)
+
+
+def _vnni_dot(total: Vector, rows: Vector, query: Vector, _: Vector) -> Vector:
+    # Newer LLVMs take bytes here, and upgrade this older spelling when they parse it.
+    name = f"llvm.x86.avx512.vpdpbusd.{32 * total.lanes}"
+    return call(name, total.value.type, total, rows, query)
+
+
+def _neon_dot(total: Vector, rows: Vector, query: Vector, _: Vector) -> Vector:
+    name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
+    return call(name, total.value.type, total, rows.view(I8), query.view(I8))
+
+
+def _avx2_dot(total: Vector, rows: Vector, query: Vector, _: Vector) -> Vector:
+    pairs = call("llvm.x86.avx2.pmadd.ub.sw", ir.VectorType(I16, 16), rows.view(I8), query.view(I8))
+    return (total.view(I16) + pairs).view(I32)
+
+
+def _widen(total: Vector) -> Vector:
+    halves = total.view(I16)
+    return call("llvm.x86.avx2.pmadd.wd", total.value.type, halves, halves.filled(1))

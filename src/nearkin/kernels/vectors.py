@@ -1,0 +1,236 @@
+"""A thin notation for vector code.
+
+These objects exist while a kernel is being compiled: `a + b` emits one LLVM instruction, and a
+Python loop over vectors unrolls into registers. LLVM splits a vector that is wider than the
+machine's, so code that calls no target instruction is portable.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
+F32, F64 = ir.FloatType(), ir.DoubleType()
+
+
+def _bits(element: ir.Type) -> int:
+    return {F32: 32, F64: 64}.get(element) or int(element.width)
+
+
+@dataclass(frozen=True)
+class Vector:
+    builder: ir.IRBuilder
+    value: ir.Value
+
+    @property
+    def element(self) -> ir.Type:
+        return self.value.type.element
+
+    @property
+    def lanes(self) -> int:
+        return int(self.value.type.count)
+
+    @property
+    def is_float(self) -> bool:
+        return self.element in (F32, F64)
+
+    def _new(self, value: ir.Value) -> Vector:
+        return Vector(self.builder, value)
+
+    def _operand(self, other: Vector | float) -> ir.Value:
+        return other.value if isinstance(other, Vector) else self.filled(other).value
+
+    def filled(self, number: float) -> Vector:
+        return constant(self.builder, self.element, self.lanes, number)
+
+    def __add__(self, other: Vector | float) -> Vector:
+        add = self.builder.fadd if self.is_float else self.builder.add
+        return self._new(add(self.value, self._operand(other)))
+
+    def __sub__(self, other: Vector | float) -> Vector:
+        subtract = self.builder.fsub if self.is_float else self.builder.sub
+        return self._new(subtract(self.value, self._operand(other)))
+
+    def __mul__(self, other: Vector | float) -> Vector:
+        multiply = self.builder.fmul if self.is_float else self.builder.mul
+        return self._new(multiply(self.value, self._operand(other)))
+
+    def __or__(self, other: Vector) -> Vector:
+        return self._new(self.builder.or_(self.value, other.value))
+
+    def __abs__(self) -> Vector:
+        return self._generic("fabs") if self.is_float else self.max(self.filled(0) - self)
+
+    def times_plus(self, factor: Vector, addend: Vector) -> Vector:
+        """Fused where the CPU can, so the rounding varies: for estimates only."""
+        return self._generic("fmuladd", factor, addend)
+
+    def compare(self, operator: str, other: Vector | float) -> Vector:
+        compare = self.builder.fcmp_ordered if self.is_float else self.builder.icmp_signed
+        return self._new(compare(operator, self.value, self._operand(other)))
+
+    def choose(self, yes: Vector, no: Vector | float) -> Vector:
+        return self._new(self.builder.select(self.value, yes.value, yes._operand(no)))
+
+    def max(self, other: Vector | float) -> Vector:
+        return self.compare(">", other).choose(self, other)
+
+    def min(self, other: Vector | float) -> Vector:
+        return self.compare("<", other).choose(self, other)
+
+    def mask(self) -> ir.Value:
+        """A comparison's result as the low bits of an int64."""
+        return self.builder.zext(self.builder.bitcast(self.value, ir.IntType(self.lanes)), I64)
+
+    def view(self, element: ir.Type) -> Vector:
+        """The same bits, cut into other lanes."""
+        lanes = self.lanes * _bits(self.element) // _bits(element)
+        return self._new(self.builder.bitcast(self.value, ir.VectorType(element, lanes)))
+
+    def convert(self, element: ir.Type, *, signed: bool = True) -> Vector:
+        """The same numbers in another type."""
+        if element == self.element:
+            return self
+        wider = _bits(element) > _bits(self.element)
+        if element in (F32, F64):
+            name = ("fpext" if wider else "fptrunc") if self.is_float else "sitofp"
+        elif self.is_float:
+            name = "fptosi"
+        else:
+            name = ("sext" if signed else "zext") if wider else "trunc"
+        target = ir.VectorType(element, self.lanes)
+        return self._new(getattr(self.builder, name)(self.value, target))
+
+    def pick(self, lanes: Sequence[int]) -> Vector:
+        chosen = ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
+        return self._new(self.builder.shuffle_vector(self.value, self.value, chosen))
+
+    def merge_pairs(self, combine: Callable[[Vector, Vector], Vector], lanes: int = 1) -> Vector:
+        """Combines lanes 0 and 1, 2 and 3, ... again and again until `lanes` are left."""
+        merged = self
+        while merged.lanes > lanes:
+            every = range(merged.lanes)
+            merged = combine(merged.pick(every[0::2]), merged.pick(every[1::2]))
+        return merged
+
+    def first(self) -> ir.Value:
+        return self.builder.extract_element(self.value, I32(0))
+
+    def _generic(self, name: str, *others: Vector) -> Vector:
+        suffix = f"v{self.lanes}f{_bits(self.element)}"
+        return call(f"llvm.{name}.{suffix}", self.value.type, self, *others)
+
+
+def constant(builder: ir.IRBuilder, element: ir.Type, lanes: int, number: float) -> Vector:
+    return Vector(builder, ir.Constant(ir.VectorType(element, lanes), [number] * lanes))
+
+
+def spread(builder: ir.IRBuilder, scalar: ir.Value, lanes: int) -> Vector:
+    empty = ir.Constant(ir.VectorType(scalar.type, 1), ir.Undefined)
+    return Vector(builder, builder.insert_element(empty, scalar, I32(0))).pick([0] * lanes)
+
+
+def call(name: str, result: ir.Type, *arguments: Vector) -> Vector:
+    """Calls one of LLVM's intrinsics by name."""
+    builder = arguments[0].builder
+    signature = ir.FunctionType(result, [argument.value.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, signature, name)
+    return Vector(builder, builder.call(function, [argument.value for argument in arguments]))
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A place in a C-contiguous array. Offsets count elements."""
+
+    builder: ir.IRBuilder
+    pointer: ir.Value
+    element: ir.Type
+    shape: Sequence[ir.Value]
+
+    def at(self, index: ir.Value | int, stride: ir.Value | int = 1) -> Memory:
+        index, stride = (I64(n) if isinstance(n, int) else n for n in (index, stride))
+        pointer = self.builder.gep(self.pointer, [self.builder.mul(index, stride)], inbounds=True)
+        return Memory(self.builder, pointer, self.element, self.shape)
+
+    def _vector_pointer(self, lanes: int) -> ir.Value:
+        return self.builder.bitcast(self.pointer, ir.VectorType(self.element, lanes).as_pointer())
+
+    def load(self, lanes: int) -> Vector:
+        return Vector(self.builder, self.builder.load(self._vector_pointer(lanes), align=1))
+
+    def broadcast(self, lanes: int) -> Vector:
+        return spread(self.builder, self.builder.load(self.pointer), lanes)
+
+    def store(self, vector: Vector) -> None:
+        self.builder.store(vector.value, self._vector_pointer(vector.lanes), align=1)
+
+
+def fold(
+    start: ir.Value,
+    stop: ir.Value,
+    initial: Sequence[Vector],
+    step: Callable[[ir.Value, list[Vector]], Sequence[Vector]],
+) -> list[Vector]:
+    """The run-time loop `for i in range(start, stop): totals = step(i, totals)`."""
+    builder = initial[0].builder
+    cells = [cgutils.alloca_once_value(builder, total.value) for total in initial]
+
+    def totals() -> list[Vector]:
+        return [Vector(builder, builder.load(cell)) for cell in cells]
+
+    with cgutils.for_range(builder, stop, start=start) as loop:
+        for cell, total in zip(cells, step(loop.index, totals()), strict=True):
+            builder.store(total.value, cell)
+        latch = builder.basic_block
+    _forbid_unrolling(latch.terminator)
+    return totals()
+
+
+def _forbid_unrolling(branch: ir.Instruction) -> None:
+    """The loops are already as wide as the registers allow; unrolled, they spill."""
+    module = branch.module
+    rule = module.add_metadata(["llvm.loop.unroll.disable"])
+    loop = module.add_metadata([f"loop {len(module.metadata)}"])
+    loop.operands = (loop, rule)  # LLVM wants a loop's node to name itself first.
+    branch.set_metadata("llvm.loop", loop)
+
+
+def primitive(returns: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Turns `emit(builder, *arguments)` into a function that kernels can call.
+
+    Arrays arrive as `Memory`, numbers as LLVM values.
+    """
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        def typed(_: Any, *kinds: Any) -> Any:
+            def generate(context: Any, builder: ir.IRBuilder, _: Any, packed: Any) -> Any:
+                values = cgutils.unpack_tuple(builder, packed[0])
+                arguments = [
+                    _argument(context, builder, kind, value)
+                    for kind, value in zip(kinds, values, strict=True)
+                ]
+                result = emit(builder, *arguments)
+                return context.get_dummy_value() if result is None else result
+
+            return returns(types.StarArgTuple.from_types(kinds)), generate
+
+        typed.__name__ = emit.__name__
+        return intrinsic(typed)
+
+    return decorate
+
+
+def _argument(context: Any, builder: ir.IRBuilder, kind: Any, value: ir.Value) -> Any:
+    if not isinstance(kind, types.Array):
+        return value
+    if kind.layout != "C":
+        raise TypeError(f"vector code needs C-contiguous arrays, not {kind}")
+    array = context.make_array(kind)(context, builder, value)
+    shape = cgutils.unpack_tuple(builder, array.shape)
+    return Memory(builder, array.data, context.get_data_type(kind.dtype), shape)

@@ -1,0 +1,67 @@
+"""How much each row counts towards k: its *mass*."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.arrays import Array
+from nearkin.kernels import accurate
+from nearkin.kernels.accurate import Sum
+from nearkin.kernels.compiling import inlined, kernel, unsigned
+from nearkin.search.twins import NONE, Twins, look_up
+
+UNWEIGHTED = np.empty(0)
+
+# Weights this close to k, relative to it, have reached it: ten weights of 0.1 make one row.
+MASS_TOLERANCE = 1e-12
+
+
+class Census(NamedTuple):
+    """Either `pooled`, where a leader carries its crowd's mass, or `row_by_row`."""
+
+    weights: Array  # For each row, or UNWEIGHTED.
+    next_twin: Array
+    crowd_of: Array
+    crowd_mass: Array  # (crowds, 2): accurate sums.
+
+
+def row_by_row(twins: Twins, weights: Array) -> Census:
+    return Census(weights, twins.next_twin, Twins().crowd_of, np.empty((0, 2)))
+
+
+def pooled(twins: Twins, weights: Array) -> Census:
+    mass = crowd_sums(twins, weights, np.ones(len(twins.crowd_of)))
+    return Census(weights, Twins().next_twin, twins.crowd_of, mass)
+
+
+def crowd_sums(twins: Twins, weights: Array, amounts: Array) -> Array:
+    """For each crowd, the accurate sum of weight * amount over its rows."""
+    sums = np.zeros((len(twins.leaders), 2))
+    if len(sums):
+        _add_to_crowds(twins.crowd_of, weights, amounts, sums)
+    return sums
+
+
+@kernel
+def _add_to_crowds(crowd_of: Array, weights: Array, amounts: Array, sums: Array) -> None:
+    for row in range(len(crowd_of)):
+        if crowd_of[row] != NONE:
+            term = accurate.times((weight_of(weights, row), 0.0), amounts[row])
+            accurate.add_into(sums, crowd_of[row], term)
+
+
+@inlined
+def weight_of(weights: Array, row: int) -> float:
+    return weights[unsigned(row)] if len(weights) else 1.0
+
+
+@inlined
+def mass_of(census: Census, row: int, held_out: int) -> Sum:
+    """The mass that a row stands for, without the row `held_out` (which may be NONE)."""
+    crowd = look_up(census.crowd_of, row)
+    if crowd == NONE:
+        return (0.0 if row == held_out else weight_of(census.weights, row)), 0.0
+    mass = accurate.read(census.crowd_mass, crowd)
+    if look_up(census.crowd_of, held_out) == crowd:
+        return accurate.add(mass, (-weight_of(census.weights, held_out), 0.0))
+    return mass

@@ -1,0 +1,30 @@
+"""What every way of finding neighbours is given, and what it has to provide."""
+
+from typing import NamedTuple
+
+from nearkin.arrays import Array
+from nearkin.distances.metrics import Metric
+from nearkin.search.collector import Collector
+from nearkin.search.twins import Twins
+
+
+class Points(NamedTuple):
+    """The rows that a finder covers."""
+
+    values: Array  # Every training row.
+    rows: Array  # int32: the ones to search.
+    metric: Metric
+    twins: Twins = Twins()
+
+
+class Finder:
+    batch_size = 256
+    fewest_to_share = 12  # With no more queries than this, a second thread would not pay.
+
+    def collect(self, queries: Array, best: Collector) -> None:
+        """Offers every row within each query's limit, or gives the query up; then settles."""
+        raise NotImplementedError
+
+    def visiting_order(self, queries: Array, thread_count: int) -> Array | None:
+        """An order of the queries that is kinder to the cache, if there is one."""
+        return None

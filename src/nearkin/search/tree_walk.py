@@ -1,0 +1,134 @@
+"""Walks the k-d tree: children nearest first, skipping every box beyond the cutoff."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.arrays import Array
+from nearkin.kernels.boxes import (
+    KEY_BLOCK,
+    TAKEN,
+    estimate_boxes,
+    insert_keys,
+    screen_leaf,
+    take_nearest,
+)
+from nearkin.kernels.compiling import inlined, kernel, unsigned
+from nearkin.kernels.scalars import lowest_bit
+from nearkin.kernels.sweep import SLOT_MASK, Candidates
+from nearkin.search.tree_build import LEAF, Nodes
+
+# While it is on a list, a key's estimate is raised by this, to suit `insert_keys`.
+LIFT = 1 << 20
+NO_KEY = 0x7FF0 << 48
+
+
+class Walk(NamedTuple):
+    nodes: Nodes
+    copies: Array  # For each slot the size of its crowd, up to 255. Empty if there are no twins.
+    family: int
+    p: float
+    margin: int  # Added to the k-th lowest estimate to guess the cutoff.
+    lowest_guess: int = 0  # Even at distance 0 the cutoff leaves room for underflow.
+
+
+class Trail(NamedTuple):
+    """Scratch space."""
+
+    nodes: Array  # From the root to where the walk is.
+    boxes: Array  # For each of those, the estimates of the children not yet visited.
+    leaf: Array  # The estimates of a leaf's rows.
+    keys: Array  # The keys of those within the cutoff.
+
+
+@kernel
+def shortlist(
+    walk: Walk, codes: Array, lines: Array, rank: int, trail: Trail, found: Candidates, complete_below: Array
+) -> int:
+    """Lists, in order, every row whose estimate is below `complete_below[query]`, which it sets.
+
+    Returns the number of nodes and leaves visited.
+    """
+    steps = 0
+    for query in lines:
+        keys = found.keys[query]
+        for position in range(len(keys)):
+            keys[position] = NO_KEY
+        cutoff, visited = _descend(walk, codes[query], np.int64(found.thresholds[query]), rank, trail, keys)
+        count = 0
+        for position in range(len(keys)):
+            keys[position] -= LIFT << 32
+            count += keys[position] >> 32 <= cutoff
+        found.counts[query], complete_below[query] = count, cutoff + 1
+        steps += visited
+    return steps
+
+
+@inlined
+def _descend(walk: Walk, code: Array, cutoff: int, rank: int, trail: Trail, keys: Array) -> tuple[int, int]:
+    nodes, steps = walk.nodes, 0
+    depth = trail.nodes[0] = 0
+    estimate_boxes(nodes.boxes[0], code, walk.family, walk.p, trail.boxes[0])
+    while depth >= 0:
+        child = take_nearest(trail.boxes[unsigned(depth)], cutoff)
+        if child < 0:
+            depth -= 1
+            continue
+        steps += 1
+        node = unsigned(trail.nodes[unsigned(depth)])
+        below = nodes.children[node, unsigned(child)]
+        if below != LEAF:
+            depth += 1
+            trail.nodes[unsigned(depth)] = below
+            boxes = nodes.boxes[unsigned(below)]
+            estimate_boxes(boxes, code, walk.family, walk.p, trail.boxes[unsigned(depth)])
+            continue
+        start = np.int64(nodes.cuts[node, unsigned(child)])
+        size = nodes.cuts[node, unsigned(child + 1)] - start
+        survivors = screen_leaf(nodes.leaves, start, size, code, walk.family, walk.p, cutoff, trail.leaf)
+        if survivors:
+            _list_rows(keys, survivors, trail, start)
+            # A row with the last key's estimate may have dropped off the list.
+            last, guess = keys[unsigned(len(keys) - 1)] >> 32, _key_at_rank(keys, rank, walk.copies) >> 32
+            cutoff = min(cutoff, last - LIFT - 1, max(guess - LIFT + walk.margin, walk.lowest_guess))
+    return cutoff, steps
+
+
+@inlined
+def _list_rows(keys: Array, survivors: int, trail: Trail, first_slot: int) -> None:
+    count, lowest = 0, NO_KEY
+    while survivors:
+        lane = lowest_bit(survivors)
+        survivors &= survivors - 1
+        key = np.int64(trail.leaf[unsigned(lane)] + LIFT) << 32 | (first_slot + lane)
+        trail.keys[unsigned(count)], lowest = key, min(lowest, key)
+        count += 1
+    for start in range(0, len(keys), KEY_BLOCK):
+        if lowest < keys[unsigned(start + KEY_BLOCK - 1)]:
+            insert_keys(keys[start:], trail.keys, count)
+
+
+@inlined
+def _key_at_rank(keys: Array, rank: int, copies: Array) -> int:
+    position = rank - 1
+    if len(copies):
+        position = 0
+        while keys[position] != NO_KEY and rank > copies[keys[position] & SLOT_MASK]:
+            rank -= copies[keys[position] & SLOT_MASK]
+            position += 1
+    return keys[unsigned(position)]
+
+
+@kernel
+def find_homes(walk: Walk, codes: Array, cell_slots: int, estimates: Array, homes: Array) -> None:
+    """For each query, roughly which run of `cell_slots` slots it is nearest to."""
+    nodes = walk.nodes
+    for query in range(len(codes)):
+        node, start, size = 0, 0, cell_slots + 1
+        while node != LEAF and size > cell_slots:
+            estimate_boxes(nodes.boxes[node], codes[query], walk.family, walk.p, estimates)
+            child = take_nearest(estimates, TAKEN)
+            start = nodes.cuts[node, child]
+            size = nodes.cuts[node, child + 1] - start
+            node = nodes.children[node, child]
+        homes[query] = start // cell_slots

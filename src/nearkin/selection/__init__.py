@@ -1,0 +1,1 @@
+"""Judging and choosing settings: functions on arrays."""

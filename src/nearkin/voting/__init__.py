@@ -1,0 +1,1 @@
+"""From neighbours to answers: who votes, with what weight, and which class wins."""

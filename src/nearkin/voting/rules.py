@@ -1,0 +1,32 @@
+"""The settings of a vote, checked once."""
+
+from typing import Any, NamedTuple
+
+from nearkin.inputs import checked_choice, checked_count
+from nearkin.search.driver import Request
+from nearkin.voting.weightings import Weighting, resolve_weighting
+
+TIES = ("share", "first", "all")
+TIE_BREAKS = ("first", "nearest")
+
+
+class Rules(NamedTuple):
+    k: int
+    weighting: Weighting
+    ties: str
+    tie_break: str
+
+    @property
+    def request(self) -> Request:
+        return Request(self.k, keep_ties=self.ties != "first", weighted=True)
+
+
+def checked_rules(
+    n_neighbors: Any, weights: Any = "uniform", ties: Any = "share", tie_break: Any = "first"
+) -> Rules:
+    return Rules(
+        checked_count(n_neighbors, "n_neighbors"),
+        resolve_weighting(weights),
+        checked_choice(ties, "ties", TIES),
+        checked_choice(tie_break, "tie_break", TIE_BREAKS),
+    )
