@@ -60,8 +60,10 @@ def _encode_small_integers(column: Array) -> Labels:
     """Counting is several times faster than sorting."""
     positions = column.astype(np.intp, copy=False)
     is_used = np.bincount(positions) > 0
-    codes = is_used.cumsum(dtype=np.int32) - 1
-    return Labels(is_used.nonzero()[0].astype(column.dtype), codes.take(positions))
+    classes = is_used.nonzero()[0].astype(column.dtype)
+    if is_used.all():
+        return Labels(classes, column.astype(np.int32))
+    return Labels(classes, (is_used.cumsum(dtype=np.int32) - 1).take(positions))
 
 
 def _encode_objects(column: Array) -> Labels:

@@ -114,11 +114,16 @@ def screen_leaf(
     return builder.and_(_within(estimates, cutoff).mask(), real_rows)
 
 
+# In registers a block is held transposed, as four vectors of every fourth key. Moving every key up
+# one place then only renames three of them. The transposition is its own inverse.
+_TRANSPOSED = [place % 4 * 4 + place // 4 for place in range(KEY_BLOCK)]
+_PREVIOUS = [_TRANSPOSED[max(place - 1, 0)] for place in _TRANSPOSED]
+
+
 def _inserted(block: Vector, key: Vector) -> Vector:
-    """A sorted block with a key put in, and its largest dropped."""
-    lanes = range(KEY_BLOCK)
-    is_first = Vector(block.builder, ir.Constant(ir.VectorType(I1, KEY_BLOCK), [lane == 0 for lane in lanes]))
-    before = is_first.choose(block.filled(0), block.pick([0, *lanes[:-1]]))
+    """A sorted, transposed block with a key put in, and its largest dropped."""
+    flags = ir.Constant(ir.VectorType(I1, KEY_BLOCK), [place == 0 for place in _TRANSPOSED])
+    before = Vector(block.builder, flags).choose(block.filled(0), block.pick(_PREVIOUS))
     return before.max(block.min(key))
 
 
@@ -135,4 +140,5 @@ def insert_keys(builder: ir.IRBuilder, block: Memory, keys: Memory, count: ir.Va
         keys.at(position).store(blocks[0].max(key).pick([KEY_BLOCK - 1]).view(I64))
         return [_inserted(blocks[0], key)]
 
-    block.store(fold(I64(0), count, [block.load(KEY_BLOCK).view(F64)], step)[0].view(I64))
+    (filled,) = fold(I64(0), count, [block.load(KEY_BLOCK).view(F64).pick(_TRANSPOSED)], step)
+    block.store(filled.pick(_TRANSPOSED).view(I64))

@@ -51,6 +51,11 @@ def _add_to_crowds(crowd_of: Array, weights: Array, amounts: Array, sums: Array)
 
 
 @inlined
+def all_count_one(census: Census) -> bool:
+    return len(census.weights) + len(census.crowd_of) == 0
+
+
+@inlined
 def weight_of(weights: Array, row: int) -> float:
     return weights[unsigned(row)] if len(weights) else 1.0
 

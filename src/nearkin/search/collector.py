@@ -13,7 +13,7 @@ import numpy as np
 from nearkin.arrays import Array
 from nearkin.kernels import accurate
 from nearkin.kernels.compiling import inlined, routine, unsigned
-from nearkin.search.census import Census, mass_of
+from nearkin.search.census import Census, all_count_one, mass_of
 from nearkin.search.twins import NONE, look_up
 
 # Distances this close, relative to the k-th, are tied with it.
@@ -96,6 +96,9 @@ def settle(best: Collector, query: int) -> None:
     _merge(distances, rows, state.settled, count, best.distances[-1], best.rows[-1])
 
     kept, mass = 0, 0.0
+    if all_count_one(best.census):
+        kept = int(min(count, best.need))
+        mass = float(kept)
     while kept < count and mass < best.need:
         mass += mass_of(best.census, rows[unsigned(kept)], state.held_out)[0]
         kept += 1

@@ -25,6 +25,8 @@ class FloatCodes:
         reach = abs(sample - middle).max(axis=1)
         spread = float(np.median(reach)) or float(reach.max()) or 1.0
         self.scale = math.ldexp(1.0, min(1 - math.frexp(spread)[1], 1000))
+        if norm in (0, 1, 2, math.inf) and 2**-16 < spread < 2**24:
+            self.scale = 1.0  # Near enough, and a tree can then use the rows as they are.
         centred = centred or abs(middle).max() * self.scale > LARGEST_CODE / 2**10
         self.centre = middle if centred else np.zeros_like(middle)
         is_exact = not centred and np.can_cast(sample.dtype, self.dtype)
@@ -33,6 +35,10 @@ class FloatCodes:
         self.gain = norms.stretch(norm, self.scale)
         if norm > 0:
             self.gain *= 1 + norms.stretch(norm, self.row_rounding)
+
+    def changes_nothing(self, values: Array) -> bool:
+        is_plain = self.scale == 1 and self.row_rounding == 0
+        return is_plain and max(-float(values.min()), float(values.max())) <= LARGEST_CODE
 
     def apply(self, values: Array, *, as_query: bool) -> tuple[Array, Array]:
         codes = np.empty(values.shape, self.dtype)

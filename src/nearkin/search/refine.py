@@ -41,9 +41,13 @@ def refine(job: Refinery, found: Candidates, best: Collector, leave: int, always
     for query in range(len(job.queries)):
         keys, count, size = found.keys[query], found.counts[query], job.round_size
         threshold = _threshold(job, best, query)
+        if query + 1 < len(job.queries) and leave == 0 and found.counts[query + 1] <= size:
+            _prefetch_rows(job, found.keys[query + 1, : found.counts[query + 1]])
         while count > leave or (always and size == job.round_size and count):
             taken = min(size, count)
-            _move_smallest_to_end(keys, count, taken)
+            if taken < count:
+                _move_smallest_to_end(keys, count, taken)
+                _prefetch_rows(job, keys[count - taken : count])
             count -= taken
             _measure(job, best, query, keys[count : count + taken])
             threshold = _threshold(job, best, query)
@@ -76,15 +80,18 @@ def _threshold(job: Refinery, best: Collector, query: int) -> int:
 
 
 @inlined
+def _prefetch_rows(job: Refinery, keys: Array) -> None:
+    columns = job.values.shape[1]
+    for position in range(len(keys)):
+        start = job.row_in_slot[unsigned(keys[position] & SLOT_MASK)] * columns
+        prefetch(job.values, start)
+        prefetch(job.values, start + min(columns - 1, CACHE_LINE // job.values.itemsize))
+
+
+@inlined
 def _measure(job: Refinery, best: Collector, query: int, keys: Array) -> None:
-    columns, step = job.values.shape[1], CACHE_LINE // job.values.itemsize
     for position in range(len(keys)):
         row = job.row_in_slot[unsigned(keys[position] & SLOT_MASK)]
-        keys[position] = row
-        for column in range(0, min(columns, 4 * step), step):
-            prefetch(job.values, row * columns + column)
-    for position in range(len(keys)):
-        row = keys[position]
         offer(best, query, measure(job.formula, job.values[unsigned(row)], job.queries[query]), row)
     settle(best, query)
 

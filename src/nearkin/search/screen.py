@@ -68,8 +68,8 @@ class Screen:
         self.sample, _ = stage.apply(self.sample, as_query=False)
 
     def encode(self, values: Array, *, as_query: bool) -> tuple[Array, Array]:
-        errors = np.zeros(len(values))
-        for stage in self.stages:
+        values, errors = self.stages[0].apply(values, as_query=as_query)
+        for stage in self.stages[1:]:
             values, added = stage.apply(values, as_query=as_query)
             errors = errors * stage.gain + added
         return values, errors

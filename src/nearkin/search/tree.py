@@ -41,12 +41,18 @@ class Tree(Finder):
         assert points.metric.norm is not None
         norm = points.metric.norm if points.metric.norm <= LARGEST_P else math.inf
         self.screen = screen = Screen(points, norm)
-        screen.add(FloatCodes(screen.sample, norm, screen.sample.dtype, centred=False))
-        codes = np.empty((len(points.rows), screen.sample.shape[1]), screen.sample.dtype)
-        screen.encode_rows(points.rows, codes.__setitem__, thread_count)
-        nodes, order = build_nodes(codes, thread_count)
-        self.row_in_slot = points.rows.take(order)
-        margin = _margin(points.metric.norm, norm, codes.shape[1])
+        floats = FloatCodes(screen.sample, norm, screen.sample.dtype, centred=False)
+        screen.add(floats)
+        if len(screen.stages) == 1 and floats.changes_nothing(points.values):
+            self.row_in_slot = points.rows.copy()
+            nodes = build_nodes(points.values, self.row_in_slot, thread_count)
+        else:
+            codes = np.empty((len(points.rows), screen.sample.shape[1]), screen.sample.dtype)
+            screen.encode_rows(points.rows, codes.__setitem__, thread_count)
+            order = np.arange(len(codes), dtype=np.int32)
+            nodes = build_nodes(codes, order, thread_count)
+            self.row_in_slot = points.rows.take(order)
+        margin = _margin(points.metric.norm, norm, screen.sample.shape[1])
         self.walk = Walk(nodes, points.twins.copies(self.row_in_slot), terms.family_of(norm), norm, margin)
 
     def collect(self, queries: Array, best: Collector) -> None:

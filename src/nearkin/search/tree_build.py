@@ -11,12 +11,10 @@ import numpy as np
 from nearkin import threads
 from nearkin.arrays import Array, aligned_empty
 from nearkin.kernels.boxes import FANOUT, LEAF_ROWS
-from nearkin.kernels.compiling import inlined, kernel, routine, unsigned
+from nearkin.kernels.compiling import kernel, unsigned
+from nearkin.search.tree_cuts import cut_nodes
 
 LEAF = -1
-
-# Rows looked at to choose a cut.
-CUT_SAMPLE = 8
 
 
 class Nodes(NamedTuple):
@@ -29,10 +27,9 @@ class Nodes(NamedTuple):
     depth: int
 
 
-def build_nodes(codes: Array, thread_count: int) -> tuple[Nodes, Array]:
-    """The tree, and which of `codes` went into each slot."""
-    count, columns = codes.shape
-    order = np.arange(count, dtype=np.int32)
+def build_nodes(codes: Array, order: Array, thread_count: int) -> Nodes:
+    """A tree of the rows of `codes` that `order` lists. It is left listing them slot by slot."""
+    count, columns = len(order), codes.shape[1]
     levels = _cut_levels(codes, order, thread_count)
     cuts = np.concatenate(levels)
     is_node = np.diff(cuts) > LEAF_ROWS
@@ -48,7 +45,7 @@ def build_nodes(codes: Array, thread_count: int) -> tuple[Nodes, Array]:
         parts = [(start + part.start, start + part.stop) for part in threads.split(len(level), 256)]
         threads.run_each(lambda part: _fill(codes, order, nodes, *part), parts, thread_count)
         stop = start
-    return nodes, order
+    return nodes
 
 
 def _cut_levels(codes: Array, order: Array, thread_count: int) -> list[Array]:
@@ -62,72 +59,13 @@ def _cut_levels(codes: Array, order: Array, thread_count: int) -> list[Array]:
         levels.append(cuts)
         nodes_per_task = 2**15 * len(cuts) // int((stops - starts).sum())
         threads.run_each(
-            lambda part: _cut_nodes(codes, order, spare, levels[-1][part], np.empty((2, codes.shape[1]))),
+            lambda part: cut_nodes(codes, order, spare, levels[-1][part], np.empty((2, codes.shape[1]))),
             threads.split(len(cuts), nodes_per_task),
             thread_count,
         )
         is_node = np.diff(cuts) > LEAF_ROWS
         starts, stops = cuts[:, :-1][is_node], cuts[:, 1:][is_node]
     return levels
-
-
-@kernel
-def _cut_nodes(codes: Array, order: Array, spare: Array, cuts: Array, moments: Array) -> None:
-    """Cuts each node's largest child in two, until it has FANOUT children or only leaves."""
-    for node in range(len(cuts)):
-        edges = cuts[node]
-        for children in range(1, FANOUT):
-            largest = 0
-            for child in range(1, children):
-                if edges[child + 1] - edges[child] > edges[largest + 1] - edges[largest]:
-                    largest = child
-            start, stop = edges[largest], edges[largest + 1]
-            if stop - start <= LEAF_ROWS:
-                break
-            for child in range(children, largest, -1):
-                edges[child + 1] = edges[child]
-            edges[largest + 1] = start + _cut(codes, order[start:stop], spare[start:stop], moments)
-
-
-@routine
-def _cut(codes: Array, order: Array, spare: Array, moments: Array) -> int:
-    """Parts the rows at the mean of the column that varies most in a sample. Returns where."""
-    column, mean = _widest_column(codes, order, moments)
-    below = 0
-    for position in range(len(order)):
-        row = order[position]
-        is_below = codes[unsigned(row), unsigned(column)] < mean
-        spare[position] = row ^ -np.int32(is_below)
-        below += is_below
-    # No branch to mispredict, and both sides stay in ascending order for the cache's sake.
-    left, right = 0, below
-    for position in range(len(order)):
-        sign = spare[position] >> 31
-        order[unsigned(right + (sign & (left - right)))] = spare[position] ^ sign
-        left, right = left - sign, right + 1 + sign
-    return below if 0 < below < len(order) else len(order) // 2
-
-
-@inlined
-def _widest_column(codes: Array, order: Array, moments: Array) -> tuple[int, float]:
-    columns, reference = codes.shape[1], codes[order[0]]
-    sums, squares = moments[0], moments[1]
-    for j in range(columns):
-        sums[j] = squares[j] = 0
-    size = min(CUT_SAMPLE + len(order) // 16, 16 * CUT_SAMPLE)
-    stride = len(order) / size
-    for draw in range(size):
-        row = codes[unsigned(order[unsigned((draw + 0.5) * stride)])]
-        for j in range(columns):
-            gap = row[j] - reference[j]
-            sums[j] += gap
-            squares[j] += gap * gap
-    widest, most = 0, -1.0
-    for j in range(columns):
-        spread = squares[j] * size - sums[j] * sums[j]
-        if spread > most:
-            widest, most = j, spread
-    return widest, reference[widest] + sums[widest] / size
 
 
 @kernel

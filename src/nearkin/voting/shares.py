@@ -7,7 +7,7 @@ import numpy as np
 from nearkin.arrays import Array
 from nearkin.kernels import accurate
 from nearkin.kernels.compiling import inlined, kernel, unsigned
-from nearkin.search.census import MASS_TOLERANCE, mass_of
+from nearkin.search.census import MASS_TOLERANCE, all_count_one, mass_of
 from nearkin.search.collector import TIE_TOLERANCE, Collector
 from nearkin.search.driver import Batch
 from nearkin.voting.rules import Rules
@@ -39,6 +39,9 @@ def last_places(best: Collector, line: int, k: int) -> tuple[int, int, int, floa
     """
     distances, count = best.distances[line], best.states[line].count
     kth, mass = 0, _mass(best, line, 0)
+    if all_count_one(best.census):
+        kth = min(k, count) - 1
+        mass = (kth + 1.0, 0.0)
     while kth + 1 < count and accurate.value(mass) < k * (1 - MASS_TOLERANCE):
         kth += 1
         mass = accurate.add(mass, _mass(best, line, kth))
