@@ -36,18 +36,35 @@ def _parse_p(text: str) -> Any:
         p = json.loads(text) if text.lstrip().startswith("[") else float(text)
         return int(p) if isinstance(p, float) and p.is_integer() else p
     except ValueError:
-        raise ValueError(f"{text!r} is not a number, inf, or a matrix such as [[2,1],[1,2]].") from None
+        raise ValueError(
+            f"{text!r} is not a number, inf, or a matrix such as [[2,1],[1,2]]."
+        ) from None
 
 
 @main.command(context_settings={"show_default": True})
 @click.argument("table", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--label", metavar="COLUMN", help="The column of classes.  [default: the last]")
 @click.option("-k", type=click.IntRange(1), default=5, help="How many neighbours vote.")
-@click.option("-p", type=_parse_p, default="2", metavar="P", help="A number above 0, inf, or a matrix such as '[[2,1],[1,2]]'.")
-@click.option("--weights", type=click.Choice(["uniform", "distance"], case_sensitive=False), default="uniform")
-@click.option("--scale", type=click.Choice(["none", "standard"], case_sensitive=False), default="standard", help="'standard' divides each column by its standard deviation.")
+@click.option(
+    "-p",
+    type=_parse_p,
+    default="2",
+    metavar="P",
+    help="A number above 0, inf, or a matrix such as '[[2,1],[1,2]]'.",
+)
+@click.option(
+    "--weights", type=click.Choice(["uniform", "distance"], case_sensitive=False), default="uniform"
+)
+@click.option(
+    "--scale",
+    type=click.Choice(["none", "standard"], case_sensitive=False),
+    default="standard",
+    help="'standard' divides each column by its standard deviation.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
-def evaluate(table: Path, label: str | None, k: int, p: Any, weights: str, scale: str, as_json: bool) -> None:
+def evaluate(
+    table: Path, label: str | None, k: int, p: Any, weights: str, scale: str, as_json: bool
+) -> None:
     """Classify each row of TABLE by all the others, and print how often that is right."""
     # Imported here so that --help does not wait for Numba.
     from nearkin.kernels.compiling import announcing_compilation
@@ -60,7 +77,12 @@ def evaluate(table: Path, label: str | None, k: int, p: Any, weights: str, scale
     X = data.X / standard_deviations(data.X) if scale == "standard" else data.X
     with announcing_compilation(lambda: click.echo("Compiling for this CPU, once...", err=True)):
         result = leave_one_out(X, data.y, k, p=p, weights=weights)
-    params = {"n_neighbors": k, "p": "inf" if p == math.inf else p, "weights": weights, "scale": scale}
+    params = {
+        "n_neighbors": k,
+        "p": "inf" if p == math.inf else p,
+        "weights": weights,
+        "scale": scale,
+    }
     click.echo(_as_json(data, params, result) if as_json else _as_text(data, params, result))
 
 
@@ -91,7 +113,9 @@ def _as_text(data: "Dataset", params: dict[str, Any], result: "LeaveOneOutResult
     ]
     if classes > MOST_CLASSES_SHOWN:
         return "\n".join([*lines, "The confusion matrix is too large to show; --json has it."])
-    return "\n".join([*lines, "Confusion matrix (true class down, predicted across)", *_matrix(result)])
+    return "\n".join(
+        [*lines, "Confusion matrix (true class down, predicted across)", *_matrix(result)]
+    )
 
 
 def _matrix(result: "LeaveOneOutResult") -> list[str]:
@@ -100,4 +124,7 @@ def _matrix(result: "LeaveOneOutResult") -> list[str]:
     counts = [[name, *map(str, row)] for name, row in zip(names, result.confusion, strict=True)]
     table = [["", *names], *counts]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return ["  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)) for row in table]
+    return [
+        "  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True))
+        for row in table
+    ]

@@ -43,7 +43,9 @@ def _explain_ragged(rows: Any, name: str) -> None:
     lengths = [np.size(row) for row in rows]
     for row, length in enumerate(lengths):
         if length != lengths[0]:
-            raise ValueError(f"Row {row} of {name} has {length} values, but row 0 has {lengths[0]}.")
+            raise ValueError(
+                f"Row {row} of {name} has {length} values, but row 0 has {lengths[0]}."
+            )
 
 
 def _explain_non_number(array: Array, name: str) -> None:
@@ -67,7 +69,9 @@ def is_missing(cell: Any) -> bool:
 def _place(position: tuple[int, ...]) -> str:
     if len(position) > 2 or not position:
         return ""
-    return " at " + ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), position, strict=False))
+    return " at " + ", ".join(
+        f"{axis} {i}" for axis, i in zip(("row", "column"), position, strict=False)
+    )
 
 
 def _within(values: Array, limit: float) -> bool:

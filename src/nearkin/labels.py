@@ -26,7 +26,9 @@ def as_target_columns(given: Any, row_count: int) -> Array:
     if np.ma.is_masked(given):
         _refuse_missing(np.where(given.mask, None, targets))
     if targets.ndim not in (1, 2) or 0 in targets.shape[1:]:
-        raise ValueError(f"y should be a 1d array with a value for each row, but has shape {targets.shape}.")
+        raise ValueError(
+            f"y should be a 1d array with a value for each row, but has shape {targets.shape}."
+        )
     if len(targets) != row_count:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: X has {row_count} rows, "
@@ -118,8 +120,12 @@ def class_weights(given: Any, labels: Labels, row_weights: Array) -> Array:
     # A rare class may be absent from a fold, so a spare key is an error only beside a missing one.
     spare, missing = given.keys() - set(classes), set(classes) - given.keys()
     if spare and missing:
-        raise ValueError(f"class_weight names {sorted(spare, key=str)}, but the classes are {classes}.")
-    return checked_weights([given.get(label, 1.0) for label in classes], len(classes), "class_weight")
+        raise ValueError(
+            f"class_weight names {sorted(spare, key=str)}, but the classes are {classes}."
+        )
+    return checked_weights(
+        [given.get(label, 1.0) for label in classes], len(classes), "class_weight"
+    )
 
 
 def _balanced(labels: Labels, row_weights: Array) -> Array:

@@ -51,7 +51,9 @@ class NeighborsMixin:
             )
         return queries
 
-    def kneighbors(self, X: Any = None, n_neighbors: Any = None, return_distance: bool = True) -> Any:
+    def kneighbors(
+        self, X: Any = None, n_neighbors: Any = None, return_distance: bool = True
+    ) -> Any:
         """Finds the nearest training rows, ordered by distance and then by row number.
 
         Parameters

@@ -30,7 +30,12 @@ class KNeighborsClassifier(NeighborsMixin, neighbors.KNeighborsClassifier):
         class_weight: Any = None,
     ) -> None:
         super().__init__(
-            n_neighbors, weights=weights, algorithm=algorithm, leaf_size=leaf_size, p=p, n_jobs=n_jobs
+            n_neighbors,
+            weights=weights,
+            algorithm=algorithm,
+            leaf_size=leaf_size,
+            p=p,
+            n_jobs=n_jobs,
         )
         self.ties = ties
         self.tie_break = tie_break
@@ -51,7 +56,14 @@ class KNeighborsClassifier(NeighborsMixin, neighbors.KNeighborsClassifier):
 
     def _vote(self, X: Any, *, probabilities: bool) -> Outcome:
         queries, threads = self._queries(X), checked_threads(self.n_jobs)
-        return classify(self._index, [self._voters], queries, self._rules(), threads, probabilities=probabilities)[0]
+        return classify(
+            self._index,
+            [self._voters],
+            queries,
+            self._rules(),
+            threads,
+            probabilities=probabilities,
+        )[0]
 
     def predict(self, X: Any) -> Any:
         winners = self._vote(X, probabilities=False).winners

@@ -43,7 +43,9 @@ def _estimate(
     result = cgutils.alloca_once_value(builder, zero.value)
     for candidate, add_gap in terms.ADD_GAP.items():
 
-        def step(column: ir.Value, totals: list[Vector], add_gap: Callable[..., Vector] = add_gap) -> list[Vector]:
+        def step(
+            column: ir.Value, totals: list[Vector], add_gap: Callable[..., Vector] = add_gap
+        ) -> list[Vector]:
             return [add_gap(totals[0], gaps(column, query.at(column).broadcast(lanes)), power)]
 
         with builder.if_then(builder.icmp_signed("==", family, I64(candidate))):
@@ -83,7 +85,9 @@ def take_nearest(builder: ir.IRBuilder, estimates: Memory, cutoff: ir.Value) -> 
         lowest = lowest.min(lowest.pick([lane ^ distance for lane in range(FANOUT)]))
     estimates.store(values.compare("==", lowest).choose(values.filled(TAKEN), values))
     is_within = builder.icmp_signed("<=", builder.sext(lowest.first(), I64), cutoff)
-    return builder.select(is_within, builder.and_(builder.zext(lowest.first(), I64), I64(FANOUT - 1)), I64(-1))
+    return builder.select(
+        is_within, builder.and_(builder.zext(lowest.first(), I64), I64(FANOUT - 1)), I64(-1)
+    )
 
 
 @primitive(types.int64)

@@ -6,10 +6,12 @@ arrays that they pass around, and they compile much faster.
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from numba import njit
+from numba.core import event
 
 from nearkin.kernels import cache
 
@@ -67,3 +69,20 @@ def inlined(function: F) -> F:
 
 # Numba tests every signed index for a negative value. In a hot loop, an unsigned one spares that.
 unsigned: Any = np.uint64
+
+
+class _FirstCompilation(event.Listener):
+    def __init__(self, announce: Callable[[], None]) -> None:
+        self.pending = [announce]
+
+    def on_start(self, _: Any) -> None:
+        while self.pending:
+            self.pending.pop()()
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+def announcing_compilation(announce: Callable[[], None]) -> AbstractContextManager[Any]:
+    """Calls `announce` once, if and when a kernel is not found in the cache."""
+    return event.install_listener("numba:compile", _FirstCompilation(announce))

@@ -58,7 +58,9 @@ class Candidates(NamedTuple):
     thresholds: Array  # int32
 
 
-def _estimates(tile: Tile, panel: Memory, bias: Memory, group: Memory, seeds: Memory, p: Vector) -> list[Vector]:
+def _estimates(
+    tile: Tile, panel: Memory, bias: Memory, group: Memory, seeds: Memory, p: Vector
+) -> list[Vector]:
     """One panel against one group: a vector for each query and register, query by query."""
     builder, lanes, registers = panel.builder, tile.lanes, range(tile.isa.registers)
     words = panel.shape[1]
@@ -68,7 +70,9 @@ def _estimates(tile: Tile, panel: Memory, bias: Memory, group: Memory, seeds: Me
         updated: list[Vector] = []
         for query in range(TILE_QUERIES):
             spread_word = group.at(word, TILE_QUERIES).at(query).broadcast(lanes)
-            updated += [tile.step(totals[len(updated) + r], rows[r], spread_word, p) for r in registers]
+            updated += [
+                tile.step(totals[len(updated) + r], rows[r], spread_word, p) for r in registers
+            ]
         return updated
 
     def add_run(run: ir.Value, stop: ir.Value, totals: list[Vector]) -> list[Vector]:

@@ -43,7 +43,9 @@ class ByteCodes:
 
     def apply(self, values: Array, *, as_query: bool) -> tuple[Array, Array]:
         columns, tile = values.shape[1], self.tile
-        codes = np.zeros((len(values), ceil_div(columns, tile.word_bytes) * tile.word_bytes), np.int8)
+        codes = np.zeros(
+            (len(values), ceil_div(columns, tile.word_bytes) * tile.word_bytes), np.int8
+        )
         errors = np.empty(len(values))
         radius = NARROW_NORM if tile.is_narrow else math.inf
         scratch = np.empty(columns, np.float32)
@@ -93,7 +95,9 @@ def _encode(
             codes[row, j] = np.int32(code)
             squares += (code - placed[j]) * (code - placed[j])
             absolutes += abs(code - placed[j])
-        errors[row] = math.sqrt(squares) if norm == 2 else absolutes if norm == 1 else min(absolutes, 0.5)
+        errors[row] = (
+            math.sqrt(squares) if norm == 2 else absolutes if norm == 1 else min(absolutes, 0.5)
+        )
 
 
 @screening_routine

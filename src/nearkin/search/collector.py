@@ -82,7 +82,11 @@ def give_up(best: Collector, query: int, reason: float) -> None:
 def is_due(best: Collector, query: int) -> bool:
     """Whether enough is new to pay for a `settle`, which takes time in proportion to k."""
     state = best.states[unsigned(query)]
-    return state.count * 8 > state.settled * 9 - 8 and state.count > state.settled and best.need < math.inf
+    return (
+        state.count * 8 > state.settled * 9 - 8
+        and state.count > state.settled
+        and best.need < math.inf
+    )
 
 
 @routine

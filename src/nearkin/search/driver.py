@@ -84,7 +84,9 @@ class Search:
         self.count = self.queries.shape[0]
         self.request = request
         self.thread_count = thread_count
-        self.first_room = 64 + 2 * int(min(request.k, unindexed.values.shape[0]) if request.k < math.inf else 96)
+        self.first_room = 64 + 2 * int(
+            min(request.k, unindexed.values.shape[0]) if request.k < math.inf else 96
+        )
 
     def run(self, consume: Callable[[Batch], None]) -> None:
         """`consume` sees each query once, on any thread and in any order."""
@@ -100,7 +102,9 @@ class Search:
                     return
         raise AssertionError("the last finder of a plan abandoned a query")
 
-    def _run_finder(self, finder: Finder, waiting: Array, consume: Callable[[Batch], None]) -> Array:
+    def _run_finder(
+        self, finder: Finder, waiting: Array, consume: Callable[[Batch], None]
+    ) -> Array:
         """Returns the queries that the finder abandons."""
         if len(waiting) == self.count:
             order = finder.visiting_order(self.queries, self.thread_count)
@@ -132,13 +136,19 @@ class Search:
             return [queries]
         # As many batches for every thread, so that they finish together.
         count = ceil_div(len(queries), most * self.thread_count) * self.thread_count
-        return [queries[part] for part in threads.split(len(queries), ceil_div(len(queries), count))]
+        return [
+            queries[part] for part in threads.split(len(queries), ceil_div(len(queries), count))
+        ]
 
     def _collect(self, finder: Finder, queries: Array, room: int) -> Collector:
         request = self.request
-        radius = request.radius[queries] if isinstance(request.radius, np.ndarray) else request.radius
+        radius = (
+            request.radius[queries] if isinstance(request.radius, np.ndarray) else request.radius
+        )
         held_out = queries if self.withholds else np.full(len(queries), NONE)
-        best = new_collector(radius, held_out, float(request.k), request.keep_ties, self.census, room)
+        best = new_collector(
+            radius, held_out, float(request.k), request.keep_ties, self.census, room
+        )
         points = as_float64(self.queries, queries)
         finder.collect(points, best)
         if finder is not self.unindexed and len(self.unindexed.points.rows):

@@ -22,7 +22,9 @@ class Exhaustive(Finder):
 
 
 @kernel
-def _measure_all(values: Array, rows: Array, formula: Formula, queries: Array, best: Collector) -> None:
+def _measure_all(
+    values: Array, rows: Array, formula: Formula, queries: Array, best: Collector
+) -> None:
     for query in range(len(queries)):
         state = best.states[query]
         for position in range(len(rows)):

@@ -55,7 +55,9 @@ class Index:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         # Arrays may come back read-only, which to Numba is another type to compile for.
-        self.values, self.weights = (np.require(a, requirements="CWE") for a in (self.values, self.weights))
+        self.values, self.weights = (
+            np.require(a, requirements="CWE") for a in (self.values, self.weights)
+        )
         self._forget_finders()
 
     def _live_rows(self, start: int) -> Array:
@@ -73,7 +75,9 @@ class Index:
         count, columns = self.values.shape
         if self._ladder.covered < count:
             pair_cost = PAIR_COST + columns * self.metric.column_cost
-            build_cost = BUILD_COST_FIXED + count * (BUILD_COST_PER_ROW + columns * BUILD_COST_PER_COLUMN)
+            build_cost = BUILD_COST_FIXED + count * (
+                BUILD_COST_PER_ROW + columns * BUILD_COST_PER_COLUMN
+            )
             with self._lock:
                 self._spent_unindexed += query_count * (count - self._ladder.covered) * pair_cost
                 if self._spent_unindexed > build_cost:
@@ -91,7 +95,9 @@ class Index:
     def _check(self, queries: Array | None, request: Request) -> None:
         columns = self.values.shape[1]
         if queries is not None and queries.shape[1] != columns:
-            raise ValueError(f"The queries have {queries.shape[1]} columns, the training rows {columns}.")
+            raise ValueError(
+                f"The queries have {queries.shape[1]} columns, the training rows {columns}."
+            )
         if request.k == np.inf:
             return
         k, withheld = int(request.k), queries is None

@@ -22,13 +22,16 @@ from nearkin.search.float_codes import FloatCodes
 from nearkin.search.scan import Scan
 from nearkin.search.screen import Screen
 from nearkin.search.tree import Tree
-from nearkin.search.twins import Twins
+from nearkin.search.twins import NONE, Twins
 
 Recipe = Callable[[], Finder | None]  # None if a closer look shows that it would not pay.
 Plan = Callable[[Points, int], list[Recipe]]  # (points, threads)
 
 # Above this p the scan bounds a norm by the largest gap, as its powers leave float32's range.
 LARGEST_SCAN_P = 12
+
+# Queries that try out a small tree.
+PROBES = 24
 
 
 def automatic(points: Points, thread_count: int) -> list[Recipe]:
@@ -97,4 +100,30 @@ def projected_scan(points: Points, thread_count: int, isa: InstructionSet) -> Sc
 
 
 def _tree_is_faster(points: Points) -> bool:
-    return points.values.shape[1] <= 10
+    """Compares the nanoseconds that a query would take, by costs that benchmarks/plan.py checks."""
+    count, columns = len(points.rows), points.values.shape[1]
+    if columns <= 4 or count < 8 * PROBES:
+        return True
+    isa = cpu.fastest()
+    has_bytes = tiles.byte_tile(isa, terms.family_of(_scan_norm(points))) is not None
+    scan_time = 5000 + count * (0.8 + columns * (0.064 if has_bytes else 0.25)) / isa.lanes
+    step_time = 35 + columns * points.values.itemsize * 0.9
+    return _expected_steps(points) * step_time < scan_time
+
+
+def _expected_steps(points: Points) -> float:
+    """The nodes and leaves that a 10-neighbour query would visit, judged by a small tree.
+
+    The more of the small tree a query visits, the higher the rows' effective dimension, and the
+    faster the steps grow with the number of rows.
+    """
+    size = min(max(2**19 // points.values.shape[1], 1024), 4096)
+    sample = points.values[points.rows[evenly_spaced(len(points.rows), size)]]
+    rows = np.arange(PROBES, len(sample), dtype=np.int32)
+    small = Tree(Points(sample, rows, points.metric), 1)
+    everyone = census.row_by_row(Twins(), census.UNWEIGHTED)
+    best = new_collector(math.inf, np.full(PROBES, NONE), 1.0, False, everyone, 64)
+    steps = small.count_steps(sample[:PROBES].astype(np.float64), best) / PROBES
+    visited_share = min(steps / np.count_nonzero(np.diff(small.walk.nodes.cuts)), 1.0)
+    growth: float = (len(points.rows) / len(rows)) ** (0.1 + 0.8 * visited_share)
+    return 2.4 * steps * growth

@@ -7,7 +7,9 @@ from nearkin.search.driver import Batch, Request
 from nearkin.search.index import Index
 
 
-def nearest_rows(index: Index, queries: Array | None, k: int, thread_count: int) -> tuple[Array, Array]:
+def nearest_rows(
+    index: Index, queries: Array | None, k: int, thread_count: int
+) -> tuple[Array, Array]:
     """The distances and numbers of each query's k nearest rows, ordered by (distance, row)."""
     search = index.search(queries, Request(k), thread_count)
     measures, rows = np.empty((search.count, k)), np.empty((search.count, k), np.intp)

@@ -43,7 +43,9 @@ class Scan(Finder):
         tile = self.tile
         codes = _padded(codes, tile.panel_rows)
         panels = slice(slots.start // tile.panel_rows, ceil_div(slots.stop, tile.panel_rows))
-        self.panels.words[panels] = _interleaved(codes, tile.row_shift, tile.word_bytes, tile.panel_rows)
+        self.panels.words[panels] = _interleaved(
+            codes, tile.row_shift, tile.word_bytes, tile.panel_rows
+        )
         if tile.is_product:
             self.panels.bias[panels] = (_squared_norms(codes) // 2).reshape(-1, tile.panel_rows)
 
@@ -138,7 +140,9 @@ def _for_products(bound: Bound, codes: Array, tile: Tile) -> Bound:
     if tile.row_shift and not tile.is_narrow:
         offsets -= tile.row_shift * codes.sum(axis=1, dtype=np.int64)
     root_half = math.sqrt(0.5)
-    return bound._replace(gain=bound.gain * root_half, errors=bound.errors * root_half, offsets=offsets)
+    return bound._replace(
+        gain=bound.gain * root_half, errors=bound.errors * root_half, offsets=offsets
+    )
 
 
 def _seeds(codes: Array, shift: int) -> Array:

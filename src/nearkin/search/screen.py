@@ -74,7 +74,13 @@ class Screen:
             errors = errors * stage.gain + added
         return values, errors
 
-    def encode_rows(self, rows: Array, store: Callable[[slice, Array], None], thread_count: int, multiple: int = 1) -> None:
+    def encode_rows(
+        self,
+        rows: Array,
+        store: Callable[[slice, Array], None],
+        thread_count: int,
+        multiple: int = 1,
+    ) -> None:
         """Calls `store(block, codes)` for blocks of `rows` that start on a `multiple`."""
         values = self.points.values
 

@@ -53,7 +53,9 @@ class Tree(Finder):
             nodes = build_nodes(codes, order, thread_count)
             self.row_in_slot = points.rows.take(order)
         margin = _margin(points.metric.norm, norm, screen.sample.shape[1])
-        self.walk = Walk(nodes, points.twins.copies(self.row_in_slot), terms.family_of(norm), norm, margin)
+        self.walk = Walk(
+            nodes, points.twins.copies(self.row_in_slot), terms.family_of(norm), norm, margin
+        )
 
     def collect(self, queries: Array, best: Collector) -> None:
         self.count_steps(queries, best)
@@ -64,7 +66,14 @@ class Tree(Finder):
         points, count = self.screen.points, len(queries)
         unlimited = np.full(count, math.inf)
         job = Refinery(
-            points.values, self.row_in_slot, points.metric.formula, queries, bound, True, LONGEST_LIST, unlimited
+            points.values,
+            self.row_in_slot,
+            points.metric.formula,
+            queries,
+            bound,
+            True,
+            LONGEST_LIST,
+            unlimited,
         )
         thresholds, complete_below = np.empty(count, np.int32), np.empty(count, np.int32)
         set_thresholds(job, best, thresholds)
@@ -87,7 +96,12 @@ class Tree(Finder):
     def _new_trail(self) -> Trail:
         depth = self.walk.nodes.depth
         estimates = aligned_empty((depth * FANOUT + LEAF_ROWS,), np.int32)
-        return Trail(np.empty(depth, np.int64), estimates[LEAF_ROWS:].reshape(depth, -1), estimates[:LEAF_ROWS], np.empty(LEAF_ROWS, np.int64))
+        return Trail(
+            np.empty(depth, np.int64),
+            estimates[LEAF_ROWS:].reshape(depth, -1),
+            estimates[:LEAF_ROWS],
+            np.empty(LEAF_ROWS, np.int64),
+        )
 
     def visiting_order(self, queries: Array, thread_count: int) -> Array | None:
         cells = min(self.walk.nodes.leaves.nbytes // CACHED_BYTES, 2**14)
@@ -97,10 +111,14 @@ class Tree(Finder):
         homes = np.empty(len(queries), np.uint16)
 
         def place(block: slice) -> None:
-            codes, _ = self.screen.encode(np.ascontiguousarray(queries[block], np.float64), as_query=False)
+            codes, _ = self.screen.encode(
+                np.ascontiguousarray(queries[block], np.float64), as_query=False
+            )
             find_homes(self.walk, codes, cell_slots, np.empty(FANOUT, np.int32), homes[block])
 
-        threads.run_each(place, threads.row_blocks(len(queries), 2 * queries.shape[1]), thread_count)
+        threads.run_each(
+            place, threads.row_blocks(len(queries), 2 * queries.shape[1]), thread_count
+        )
         return np.argsort(homes, kind="stable")
 
 

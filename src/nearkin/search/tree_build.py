@@ -59,7 +59,9 @@ def _cut_levels(codes: Array, order: Array, thread_count: int) -> list[Array]:
         levels.append(cuts)
         nodes_per_task = 2**15 * len(cuts) // int((stops - starts).sum())
         threads.run_each(
-            lambda part: cut_nodes(codes, order, spare, levels[-1][part], np.empty((2, codes.shape[1]))),
+            lambda part: cut_nodes(
+                codes, order, spare, levels[-1][part], np.empty((2, codes.shape[1]))
+            ),
             threads.split(len(cuts), nodes_per_task),
             thread_count,
         )

@@ -43,7 +43,13 @@ class Trail(NamedTuple):
 
 @kernel
 def shortlist(
-    walk: Walk, codes: Array, lines: Array, rank: int, trail: Trail, found: Candidates, complete_below: Array
+    walk: Walk,
+    codes: Array,
+    lines: Array,
+    rank: int,
+    trail: Trail,
+    found: Candidates,
+    complete_below: Array,
 ) -> int:
     """Lists, in order, every row whose estimate is below `complete_below[query]`, which it sets.
 
@@ -54,7 +60,9 @@ def shortlist(
         keys = found.keys[query]
         for position in range(len(keys)):
             keys[position] = NO_KEY
-        cutoff, visited = _descend(walk, codes[query], np.int64(found.thresholds[query]), rank, trail, keys)
+        cutoff, visited = _descend(
+            walk, codes[query], np.int64(found.thresholds[query]), rank, trail, keys
+        )
         count = 0
         for position in range(len(keys)):
             keys[position] -= LIFT << 32
@@ -65,7 +73,9 @@ def shortlist(
 
 
 @inlined
-def _descend(walk: Walk, code: Array, cutoff: int, rank: int, trail: Trail, keys: Array) -> tuple[int, int]:
+def _descend(
+    walk: Walk, code: Array, cutoff: int, rank: int, trail: Trail, keys: Array
+) -> tuple[int, int]:
     nodes, steps = walk.nodes, 0
     depth = trail.nodes[0] = 0
     estimate_boxes(nodes.boxes[0], code, walk.family, walk.p, trail.boxes[0])
@@ -85,12 +95,19 @@ def _descend(walk: Walk, code: Array, cutoff: int, rank: int, trail: Trail, keys
             continue
         start = np.int64(nodes.cuts[node, unsigned(child)])
         size = nodes.cuts[node, unsigned(child + 1)] - start
-        survivors = screen_leaf(nodes.leaves, start, size, code, walk.family, walk.p, cutoff, trail.leaf)
+        survivors = screen_leaf(
+            nodes.leaves, start, size, code, walk.family, walk.p, cutoff, trail.leaf
+        )
         if survivors:
             _list_rows(keys, survivors, trail, start)
             # A row with the last key's estimate may have dropped off the list.
-            last, guess = keys[unsigned(len(keys) - 1)] >> 32, _key_at_rank(keys, rank, walk.copies) >> 32
-            cutoff = min(cutoff, last - LIFT - 1, max(guess - LIFT + walk.margin, walk.lowest_guess))
+            last, guess = (
+                keys[unsigned(len(keys) - 1)] >> 32,
+                _key_at_rank(keys, rank, walk.copies) >> 32,
+            )
+            cutoff = min(
+                cutoff, last - LIFT - 1, max(guess - LIFT + walk.margin, walk.lowest_guess)
+            )
     return cutoff, steps
 
 

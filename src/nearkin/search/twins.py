@@ -45,7 +45,9 @@ def find_twins(values: Array, rows: Array, thread_count: int) -> tuple[Array, Tw
     table = np.zeros(1 << (2 * len(rows)).bit_length(), np.uint64)
     if not _find_leaders(words, hashes, rows, table, leader_of):
         return rows, Twins()
-    twins = Twins(*(np.full(size, NONE, np.int32) for size in (len(values), len(values), len(rows) // 2)))
+    twins = Twins(
+        *(np.full(size, NONE, np.int32) for size in (len(values), len(values), len(rows) // 2))
+    )
     crowds = _link(rows, leader_of, twins)
     return rows[leader_of == rows], twins._replace(leaders=twins.leaders[:crowds].copy())
 

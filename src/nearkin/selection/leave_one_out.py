@@ -47,7 +47,9 @@ class LeaveOneOutResult:
     @functools.cached_property
     def confusion(self) -> Array:
         count = len(self.classes)
-        cells = self._true_codes.astype(np.int64) * count + np.searchsorted(self.classes, self.predictions)
+        cells = self._true_codes.astype(np.int64) * count + np.searchsorted(
+            self.classes, self.predictions
+        )
         return np.bincount(cells, minlength=count * count).reshape(count, count)
 
 

@@ -76,9 +76,13 @@ def _identifies_rows(name: str, position: int, cells: list[str]) -> bool:
 def _numbers(cells: list[str], lines: list[int], name: str) -> Array:
     for cell, line in zip(cells, lines, strict=True):
         if cell.casefold() in MISSING:
-            raise ValueError(f"Line {line} has no value in column {name!r}. Fill it or remove the row.")
+            raise ValueError(
+                f"Line {line} has no value in column {name!r}. Fill it or remove the row."
+            )
         if not looks_numeric(cell) or cell.count(".") + cell.count(",") > 1:
-            raise ValueError(f"Line {line} has {cell!r:.40} in column {name!r}, which is not a plain number.")
+            raise ValueError(
+                f"Line {line} has {cell!r:.40} in column {name!r}, which is not a plain number."
+            )
     with_comma = [(cell, line) for cell, line in zip(cells, lines, strict=True) if "," in cell]
     if with_comma and all(_THOUSANDS.fullmatch(cell) for cell, _ in with_comma):
         cell, line = with_comma[0]
@@ -104,10 +108,19 @@ def _labels(cells: list[str], name: str, notes: list[str]) -> Array:
             f"Column {name!r} has {len(counts)} different values in {len(cells)} rows, so it does "
             "not look like classes. Name the label's column with --label."
         )
-    if all(re.fullmatch(r"[-+]?\d{1,18}([.,]0*)?", cell) and not re.match(r"0\d", cell) for cell in counts):
+    if all(
+        re.fullmatch(r"[-+]?\d{1,18}([.,]0*)?", cell) and not re.match(r"0\d", cell)
+        for cell in counts
+    ):
         return np.array([int(re.split("[.,]", cell)[0]) for cell in cells])
-    if all(looks_numeric(cell) for cell in counts) and len(counts) > 20 and not all(map(str.isdecimal, counts)):
-        raise ValueError(f"Column {name!r} holds measurements, not classes. Name the label's column with --label.")
+    if (
+        all(looks_numeric(cell) for cell in counts)
+        and len(counts) > 20
+        and not all(map(str.isdecimal, counts))
+    ):
+        raise ValueError(
+            f"Column {name!r} holds measurements, not classes. Name the label's column with --label."
+        )
     usual: dict[str, str] = {}
     spelling = {}
     for cell, count in counts.most_common():

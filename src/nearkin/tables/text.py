@@ -36,7 +36,9 @@ def looks_numeric(cell: str) -> bool:
 
 
 def read_table(path: Path) -> Table:
-    decoded = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, threshold=1).best()
+    decoded = charset_normalizer.from_bytes(
+        path.read_bytes(), cp_isolation=ENCODINGS, threshold=1
+    ).best()
     if decoded is None:
         raise ValueError(f"{path} is not a text file. Save it as CSV.")
     text = str(decoded)
@@ -85,7 +87,9 @@ def _find_header(rows: list[Row], path: Path) -> Table:
     """The header is the last row before the data that is wide enough; titles stand above it."""
     width = _usual_width(rows)
     if width < 2:
-        raise ValueError(f"{path} has only one column, or a separator other than , ; | tab or space.")
+        raise ValueError(
+            f"{path} has only one column, or a separator other than , ; | tab or space."
+        )
     start = next((i for i, row in enumerate(rows) if _starts_data(rows, i, width)), 1)
     above, data = rows[:start], rows[start:]
     notes = []
@@ -97,7 +101,9 @@ def _find_header(rows: list[Row], path: Path) -> Table:
         # R writes no name over its row names.
         names = [""] * (width - len(header.cells)) + header.cells[:width]
     if skipped := [str(row.line) for row in above if row is not header]:
-        notes.append(f"skipped line{'s' * (len(skipped) > 1)} {', '.join(skipped[:5])} above the data")
+        notes.append(
+            f"skipped line{'s' * (len(skipped) > 1)} {', '.join(skipped[:5])} above the data"
+        )
     if not data:
         raise ValueError(f"{path} has a header but no rows.")
     return Table(names, [_fitted(row, width) for row in data], notes)
@@ -119,12 +125,16 @@ def _is_header(row: Row, width: int) -> bool:
 def _fitted(row: Row, width: int) -> Row:
     if len(row.cells) < width or any(row.cells[width:]):
         shown = " ".join(row.cells)
-        raise ValueError(f"Line {row.line} has {len(row.cells)} cells where the table has {width}: {shown!r:.70}")
+        raise ValueError(
+            f"Line {row.line} has {len(row.cells)} cells where the table has {width}: {shown!r:.70}"
+        )
     return Row(row.line, row.cells[:width])
 
 
 def _without_empty_columns(table: Table) -> Table:
-    kept = [j for j, name in enumerate(table.names) if name or any(row.cells[j] for row in table.rows)]
+    kept = [
+        j for j, name in enumerate(table.names) if name or any(row.cells[j] for row in table.rows)
+    ]
     if len(kept) == len(table.names):
         return table
     rows = [Row(row.line, [row.cells[j] for j in kept]) for row in table.rows]

@@ -28,7 +28,9 @@ def share_out(batch: Batch, rules: Rules, exponent: float) -> Shares:
 
 @inlined
 def _mass(best: Collector, line: int, entry: int) -> accurate.Sum:
-    return mass_of(best.census, best.rows[unsigned(line), unsigned(entry)], best.states[line].held_out)
+    return mass_of(
+        best.census, best.rows[unsigned(line), unsigned(entry)], best.states[line].held_out
+    )
 
 
 @inlined
@@ -72,7 +74,9 @@ def _share_out(
         distances = best.distances[line]
         nearest = distances[0 if start else kth]
         for entry in range(start):
-            shares.votes[line, entry] = whole * weight_at(weighting, distances[entry], nearest, exponent)
+            shares.votes[line, entry] = whole * weight_at(
+                weighting, distances[entry], nearest, exponent
+            )
         last = part * weight_at(weighting, distances[kth], nearest, exponent)
         for entry in range(start, stop):
             shares.votes[line, entry] = last

@@ -110,7 +110,9 @@ def _prefetch_labels(best: Collector, line: int, labels: Array) -> None:
 
 
 @inlined
-def _cast(best: Collector, line: int, shares: Shares, labels: Array, ballots: CrowdBallots, tally: Tally) -> int:
+def _cast(
+    best: Collector, line: int, shares: Shares, labels: Array, ballots: CrowdBallots, tally: Tally
+) -> int:
     """Adds one query's votes to the tally. Returns the number of classes voted for."""
     census, held_out, seen = best.census, best.states[line].held_out, 0
     rows, votes, distances = best.rows[line], shares.votes[line], best.distances[line]
@@ -143,7 +145,9 @@ def _weigh_classes(tally: Tally, seen: int, class_weights: Array) -> float:
 
 
 @inlined
-def _declare(tally: Tally, seen: int, total: float, prefer_nearest: bool, outcome: Outcome, query: int) -> None:
+def _declare(
+    tally: Tally, seen: int, total: float, prefer_nearest: bool, outcome: Outcome, query: int
+) -> None:
     """Writes the winner and the probabilities, and clears the tally."""
     winner, highest, reach = NO_WINNER, 0.0, -1.0
     for place in range(seen):

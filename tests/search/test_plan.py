@@ -1,0 +1,74 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from nearkin import KNeighborsClassifier, leave_one_out
+from nearkin.distances import metrics
+from nearkin.search import plan, scan
+from nearkin.search.finder import Points
+from nearkin.search.results import nearest_rows
+from nearkin.search.scan import Scan
+from nearkin.search.tree import Tree
+from tests import awkward
+from tests.paths import built
+
+EUCLIDEAN = metrics.minkowski(2.0)
+
+
+def first_finder(X):
+    points = Points(X.astype(np.float32), np.arange(len(X), dtype=np.int32), EUCLIDEAN)
+    return next(filter(None, (recipe() for recipe in plan.automatic(points, 1))))
+
+
+def test_the_choice_follows_the_data_and_not_the_column_count():
+    random = np.random.default_rng(0)
+    flat = random.standard_normal((30_000, 2)) @ random.standard_normal((2, 40))
+    assert isinstance(first_finder(flat), Tree)
+    assert isinstance(first_finder(random.standard_normal((30_000, 16))), Scan)
+
+
+@pytest.mark.parametrize(
+    ("kind", "tiles"), [(awkward.gaussian, ["bytes"]), (awkward.far_clusters, ["bytes", "floats"])]
+)
+def test_float32_takes_over_only_where_8_bits_do_not_prune(monkeypatch, kind, tiles):
+    used, sweep_with = [], scan.sweep_with
+    monkeypatch.setattr(
+        scan,
+        "sweep_with",
+        lambda tile: used.append("bytes" if tile.code_limit else "floats") or sweep_with(tile),
+    )
+    X = kind(np.random.default_rng(0), (8000, 20))
+    nearest_rows(built(X, EUCLIDEAN, plan.scan), X[:10], 5, 1)
+    assert used == tiles
+
+
+def peak_megabytes(job):
+    job(100)  # The compiler's memory is not the job's.
+    job(2000)
+    tracemalloc.start()
+    try:
+        job(12_000)
+        return tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_memory_does_not_grow_with_the_number_of_tied_rows():
+    def job(size):
+        # Distinct rows, every one at distance 1 from every query.
+        X = np.column_stack([np.ones(size), np.arange(size) / size])
+        model = KNeighborsClassifier(3, p=np.inf, n_jobs=2).fit(X, np.arange(size) % 4 == 0)
+        assert (model.predict_proba(np.zeros((size // 4, 2))) == [0.75, 0.25]).all()
+
+    assert peak_megabytes(job) < 60  # A float64 for each pair would take 288.
+
+
+def test_memory_does_not_grow_with_rows_times_classes():
+    def job(size):
+        assert (
+            leave_one_out(np.arange(size)[:, None] // 2, np.arange(size) // 2, n_jobs=2).accuracy
+            == 1
+        )
+
+    assert peak_megabytes(job) < 30
