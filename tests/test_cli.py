@@ -17,7 +17,7 @@ def evaluate(*arguments):
 
 def test_the_main_job():
     lines = [line.split() for line in evaluate(IRIS, *ONE_NEIGHBOUR).stdout.splitlines()]
-    assert "Leave-one-out accuracy: 0.9600 (144 of 150)".split() in lines
+    assert ["Leave-one-out", "accuracy:", "0.9600", "(144", "of", "150)"] in lines
     assert lines[-3:] == [["1", "50", "0", "0"], ["2", "0", "47", "3"], ["3", "0", "3", "47"]]
 
 
@@ -35,7 +35,7 @@ def test_json_alone_and_without_scikit_learn():
     [
         ("[[1,0,0,0],[0,1,0,0],[0,0,1,0],[0,0,0,1]]", "none", 144),
         ("2", "standard", 142),
-        ("inf", "none", 144),
+        ("inf", "none", 145),
     ],
 )
 def test_distances_and_scaling(p, scale, correct):

@@ -103,12 +103,13 @@ def _as_json(data: "Dataset", params: dict[str, Any], result: "LeaveOneOutResult
 
 def _as_text(data: "Dataset", params: dict[str, Any], result: "LeaveOneOutResult") -> str:
     rows, classes = len(data.y), len(result.classes)
+    correct = round(result.accuracy * rows)
     lines = [
         f"{rows} rows, {len(data.features)} features, {classes} classes in column {data.label!r}",
         *(f"Note: {note}" for note in data.notes),
         "k = {n_neighbors}, p = {p}, weights = {weights}, scale = {scale}".format(**params),
         "",
-        f"Leave-one-out accuracy: {result.accuracy:.4f} ({round(result.accuracy * rows)} of {rows})",
+        f"Leave-one-out accuracy: {result.accuracy:.4f} ({correct} of {rows})",
         "",
     ]
     if classes > MOST_CLASSES_SHOWN:

@@ -24,7 +24,7 @@ def as_target_columns(given: Any, row_count: int) -> Array:
     if targets.dtype.kind in "US" and not isinstance(given, np.ndarray):
         _refuse_missing(np.asarray(given, dtype=object))  # NumPy has turned a NaN into "nan".
     if np.ma.is_masked(given):
-        _refuse_missing(np.where(given.mask, None, targets))
+        _refuse_missing(np.where(given.mask, np.array(None), targets))
     if targets.ndim not in (1, 2) or 0 in targets.shape[1:]:
         raise ValueError(
             f"y should be a 1d array with a value for each row, but has shape {targets.shape}."
@@ -71,9 +71,9 @@ def _encode_small_integers(column: Array) -> Labels:
 def _encode_objects(column: Array) -> Labels:
     _refuse_missing(column)
     distinct = set(column)
-    if all(isinstance(label, numbers.Real) for label in distinct):
-        if (plain := np.array(column.tolist())).dtype != object:
-            return encode_labels(plain)
+    is_numeric = all(isinstance(label, numbers.Real) for label in distinct)
+    if is_numeric and (plain := np.array(column.tolist())).dtype != object:
+        return encode_labels(plain)
     try:
         classes = sorted(distinct)
     except TypeError:

@@ -1,11 +1,8 @@
 """The k-nearest-neighbours classifier."""
 
-import warnings
 from typing import Any, Self
 
-import numpy as np
 from sklearn import neighbors
-from sklearn.exceptions import DataConversionWarning
 
 from nearkin import labels
 from nearkin.estimators.base import NeighborsMixin

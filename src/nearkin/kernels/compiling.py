@@ -69,6 +69,7 @@ def inlined(function: F) -> F:
 
 # Numba tests every signed index for a negative value. In a hot loop, an unsigned one spares that.
 unsigned: Any = np.uint64
+signed: Any = np.int64
 
 
 class _FirstCompilation(event.Listener):

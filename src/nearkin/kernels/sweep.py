@@ -5,17 +5,15 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import types
 
 from nearkin.arrays import Array
-from nearkin.kernels.compiling import inlined, kernel_variant, unsigned
+from nearkin.kernels.compiling import inlined, kernel_variant, signed, unsigned
 from nearkin.kernels.scalars import lowest_bit
 from nearkin.kernels.tiles import NARROW_RUN, TILE_QUERIES, Tile
 from nearkin.kernels.vectors import (
     F32,
-    I32,
     I64,
     Memory,
     Vector,
@@ -160,8 +158,8 @@ def sweep_with(tile: Tile) -> Callable[[Panels, Groups, Candidates, int], bool]:
                 fullest = _fullest(found, group)
                 while panel < reached and fullest <= room:
                     if screen_panel(
-                        panels.words, panels.bias, panel, panels.p, groups.words, groups.seeds, group,
-                        found.thresholds, groups.estimates, groups.masks,
+                        panels.words, panels.bias, panel, panels.p, groups.words, groups.seeds,
+                        group, found.thresholds, groups.estimates, groups.masks,
                     ):  # fmt: skip
                         _append(found, groups, group, panel * panel_rows, panels.slots)
                         fullest = _fullest(found, group)
@@ -194,7 +192,7 @@ def _append(found: Candidates, groups: Groups, group: int, first_slot: int, slot
         while mask:
             lane = lowest_bit(mask)
             mask &= mask - 1
-            estimate = np.int64(groups.estimates[member, unsigned(lane)])
+            estimate = signed(groups.estimates[member, unsigned(lane)])
             found.keys[query, unsigned(count)] = estimate << 32 | (first_slot + lane)
             count += first_slot + lane < slots
         found.counts[query] = count

@@ -18,7 +18,7 @@ from llvmlite import ir
 
 from nearkin.kernels import cpu, terms
 from nearkin.kernels.cpu import InstructionSet
-from nearkin.kernels.vectors import F32, I8, I16, I32, I64, Vector, call
+from nearkin.kernels.vectors import F32, I8, I16, I32, Vector, call
 
 TILE_QUERIES = 6
 

@@ -218,7 +218,7 @@ def primitive(returns: Any) -> Callable[[Callable[..., Any]], Any]:
                 result = emit(builder, *arguments)
                 return context.get_dummy_value() if result is None else result
 
-            return returns(types.StarArgTuple.from_types(kinds)), generate
+            return returns(types.containers.StarArgTuple.from_types(kinds)), generate
 
         typed.__name__ = emit.__name__
         return intrinsic(typed)

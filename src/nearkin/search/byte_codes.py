@@ -73,9 +73,9 @@ def _lane_norms(values: Array) -> Array:
 @screening_kernel
 def _encode(
     values: Array,
-    gain: float,
+    gain: np.float32,
     origin: Array,
-    limit: float,
+    limit: np.float32,
     radius: float,
     norm: float,
     placed: Array,

@@ -122,7 +122,7 @@ class Search:
             (lines,) = (reached >= 0).nonzero()
             consume(Batch(best, lines, queries[lines]))
             if len(lines) < len(queries):
-                is_failing |= 2 * np.count_nonzero(reached == ABANDONED) > len(queries)
+                is_failing |= bool(np.mean(reached == ABANDONED) > 0.5)
 
         room, unfinished = self.first_room, waiting
         while len(unfinished):

@@ -1,9 +1,9 @@
 """The stage that brings rows into a floating-point screen's type and range."""
 
 import math
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from nearkin.arrays import Array
 from nearkin.distances import norms
@@ -17,7 +17,7 @@ LARGEST_CODE = 2.0**50
 class FloatCodes:
     """Centres the rows if asked, and scales them by a power of two to a spread of about 1."""
 
-    def __init__(self, sample: Array, norm: float, dtype: DTypeLike, *, centred: bool) -> None:
+    def __init__(self, sample: Array, norm: float, dtype: Any, *, centred: bool) -> None:
         self.norm = norm
         self.dtype = np.dtype(dtype)
         middle = middle_values(sample)

@@ -56,7 +56,7 @@ class Index:
         vars(self).update(state)
         # Arrays may come back read-only, which to Numba is another type to compile for.
         self.values, self.weights = (
-            np.require(a, requirements="CWE") for a in (self.values, self.weights)
+            np.require(a, requirements=["C", "W"]) for a in (self.values, self.weights)
         )
         self._forget_finders()
 

@@ -22,7 +22,7 @@ PLANS: dict[str, plan.Plan] = {
 def checked_threads(n_jobs: Any) -> int:
     if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}.")
-    return threads.thread_count(n_jobs)
+    return threads.thread_count(None if n_jobs is None else int(n_jobs))
 
 
 def make_index(

@@ -7,11 +7,9 @@ others. The rest wait until the scan has seen more rows, or until they crowd the
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from nearkin.arrays import CACHE_LINE, Array
 from nearkin.distances.formulas import Formula, measure
-from nearkin.kernels.compiling import inlined, kernel, routine, unsigned
+from nearkin.kernels.compiling import inlined, kernel, routine, signed, unsigned
 from nearkin.kernels.scalars import float32_bits, prefetch
 from nearkin.kernels.sweep import SLOT_MASK, Candidates
 from nearkin.search.collector import ABANDONED, Collector, give_up, offer, settle
@@ -75,7 +73,7 @@ def _threshold(job: Refinery, best: Collector, query: int) -> int:
         return NOTHING_PASSES
     highest = cutoff(job.bound, query, limit)
     if job.is_float:
-        return np.int64(float32_bits(highest))
+        return signed(float32_bits(highest))
     return math.floor(min(highest, EVERYTHING_PASSES))
 
 

@@ -17,7 +17,7 @@ from nearkin.kernels.sweep import Candidates
 from nearkin.search.collector import ABANDONED, Collector, start_again
 from nearkin.search.finder import Finder, Points
 from nearkin.search.float_codes import FloatCodes
-from nearkin.search.refine import NOTHING_PASSES, Refinery, refine, set_thresholds
+from nearkin.search.refine import Refinery, refine, set_thresholds
 from nearkin.search.screen import Screen
 from nearkin.search.tree_build import build_nodes
 from nearkin.search.tree_walk import Trail, Walk, find_homes, shortlist

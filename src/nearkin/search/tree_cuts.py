@@ -1,10 +1,8 @@
 """Cuts the rows of a tree's node into up to FANOUT children."""
 
-import numpy as np
-
 from nearkin.arrays import Array
 from nearkin.kernels.boxes import FANOUT, LEAF_ROWS
-from nearkin.kernels.compiling import inlined, kernel, unsigned
+from nearkin.kernels.compiling import inlined, kernel, signed, unsigned
 
 
 @kernel
@@ -42,7 +40,7 @@ def _cut(codes: Array, order: Array, spare: Array, moments: Array) -> int:
     for position in range(above):
         order[below + unsigned(position)] = spare[position]
     # Rows that look alike are parted anyhow, so that every cut makes progress.
-    return np.int64(below) if below and above else len(order) // 2
+    return signed(below) if below and above else len(order) // 2
 
 
 @inlined

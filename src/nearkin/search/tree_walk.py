@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from nearkin.arrays import Array
 from nearkin.kernels.boxes import (
     KEY_BLOCK,
@@ -13,7 +11,7 @@ from nearkin.kernels.boxes import (
     screen_leaf,
     take_nearest,
 )
-from nearkin.kernels.compiling import inlined, kernel, unsigned
+from nearkin.kernels.compiling import inlined, kernel, signed, unsigned
 from nearkin.kernels.scalars import lowest_bit
 from nearkin.kernels.sweep import SLOT_MASK, Candidates
 from nearkin.search.tree_build import LEAF, Nodes
@@ -61,7 +59,7 @@ def shortlist(
         for position in range(len(keys)):
             keys[position] = NO_KEY
         cutoff, visited = _descend(
-            walk, codes[query], np.int64(found.thresholds[query]), rank, trail, keys
+            walk, codes[query], signed(found.thresholds[query]), rank, trail, keys
         )
         count = 0
         for position in range(len(keys)):
@@ -93,7 +91,7 @@ def _descend(
             boxes = nodes.boxes[unsigned(below)]
             estimate_boxes(boxes, code, walk.family, walk.p, trail.boxes[unsigned(depth)])
             continue
-        start = np.int64(nodes.cuts[node, unsigned(child)])
+        start = signed(nodes.cuts[node, unsigned(child)])
         size = nodes.cuts[node, unsigned(child + 1)] - start
         survivors = screen_leaf(
             nodes.leaves, start, size, code, walk.family, walk.p, cutoff, trail.leaf
@@ -117,7 +115,7 @@ def _list_rows(keys: Array, survivors: int, trail: Trail, first_slot: int) -> No
     while survivors:
         lane = lowest_bit(survivors)
         survivors &= survivors - 1
-        key = np.int64(trail.leaf[unsigned(lane)] + LIFT) << 32 | (first_slot + lane)
+        key = signed(trail.leaf[unsigned(lane)] + LIFT) << 32 | (first_slot + lane)
         trail.keys[unsigned(count)], lowest = key, min(lowest, key)
         count += 1
     for start in range(0, len(keys), KEY_BLOCK):

@@ -6,8 +6,7 @@ import numpy as np
 
 from nearkin import threads
 from nearkin.arrays import Array, evenly_spaced
-
-from nearkin.kernels.compiling import inlined, kernel, unsigned
+from nearkin.kernels.compiling import inlined, kernel, signed, unsigned
 from nearkin.kernels.scalars import prefetch
 
 NONE = -1
@@ -60,7 +59,8 @@ def _has_many_repeats(words: Array) -> bool:
 
 
 def _hashes(words: Array, thread_count: int) -> Array:
-    factors = np.random.default_rng(0).integers(2**31, size=words.shape[1], dtype=np.uint32) * 2 + 1
+    factors: Array = np.random.default_rng(0).integers(2**32, size=words.shape[1:], dtype=np.uint32)
+    factors |= 1
     hashes = np.empty(len(words), np.uint32)
     threads.run_each(
         lambda block: _hash_rows(words[block], factors, hashes[block]),
@@ -85,7 +85,7 @@ def _find_leaders(words: Array, hashes: Array, rows: Array, table: Array, leader
     """Fills `leader_of` and counts the repeats. The table holds hash << 32 | (row + 1)."""
     mask, shift, repeats = unsigned(len(table) - 1), unsigned(32), 0
     for position in range(len(rows)):
-        prefetch(table, np.int64(hashes[rows[min(position + 16, len(rows) - 1)]] & mask))
+        prefetch(table, signed(hashes[rows[min(position + 16, len(rows) - 1)]] & mask))
         leader = row = rows[position]
         code = unsigned(hashes[row])
         cell = code & mask

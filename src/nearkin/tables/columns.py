@@ -15,7 +15,7 @@ MISSING = {"", "?", "na", "n/a", "nan", "null", "#n/a"}
 # A spelling with less than this share of its class's rows is a slip, not a class of its own.
 STRAY_SHARE = 0.25
 
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 class Dataset(NamedTuple):
@@ -39,6 +39,9 @@ def to_dataset(table: Table, label: str | None) -> Dataset:
     y = _labels([row.cells[position] for row in rows], table.names[position], notes)
 
     features, columns = [], []
+    has_decimal_commas = any(
+        "," in cell and looks_numeric(cell) for row in rows for cell in row.cells
+    )
     for j, name in enumerate(table.names):
         if j == position:
             continue
@@ -48,6 +51,8 @@ def to_dataset(table: Table, label: str | None) -> Dataset:
         else:
             features.append(name)
             columns.append(_numbers(cells, lines, name))
+            for mark in ",." if has_decimal_commas else ",":
+                _refuse_ambiguous_mark(mark, cells, lines, name)
     if not columns:
         raise ValueError("The table has no columns beside the label to measure distance by.")
     return Dataset(np.column_stack(columns), y, features, table.names[position], notes)
@@ -83,14 +88,17 @@ def _numbers(cells: list[str], lines: list[int], name: str) -> Array:
             raise ValueError(
                 f"Line {line} has {cell!r:.40} in column {name!r}, which is not a plain number."
             )
-    with_comma = [(cell, line) for cell, line in zip(cells, lines, strict=True) if "," in cell]
-    if with_comma and all(_THOUSANDS.fullmatch(cell) for cell, _ in with_comma):
-        cell, line = with_comma[0]
-        raise ValueError(
-            f"Line {line} has {cell!r} in column {name!r}: its comma may mark decimals or thousands. "
-            "Save the file with decimal points and no thousands separators."
-        )
     return np.array([_to_float(cell) for cell in cells])
+
+
+def _refuse_ambiguous_mark(mark: str, cells: list[str], lines: list[int], name: str) -> None:
+    marked = [(cell, line) for cell, line in zip(cells, lines, strict=True) if mark in cell]
+    if marked and all(_THOUSANDS.fullmatch(cell) for cell, _ in marked):
+        cell, line = marked[0]
+        raise ValueError(
+            f"Line {line} has {cell!r} in column {name!r}, where {mark!r} may mark decimals or "
+            "thousands. Save the file with decimal points and no thousands separators."
+        )
 
 
 def _to_float(cell: str) -> float:
@@ -119,7 +127,7 @@ def _labels(cells: list[str], name: str, notes: list[str]) -> Array:
         and not all(map(str.isdecimal, counts))
     ):
         raise ValueError(
-            f"Column {name!r} holds measurements, not classes. Name the label's column with --label."
+            f"Column {name!r} holds measurements, not classes. Name the label with --label."
         )
     usual: dict[str, str] = {}
     spelling = {}

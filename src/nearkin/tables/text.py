@@ -46,7 +46,7 @@ def read_table(path: Path) -> Table:
     rows = _split(text, separator)
     if not rows:
         raise ValueError(f"{path} is empty.")
-    return _without_empty_columns(_find_header(rows, path))
+    return _without_empty_columns(_find_header(rows, separator, path))
 
 
 def _split(text: str, separator: str, most: int | None = None) -> list[Row]:
@@ -69,7 +69,7 @@ def _usual_width(rows: list[Row]) -> int:
 
 
 def _fit(rows: list[Row]) -> tuple[bool, float, float]:
-    """How much some rows look like a table: several columns, one width, and cells that are numbers."""
+    """How much some rows look like a table: several columns, one width, and numeric cells."""
     if not rows:
         return False, 0, 0
     width = _usual_width(rows)
@@ -83,7 +83,7 @@ def _is_data(row: Row) -> bool:
     return 2 * sum(map(looks_numeric, filled)) >= len(filled) and len(row.cells) > 1
 
 
-def _find_header(rows: list[Row], path: Path) -> Table:
+def _find_header(rows: list[Row], separator: str, path: Path) -> Table:
     """The header is the last row before the data that is wide enough; titles stand above it."""
     width = _usual_width(rows)
     if width < 2:
@@ -98,6 +98,8 @@ def _find_header(rows: list[Row], path: Path) -> Table:
         names = [f"column {number}" for number in range(1, width + 1)]
         notes.append("no header was found")
     else:
+        if separator != " ":  # Between spaces, any title may have as many words as the header.
+            _refuse_second_header(above, header, width)
         # R writes no name over its row names.
         names = [""] * (width - len(header.cells)) + header.cells[:width]
     if skipped := [str(row.line) for row in above if row is not header]:
@@ -120,6 +122,15 @@ def _starts_data(rows: list[Row], position: int, width: int) -> bool:
 def _is_header(row: Row, width: int) -> bool:
     filled = sum(map(bool, row.cells))
     return len(row.cells) >= width - 1 and not any(row.cells[width:]) and 2 * filled >= width
+
+
+def _refuse_second_header(above: list[Row], header: Row, width: int) -> None:
+    for row in above:
+        if row.line == header.line - 1 and len(row.cells) == width and all(row.cells):
+            raise ValueError(
+                f"Line {header.line} has text where numbers belong, or else both it and line "
+                f"{row.line} are headers. Keep one header, with numbers below it."
+            )
 
 
 def _fitted(row: Row, width: int) -> Row:

@@ -7,9 +7,9 @@ import numpy as np
 from nearkin.arrays import Array
 from nearkin.kernels import accurate
 from nearkin.kernels.accurate import Sum
-from nearkin.kernels.compiling import inlined, kernel, unsigned
+from nearkin.kernels.compiling import inlined, kernel, signed, unsigned
 from nearkin.kernels.scalars import prefetch
-from nearkin.search.census import Census, weight_of
+from nearkin.search.census import weight_of
 from nearkin.search.collector import TIE_TOLERANCE, Collector
 from nearkin.search.driver import Batch
 from nearkin.search.twins import NONE, Twins, look_up
@@ -106,7 +106,7 @@ def count_votes(
 @inlined
 def _prefetch_labels(best: Collector, line: int, labels: Array) -> None:
     for entry in range(best.states[line].count):
-        prefetch(labels, np.int64(best.rows[unsigned(line), entry]))
+        prefetch(labels, signed(best.rows[unsigned(line), entry]))
 
 
 @inlined
@@ -149,18 +149,15 @@ def _declare(
     tally: Tally, seen: int, total: float, prefer_nearest: bool, outcome: Outcome, query: int
 ) -> None:
     """Writes the winner and the probabilities, and clears the tally."""
-    winner, highest, reach = NO_WINNER, 0.0, -1.0
+    winner, highest, reach = NO_WINNER, 0.0, np.inf
     for place in range(seen):
         label = tally.classes[place]
         probability, nearest = tally.scores[label, 0] / total, tally.nearest[label]
         # Classes come nearest first, so the first of some tied classes has their nearest member.
         leads = probability > highest
         wins_tie = (probability == highest) & (label < winner) & (nearest <= reach)
-        winner = np.int64(label) if leads | wins_tie else winner
-        if prefer_nearest:
-            reach = nearest * (1 + TIE_TOLERANCE) if leads else reach
-        else:
-            reach = np.inf
+        winner = signed(label) if leads | wins_tie else winner
+        reach = nearest * (1 + TIE_TOLERANCE) if leads & prefer_nearest else reach
         highest = probability if leads else highest
         if len(outcome.probabilities):
             outcome.probabilities[query, label] = probability
