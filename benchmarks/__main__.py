@@ -38,7 +38,7 @@ def main():
                 continue
             rows.append(timing.run_case(case, data))
             others = ", ".join(f"{peer} {time:.3g}" for peer, time in rows[-1].peers.items())
-            print(report.line(rows[-1]), others, flush=True)
+            print(report.line(rows[-1]), others, *rows[-1].megabytes, flush=True)
         if len(rows) == len(suite):  # A part of a suite never replaces its table.
             report.write(name, report.table(rows))
 

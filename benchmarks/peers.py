@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from benchmarks.cases import K
 
 
@@ -43,15 +45,28 @@ def intelex(case, data, algorithm):
 def faiss_flat(case, data):
     import faiss
 
-    index = faiss.IndexFlatL2(data.X.shape[1])
+    if case.metric == "cosine":
+        return _faiss_cosine(data)
+    named = {2: faiss.METRIC_L2, 1: faiss.METRIC_L1, np.inf: faiss.METRIC_Linf}
+    index = faiss.IndexFlat(data.X.shape[1], named.get(case.p, faiss.METRIC_Lp))
+    index.metric_arg = case.p
     index.add(data.X)
     return _search(partial(index.search, k=K))
+
+
+def _faiss_cosine(data):
+    import faiss
+
+    index, units = faiss.IndexFlatIP(data.X.shape[1]), data.X.copy()
+    faiss.normalize_L2(units)
+    index.add(units)
+    return _search(partial(index.search, k=K))  # A query's length does not change its ranking.
 
 
 def scipy_tree(case, data):
     from scipy.spatial import cKDTree
 
-    return _search(partial(cKDTree(data.X).query, k=K, workers=-1))
+    return _search(partial(cKDTree(data.X).query, k=K, p=case.p, workers=-1))
 
 
 def pykdtree(case, data):
@@ -62,13 +77,19 @@ def pykdtree(case, data):
 
 def peers_for(case, data):
     """The installed peers that can do a case, by name."""
-    able = [
-        ("scikit-learn", "sklearn", scikit_learn),
-        ("intelex brute", "sklearnex", partial(intelex, algorithm="brute")),
-        ("intelex kd_tree", "sklearnex", partial(intelex, algorithm="kd_tree")),
-        ("FAISS", "faiss", faiss_flat),
-        ("SciPy", "scipy", scipy_tree),
+    is_plain = isinstance(data.X, np.ndarray) and case.metric in ("minkowski", "cosine")
+    is_norm = case.metric == "minkowski" and case.p >= 1
+    is_euclidean = is_norm and case.p == 2
+    peers = [
+        ("scikit-learn", "sklearn", scikit_learn, True),
+        ("intelex brute", "sklearnex", partial(intelex, algorithm="brute"), is_plain),
+        ("intelex kd_tree", "sklearnex", partial(intelex, algorithm="kd_tree"), is_euclidean),
+        ("FAISS", "faiss", faiss_flat, is_plain),
+        ("SciPy", "scipy", scipy_tree, is_norm),
+        ("pykdtree", "pykdtree", pykdtree, is_euclidean and data.X.shape[1] < 128),
     ]
-    if data.X.shape[1] < 128:  # Its limit.
-        able.append(("pykdtree", "pykdtree", pykdtree))
-    return {name: fit for name, package, fit in able if importlib.util.find_spec(package)}
+    return {
+        name: fit
+        for name, package, fit, able in peers
+        if able and importlib.util.find_spec(package)
+    }

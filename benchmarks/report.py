@@ -38,12 +38,14 @@ def setting():
 
 def table(rows):
     mean = statistics.geometric_mean(row.ratio for row in rows)
+    memory = "\nPeak memory on {}: {:,.0f} MB, against scikit-learn's {:,.0f} MB."
     return "\n".join([
         "| case | rows x columns, queries | nearkin | scikit-learn | fastest peer | ratio |",
         "|---|---|---|---|---|---|",
         *map(line, rows),
         "",
         f"Geometric mean of the ratios: **{mean:.1f}x**. {setting()}",
+        *(memory.format(row.case, *row.megabytes) for row in rows if row.megabytes),
     ])  # fmt: skip
 
 

@@ -2,10 +2,12 @@
 
 import gc
 import time
+import tracemalloc
 from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
+from sklearn.metrics import pairwise_distances
 
 from benchmarks import peers
 from benchmarks.cases import K
@@ -25,6 +27,7 @@ class Row(NamedTuple):
     nearkin: float
     peers: dict[str, float]
     inexact: set[str]  # Peers that returned a wrong neighbour.
+    megabytes: list[float]  # The peaks of nearkin and scikit-learn, if the case shows them.
 
     @property
     def fastest_peer(self):
@@ -58,7 +61,7 @@ def is_right(rows, distances, tolerance):
 
 def trial(fitted, queries):
     """Estimates the time for all the queries from a few of them."""
-    some = queries[:: max(queries.shape[0] // TRIAL_QUERIES, 1)].copy()
+    some = queries[:: max(queries.shape[0] // TRIAL_QUERIES, 4)].copy()
     return seconds(lambda: fitted.answer(some)) * queries.shape[0] / some.shape[0]
 
 
@@ -70,9 +73,25 @@ def check_nearkin(case, data, distances):
     fitted.answer(data.queries)
 
 
+def true_distances(case, queries, X):
+    if not isinstance(X, np.ndarray):
+        return pairwise_distances(queries.astype(float), X.astype(float), case.metric)
+    settings = {"p": case.p} if case.metric == "minkowski" else case.params.get("metric_params", {})
+    return cdist(queries, X, case.metric, **settings)
+
+
+def peak_megabytes(fit, case, data):
+    """Of what passes through Python's and NumPy's allocators."""
+    tracemalloc.start()
+    fit(case, data).answer(data.queries)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
 def run_case(case, data):
     checked = data.queries[:CHECKED_QUERIES]
-    distances = cdist(checked, data.X)
+    distances = true_distances(case, checked, data.X)
     check_nearkin(case, data, distances)
 
     contenders, estimates, inexact = peers.peers_for(case, data), {}, set()
@@ -89,4 +108,6 @@ def run_case(case, data):
         if name == "scikit-learn" or estimates[name] < HOPELESS * best:
             times[name] = best_time(contenders[name], case, data)
     shape = (*data.X.shape, data.queries.shape[0])
-    return Row(case.name, shape, best_time(peers.nearkin, case, data), times, inexact)
+    measured = (peers.nearkin, peers.scikit_learn) if case.shows_memory else ()
+    megabytes = [peak_megabytes(fit, case, data) for fit in measured]
+    return Row(case.name, shape, best_time(peers.nearkin, case, data), times, inexact, megabytes)

@@ -37,6 +37,26 @@ def quadratic(queries, X, W):
     return np.sqrt(((gaps @ W) * gaps).sum(axis=-1).clip(0))
 
 
+def cosine(queries, X):
+    def units(rows):
+        rows = np.asarray(rows, float)
+        norms = np.linalg.norm(rows, axis=1, keepdims=True)
+        return rows / np.where(norms > 0, norms, 1)
+
+    return 1 - units(queries) @ units(X).T
+
+
+def hamming(queries, X):
+    return (np.asarray(queries, float)[:, None] != np.asarray(X, float)).mean(axis=-1)
+
+
+def haversine(queries, X):
+    first, second = np.asarray(queries, float)[:, None], np.asarray(X, float)
+    halves = np.sin((first - second) / 2) ** 2
+    share = halves[..., 0] + np.cos(first[..., 0]) * np.cos(second[..., 0]) * halves[..., 1]
+    return 2 * np.arcsin(np.sqrt(share.clip(0, 1)))
+
+
 def nearest(distances, k):
     rows = np.argsort(distances, axis=1, kind="stable")[:, :k]
     return np.take_along_axis(distances, rows, axis=1), rows
@@ -44,6 +64,13 @@ def nearest(distances, k):
 
 def without_self(distances):
     return distances + np.diag(np.full(len(distances), np.inf))
+
+
+KERNELS = {
+    "gaussian": lambda d, kth, k: np.exp(-((d / kth) ** 2) / 2) if kth else 1,
+    "epanechnikov": lambda d, kth, k: 1 - (d / (kth * (k + 1) / k)) ** 2 if kth else 1,
+    "softmax": lambda d, kth, k: np.exp(-d / 0.07),
+}
 
 
 def votes(distances, k, weights="uniform", ties="share", sample_weight=None):
@@ -68,9 +95,18 @@ def votes(distances, k, weights="uniform", ties="share", sample_weight=None):
             taken[row], at[row] = mass[row] * (share if ties == "share" else 1), kth
     if weights == "uniform":
         return taken
+    if weights in KERNELS:
+        return {row: taken[row] * Fraction(KERNELS[weights](at[row], kth, k)) for row in taken}
     if min(at.values()) == 0:
         return {row: taken[row] * (at[row] == 0) for row in taken}
-    return {row: taken[row] / Fraction(at[row]) for row in taken}
+    power = {"distance": 1, "inverse_square": 2}[weights]
+    return {row: taken[row] / Fraction(at[row]) ** power for row in taken}
+
+
+def regress(distances, y, k, **rules):
+    polls = (votes(line, k, **rules) for line in distances)
+    means = (sum(v * Fraction(y[row]) for row, v in p.items()) / sum(p.values()) for p in polls)
+    return np.array([float(mean) for mean in means])
 
 
 def classify(distances, y, k, tie_break="first", class_weight=None, **rules):

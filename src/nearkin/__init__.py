@@ -4,25 +4,34 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nearkin.distances.divergence import divergence
-    from nearkin.estimators.classifier import KNeighborsClassifier
-    from nearkin.selection.leave_one_out import LeaveOneOutResult, leave_one_out
-
-__all__ = ["KNeighborsClassifier", "LeaveOneOutResult", "divergence", "leave_one_out"]
+    from nearkin.distances.divergence import divergence as divergence
+    from nearkin.estimators.classifier import KNeighborsClassifier as KNeighborsClassifier
+    from nearkin.estimators.regressor import KNeighborsRegressor as KNeighborsRegressor
+    from nearkin.estimators.unsupervised import NearestNeighbors as NearestNeighbors
+    from nearkin.selection.leave_one_out import LeaveOneOutResult as LeaveOneOutResult
+    from nearkin.selection.leave_one_out import leave_one_out as leave_one_out
+    from nearkin.voting.weightings import Softmax as Softmax
 
 # Each name loads on first use: scikit-learn alone takes longer to import than most jobs to run.
 _MODULES = {
     "KNeighborsClassifier": "estimators.classifier",
+    "KNeighborsRegressor": "estimators.regressor",
     "LeaveOneOutResult": "selection.leave_one_out",
+    "NearestNeighbors": "estimators.unsupervised",
+    "Softmax": "voting.weightings",
     "divergence": "distances.divergence",
     "leave_one_out": "selection.leave_one_out",
 }
+
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'nearkin' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"nearkin.{_MODULES[name]}"), name)
+    value = getattr(importlib.import_module(f"nearkin.{_MODULES[name]}"), name)
+    globals()[name] = value
+    return value
 
 
 def __dir__() -> list[str]:

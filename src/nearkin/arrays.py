@@ -32,3 +32,9 @@ def evenly_spaced(count: int, most: int) -> Array:
     while math.gcd(stride, count) != 1:
         stride += 1
     return np.arange(min(count, most), dtype=np.int64) * stride % count
+
+
+def ranges(starts: Array, sizes: Array) -> Array:
+    """range(start, start + size) for each pair, one after the other."""
+    ends = sizes.cumsum()
+    return np.arange(ends[-1] if len(ends) else 0) + np.repeat(starts - ends + sizes, sizes)

@@ -10,15 +10,20 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from nearkin import threads
+from nearkin import sparse, threads
 from nearkin.arrays import Array
+from nearkin.sparse import Rows, SparseRows
 
 # Squared gaps between values of this size still add up inside a float64.
 LARGEST_VALUE = 1e150
 
+MOST_SPARSE_COLUMNS = 2**31 - 1
 
-def as_numbers(given: Any, name: str) -> Array:
+
+def as_numbers(given: Any, name: str, *, allow_nan: bool = False) -> Array:
     """A real array of any shape, dtype and layout. It may share memory with `given`."""
+    if sparse.is_sparse(given):
+        raise TypeError(f"Sparse data was passed for {name}, but dense data is required.")
     if np.ma.is_masked(given):
         given = given.astype(np.float64).filled(np.nan)
     try:
@@ -32,6 +37,8 @@ def as_numbers(given: Any, name: str) -> Array:
         raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
     if array.dtype.kind in "mM":
         raise ValueError(f"{name} holds dates or times; convert them to numbers, such as days.")
+    if allow_nan and array.dtype.kind == "O":
+        array = np.where(np.vectorize(is_missing, [bool])(array), np.nan, array)
     try:
         return array.astype(np.float64)
     except (TypeError, ValueError, OverflowError):
@@ -87,7 +94,10 @@ def require_finite(values: Array, name: str, limit: float = LARGEST_VALUE) -> No
 
 def _explain_bad_value(values: Array, name: str, limit: float) -> NoReturn:
     position = np.unravel_index(np.argmin(abs(values) <= np.float64(limit)), values.shape)
-    value, place = values[position], _place(tuple(map(int, position)))
+    _refuse_value(values[position], name, _place(tuple(map(int, position))), limit)
+
+
+def _refuse_value(value: float, name: str, place: str, limit: float) -> NoReturn:
     if np.isnan(value):
         raise ValueError(f"{name} contains NaN (a missing value){place}.")
     if np.isinf(value):
@@ -115,17 +125,41 @@ def require_table_shape(shape: tuple[int, ...], name: str) -> None:
         )
 
 
-def as_queries(given: Any, name: str = "X") -> Array:
+def _as_sparse_rows(given: Any, name: str) -> SparseRows:
+    require_table_shape(given.shape, name)
+    as_numbers(np.empty(0, given.dtype), name)
+    if given.shape[1] > MOST_SPARSE_COLUMNS:
+        raise ValueError(f"{name} has {given.shape[1]:,} columns; the limit is 2**31 - 1.")
+    rows = sparse.from_scipy(given)
+    starts, columns, values = rows.cells
+    if not _within(values, LARGEST_VALUE):
+        cell = np.argmin(abs(values) <= LARGEST_VALUE)
+        place = _place((int(np.searchsorted(starts, cell, "right")) - 1, int(columns[cell])))
+        _refuse_value(values[cell], name, place, LARGEST_VALUE)
+    return rows
+
+
+def _without_nan(table: Array) -> Array:
+    return np.where(np.isnan(table), 0, table)
+
+
+def as_queries(given: Any, name: str = "X", *, allow_nan: bool = False) -> Rows:
     """A checked table of finite numbers, not copied where that can be helped."""
-    table = as_numbers(given, name)
+    if sparse.is_sparse(given):
+        return _as_sparse_rows(given, name)
+    table = as_numbers(given, name, allow_nan=allow_nan)
     require_table_shape(table.shape, name)
-    require_finite(table, name)
+    require_finite(_without_nan(table) if allow_nan else table, name)
     return table
 
 
-def as_training_rows(given: Any, thread_count: int, name: str = "X") -> Array:
+def as_training_rows(
+    given: Any, thread_count: int, name: str = "X", *, allow_nan: bool = False
+) -> Rows:
     """A checked, C-contiguous copy: float32 if that holds the values exactly, else float64."""
-    table = as_numbers(given, name)
+    if sparse.is_sparse(given):
+        return _as_sparse_rows(given, name)
+    table = as_numbers(given, name, allow_nan=allow_nan)
     require_table_shape(table.shape, name)
     rows = np.empty(table.shape, np.float32 if np.can_cast(table.dtype, np.float32) else np.float64)
 
@@ -135,7 +169,7 @@ def as_training_rows(given: Any, thread_count: int, name: str = "X") -> Array:
         return table.dtype.kind != "f" or _within(rows[block], LARGEST_VALUE)
 
     if not all(threads.run_each(copy, threads.row_blocks(*table.shape), thread_count)):
-        _explain_bad_value(table, name, LARGEST_VALUE)
+        require_finite(_without_nan(table) if allow_nan else table, name)
     return rows
 
 

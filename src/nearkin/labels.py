@@ -1,13 +1,13 @@
 """Class labels and the weights that go with rows and classes."""
 
 import numbers
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearkin.arrays import Array
 from nearkin.inputs import as_numbers, is_missing, require_finite
+from nearkin.sparse import is_sparse
 
 # Products of two weights and a value stay finite.
 LARGEST_WEIGHT = 1e50
@@ -18,8 +18,9 @@ class Labels(NamedTuple):
     codes: Array  # int32: for each row, its position in `classes`.
 
 
-def as_target_columns(given: Any, row_count: int) -> Array:
-    """`y` as an array of shape (rows, outputs)."""
+def as_target_columns(given: Any, row_count: int) -> tuple[Array, int]:
+    """`y` as an array of shape (rows, outputs), and the number of dimensions that it had."""
+    given = given.toarray() if is_sparse(given) else given
     targets = np.asarray(given)
     if targets.dtype.kind in "US" and not isinstance(given, np.ndarray):
         _refuse_missing(np.asarray(given, dtype=object))  # NumPy has turned a NaN into "nan".
@@ -34,7 +35,7 @@ def as_target_columns(given: Any, row_count: int) -> Array:
             f"Found input variables with inconsistent numbers of samples: X has {row_count} rows, "
             f"but y has {len(targets)}."
         )
-    return targets.reshape(row_count, -1)
+    return targets.reshape(row_count, -1), targets.ndim
 
 
 def _refuse_missing(targets: Array) -> None:
@@ -95,6 +96,33 @@ def _require_whole(column: Array) -> None:
         )
 
 
+def require_outputs(given: int, expected: int) -> None:
+    if given != expected:
+        raise ValueError(f"Expected labels or targets for {expected} outputs, but got {given}.")
+
+
+def merge_classes(old: Array, new: Array) -> tuple[Array, Array | None, Array]:
+    """Their union, and the places in it of the old (None if they stay put) and of the new."""
+    if isinstance(old[0], str | bytes) != isinstance(new[0], str | bytes):
+        raise ValueError(
+            f"Unknown label type: y has {new.item(0)!r}, but the earlier labels are like "
+            f"{old.item(0)!r}. Use one kind of label."
+        )
+    places = np.searchsorted(old, new).astype(np.int32)
+    if np.result_type(old, new) == old.dtype and (old.take(places, mode="clip") == new).all():
+        return old, None, places
+    classes, places = encode_labels(np.concatenate([old, new]))
+    stay_put = places[len(old) - 1] == len(old) - 1
+    return classes, None if stay_put else places[: len(old)], places[len(old) :]
+
+
+def with_classes(labels: Labels, declared: Any) -> Labels:
+    """Adds classes that no row needs to have."""
+    extra = encode_labels(np.asarray(declared).ravel()).classes
+    classes, places, _ = merge_classes(labels.classes, extra)
+    return Labels(classes, labels.codes if places is None else places[labels.codes])
+
+
 def checked_weights(given: Any, count: int, name: str) -> Array:
     weights = as_numbers(given, name).astype(np.float64)
     if weights.ndim == 0:
@@ -106,33 +134,3 @@ def checked_weights(given: Any, count: int, name: str) -> Array:
         row = weights.argmin()
         raise ValueError(f"{name} must not be negative, but is {weights[row]:g} at position {row}.")
     return weights
-
-
-def class_weights(given: Any, labels: Labels, row_weights: Array) -> Array:
-    """A weight for each class, or an empty array for None."""
-    if given is None:
-        return np.empty(0)
-    if isinstance(given, str) and given == "balanced":
-        return _balanced(labels, row_weights)
-    if not isinstance(given, Mapping):
-        raise ValueError(f"class_weight must be None, 'balanced' or a dict, not {given!r}.")
-    classes = labels.classes.tolist()
-    # A rare class may be absent from a fold, so a spare key is an error only beside a missing one.
-    spare, missing = given.keys() - set(classes), set(classes) - given.keys()
-    if spare and missing:
-        raise ValueError(
-            f"class_weight names {sorted(spare, key=str)}, but the classes are {classes}."
-        )
-    return checked_weights(
-        [given.get(label, 1.0) for label in classes], len(classes), "class_weight"
-    )
-
-
-def _balanced(labels: Labels, row_weights: Array) -> Array:
-    if len(row_weights):
-        order = np.argsort(row_weights)  # So that the sums do not depend on the order of the rows.
-        masses = np.bincount(labels.codes[order], row_weights[order], len(labels.classes))
-    else:
-        masses = np.bincount(labels.codes, minlength=len(labels.classes)).astype(np.float64)
-    even = masses.sum() / max(np.count_nonzero(masses), 1)
-    return np.divide(even, masses, out=np.zeros(len(masses)), where=masses > 0)

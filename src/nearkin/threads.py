@@ -23,15 +23,23 @@ def thread_count(n_jobs: int | None = None) -> int:
     """`n_jobs` as in scikit-learn, except that None means every core that the process may use."""
     if n_jobs is not None:
         return n_jobs if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
+    # Until joblib is loaded, nobody can have set its limits.
+    if joblib := sys.modules.get("joblib.parallel"):
+        backend, configured = joblib.get_active_backend()
+        if configured is not None:
+            return thread_count(configured)
+        if backend.nesting_level and threading.current_thread() is not threading.main_thread():
+            return 1  # One of joblib's worker threads, which already share the cores.
     # joblib sets this variable in its worker processes.
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return min(int(limit), _cores()) if limit.isdecimal() and int(limit) else _cores()
 
 
+@functools.cache
 def _cores() -> int:
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    import joblib  # It knows about CPU affinity and a container's quota.
+
+    return int(joblib.cpu_count())
 
 
 def split(count: int, most: int) -> list[slice]:
@@ -114,6 +122,7 @@ def serial_blas() -> contextlib.AbstractContextManager[None]:
 
 
 def _forget_threads() -> None:
+    _cores.cache_clear()
     _pool.cache_clear()
     _blas_limit.cache_clear()
 

@@ -10,10 +10,17 @@ from tests import awkward
 from tests.search.test_paths import check
 
 TARGETS = {
-    cpu.AVX512_VNNI: ("x86_64-unknown-linux-gnu", "icelake-server", "vpdpbusd", "zmm"),
-    cpu.AVX_VNNI: ("x86_64-unknown-linux-gnu", "alderlake", "vpdpbusd", "ymm"),
-    cpu.AVX2: ("x86_64-unknown-linux-gnu", "haswell", "vpmaddubsw", "ymm"),
-    cpu.NEON_DOT: ("aarch64-unknown-linux-gnu", "neoverse-n1", "sdot", ".16b"),
+    cpu.AVX512_VNNI: ("x86_64-unknown-linux-gnu", "icelake-server", "zmm"),
+    cpu.AVX_VNNI: ("x86_64-unknown-linux-gnu", "alderlake", "ymm"),
+    cpu.AVX2: ("x86_64-unknown-linux-gnu", "haswell", "ymm"),
+    cpu.NEON_DOT: ("aarch64-unknown-linux-gnu", "neoverse-n1", ".16b"),
+}
+
+# In the order of TARGETS.
+INSTRUCTIONS = {
+    terms.SQUARES: ["vpdpbusd", "vpdpbusd", "vpmaddubsw", "sdot"],
+    terms.ABSOLUTES: ["vpsadbw", "vpsadbw", "vpsadbw", "udot"],
+    terms.LARGEST: ["vpmaxsb", "vpmaxsb", "vpmaxsb", "smax"],
 }
 
 
@@ -36,13 +43,15 @@ def test_the_instructions_follow_the_features(name, flags, expected):
 
 
 @pytest.mark.parametrize("isa", TARGETS, ids=lambda isa: isa.name)
-def test_a_step_compiles_to_its_instruction(isa):
-    triple, cpu_name, instruction, register = TARGETS[isa]
-    kind = ir.VectorType(I32, isa.lanes)
+@pytest.mark.parametrize("family", INSTRUCTIONS)
+def test_a_step_compiles_to_its_instruction(isa, family):
+    triple, cpu_name, register = TARGETS[isa]
+    instruction, tile = INSTRUCTIONS[family][list(TARGETS).index(isa)], tiles.byte_tile(isa, family)
+    kind = ir.VectorType(ir.IntType(8 * tile.word_bytes), tile.lanes)
     function = ir.Function(ir.Module(), ir.FunctionType(kind, [kind] * 4), "step")
     builder = ir.IRBuilder(function.append_basic_block())
     arguments = [Vector(builder, argument) for argument in function.args]
-    builder.ret(tiles.byte_tile(isa, terms.SQUARES).step(*arguments).value)
+    builder.ret(tile.step(*arguments).value)
 
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()

@@ -6,7 +6,8 @@ from nearkin import KNeighborsClassifier
 from nearkin.distances import metrics
 from nearkin.labels import encode_labels
 from nearkin.search.census import UNWEIGHTED
-from nearkin.voting.classify import Electorate, classify
+from nearkin.voting.classify import classify
+from nearkin.voting.electorate import Electorate
 from nearkin.voting.rules import checked_rules
 from tests import awkward, oracle
 from tests.paths import PATHS, built

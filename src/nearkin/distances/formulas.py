@@ -9,7 +9,7 @@ from nearkin.arrays import Array
 from nearkin.kernels import sums
 from nearkin.kernels.compiling import inlined, routine
 
-EUCLIDEAN, MINKOWSKI, QUADRATIC = range(3)
+EUCLIDEAN, MINKOWSKI, QUADRATIC, SQUARED, COSINE, HAMMING, HAVERSINE, NAN_EUCLIDEAN = range(8)
 
 # A sum of powers outside this range may have lost terms to underflow or overflow.
 SAFE_LOW, SAFE_HIGH = 1e-280, 1e300
@@ -21,6 +21,12 @@ class Formula(NamedTuple):
     root: float = 0.5  # The power to which a Minkowski sum is raised.
     weights: Array = np.empty(0)  # One for each column, or none.
     matrix: Array = np.empty((0, 0))
+    columns: int = 0  # For Hamming. Sparse rows arrive without their zeros.
+
+
+def running_sums(formula: Formula) -> int:
+    """How many sums the columns are dealt out to."""
+    return sums.LANES if formula.p in (1, 2) else 1
 
 
 @inlined
@@ -36,6 +42,17 @@ def measure(formula: Formula, x: Array, y: Array) -> float:
 def _measure_any(formula: Formula, x: Array, y: Array) -> float:
     if formula.kind == QUADRATIC:
         return _quadratic(formula.matrix, x, y)
+    if formula.kind == SQUARED:
+        return sums.sum_of_squared_gaps(x, y)
+    if formula.kind == COSINE:
+        return _cosine(x, y)
+    if formula.kind == HAMMING:
+        return sums.count_unequal(x, y) / formula.columns
+    if formula.kind == HAVERSINE:
+        return _haversine(x, y)
+    if formula.kind == NAN_EUCLIDEAN:
+        known = sums.count_known(x, y)
+        return math.sqrt(sums.sum_of_known_squared_gaps(x, y) / known * len(x)) if known else np.inf
     return _minkowski(formula, x, y)
 
 
@@ -98,3 +115,29 @@ def _quadratic(matrix: Array, x: Array, y: Array) -> float:
         total += (x[i] - y[i]) * unit * sums.weighted_sum_of_gaps(x, y, matrix[i])
     # Rounding can take a singular form just below zero.
     return math.ldexp(math.sqrt(max(total, 0.0)), half)
+
+
+@inlined
+def unit_scale(x: Array) -> float:
+    """A power of two that brings a row's largest value near 1."""
+    return math.ldexp(1.0, -max(math.frexp(sums.largest_size(x))[1], -1000))
+
+
+@inlined
+def _cosine(x: Array, y: Array) -> float:
+    xx, yy = sums.sum_of_products(x, x), sums.sum_of_products(y, y)
+    if min(xx, yy) > 1e-140 and max(xx, yy) < 1e140:
+        xy = sums.sum_of_products(x, y)
+    else:
+        a, b = unit_scale(x), unit_scale(y)
+        xx, yy = sums.sum_of_scaled_products(x, a, x, a), sums.sum_of_scaled_products(y, b, y, b)
+        xy = sums.sum_of_scaled_products(x, a, y, b)
+    # One root of the product, because sqrt(xx * xx) is exactly xx.
+    return min(max(1 - xy / math.sqrt(xx * yy), 0.0), 2.0) if xx * yy > 0 else 1.0
+
+
+@inlined
+def _haversine(x: Array, y: Array) -> float:
+    north, east = math.sin((x[0] - y[0]) / 2), math.sin((x[1] - y[1]) / 2)
+    share = north * north + math.cos(np.float64(x[0])) * math.cos(y[0]) * east * east
+    return 2 * math.asin(math.sqrt(min(max(share, 0.0), 1.0)))

@@ -1,36 +1,64 @@
-"""The records of the tuned metrics."""
+"""The records of the metrics."""
+
+from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nearkin.arrays import Array
-from nearkin.distances import formulas, quadratic
-from nearkin.distances.embeddings import ColumnScaling, Embedding
+from nearkin.distances import angles, formulas, general, quadratic
+from nearkin.distances.embeddings import EPSILON, ColumnScaling, Embedding
 from nearkin.distances.formulas import Formula
+from nearkin.sparse import Rows
 
 # Below p = 1/16 the root of a sum can overflow, so rows are ranked by its 16th power instead.
 LARGEST_ROOT = 16.0
 
+_UNUSED = Formula(formulas.EUCLIDEAN)
+
 
 @dataclass(frozen=True)
 class Metric:
-    """After `embedding`, rows that measure m apart are within `gain * m**power` in length."""
+    """After `embedding`, rows that measure m apart have a gap of length `gain * m**power + error`
+    or less."""
 
     formula: Formula
     norm: float | None  # The p of that length. None if no screen would prune.
     embedding: Embedding | None = None
     gain: float = 1.0
     power: float = 1.0
+    error: float = 0.0
     column_cost: float = 1.0  # Time to measure one column, against Euclidean.
     exponent: float = 1.0  # The distance that users see is the measure to this power.
+    pairwise: general.Pairwise | None = None  # In place of the formula.
+    is_precomputed: bool = False  # In place of the formula, a query lists its own distances.
+    calls_python: bool = False  # The user's code, which need not be safe on several threads.
+    allows_nan: bool = False
+    check_rows: Callable[[Rows], None] | None = None  # Refuses rows that make no sense to it.
+    estimate: Callable[[Rows, Array], Metric] | None = None  # If it comes from the training rows.
+
+    @property
+    def has_formula(self) -> bool:
+        return self.pairwise is None and not self.is_precomputed
 
     def distances(self, measures: Array) -> Array:
         with np.errstate(over="ignore"):
             return measures if self.exponent == 1 else measures**self.exponent
+
+    def measure_at(self, distance: float | Array) -> float | Array:
+        """The largest measure whose distance is no more than this."""
+        if self.exponent == 1:
+            return distance
+        measure = np.asarray(distance) ** (1 / self.exponent) * (1 + 64 * EPSILON)
+        while (is_beyond := self.distances(measure) > distance).any():
+            measure = np.where(is_beyond, np.nextafter(measure, 0), measure)
+        return measure if measure.ndim else float(measure)
 
 
 def checked_p(p: object) -> float:
@@ -70,3 +98,38 @@ def quadratic_form(form: Array) -> Metric:
         return minkowski(2.0, None if (diagonal == 1).all() else diagonal.clip(0))
     formula = Formula(formulas.QUADRATIC, matrix=form)
     return Metric(formula, 2.0, quadratic.factor(form), column_cost=len(form))
+
+
+def squared_euclidean(columns: int) -> Metric:
+    return Metric(Formula(formulas.SQUARED), 2.0, power=0.5, error=1e-150)  # Squares underflow.
+
+
+def cosine(columns: int) -> Metric:
+    """The chord between two directions is sqrt(2 * distance). The formula cancels near 0."""
+    error = math.sqrt(4 * (columns + 4) * EPSILON)
+    formula = Formula(formulas.COSINE)
+    return Metric(formula, 2.0, angles.Directions(), math.sqrt(2), 0.5, error, column_cost=3.0)
+
+
+def hamming(columns: int) -> Metric:
+    return Metric(Formula(formulas.HAMMING, columns=columns), 0.0, gain=float(columns))
+
+
+def haversine(columns: int) -> Metric:
+    if columns != 2:  # As in scikit-learn, this is an error only once there is a query.
+        message = f"Haversine distance only valid in 2 dimensions, but the rows have {columns}."
+        return blockwise(partial(general.refuse, message))
+    formula, check = Formula(formulas.HAVERSINE), angles.require_radians
+    return Metric(formula, 2.0, angles.Globe(), column_cost=100.0, check_rows=check)
+
+
+def nan_euclidean(columns: int) -> Metric:
+    return Metric(Formula(formulas.NAN_EUCLIDEAN), None, column_cost=3.0, allows_nan=True)
+
+
+def blockwise(pairwise: general.Pairwise, *, calls_python: bool = False) -> Metric:
+    return Metric(_UNUSED, None, pairwise=pairwise, calls_python=calls_python)
+
+
+def precomputed(columns: int) -> Metric:
+    return Metric(_UNUSED, None, is_precomputed=True, check_rows=general.require_distances)

@@ -11,6 +11,10 @@ from nearkin.inputs import as_numbers, require_finite
 LARGEST_ENTRY = 1e100
 
 
+class IndefiniteError(ValueError):
+    pass
+
+
 def checked_form(matrix: ArrayLike, columns: int, name: str = "W") -> Array:
     """The symmetric part of a positive semidefinite matrix, which has the same quadratic form."""
     given = as_numbers(matrix, name)
@@ -26,19 +30,19 @@ def checked_form(matrix: ArrayLike, columns: int, name: str = "W") -> Array:
     # A singular matrix that was computed has eigenvalues just either side of zero.
     rounding = columns * float(np.finfo(given.dtype).eps if given.dtype.kind == "f" else EPSILON)
     diagonal = form.diagonal()
-    eigenvalues = np.linalg.eigvalsh(_with_unit_diagonal(form)[0])
+    eigenvalues = np.linalg.eigvalsh(with_unit_diagonal(form)[0])
     if (
         diagonal.min() < -rounding * diagonal.max()
         or eigenvalues[0] < -max(rounding, 1e-11) * eigenvalues[-1]
     ):
-        raise ValueError(
+        raise IndefiniteError(
             f"{name} is not positive semidefinite (its smallest eigenvalue is "
             f"{np.linalg.eigvalsh(form)[0]:.3g}), so some squared distances would be negative."
         )
     return form
 
 
-def _with_unit_diagonal(form: Array) -> tuple[Array, Array]:
+def with_unit_diagonal(form: Array) -> tuple[Array, Array]:
     """Takes the columns' units out of the form, so that one tolerance fits every column."""
     diagonal = form.diagonal()
     scales = np.sqrt(np.where(diagonal > 0, diagonal, abs(form).max() or 1.0))
@@ -48,7 +52,7 @@ def _with_unit_diagonal(form: Array) -> tuple[Array, Array]:
 def factor(form: Array) -> Factoring:
     """With h the scaled gap and L the factor, |L'h|^2 <= the form as measured + slack * |h|^2."""
     columns = len(form)
-    unit_form, scales = _with_unit_diagonal(form)
+    unit_form, scales = with_unit_diagonal(form)
     eigenvalues, vectors = np.linalg.eigh(unit_form)
     rounding = 8 * (columns + 2) ** 2 * EPSILON  # Of the exact formula, and of the lines here.
     kept = eigenvalues > rounding

@@ -6,50 +6,97 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from nearkin import labels
 from nearkin.arrays import Array
-from nearkin.inputs import as_queries, checked_count
+from nearkin.estimators import compatibility
+from nearkin.inputs import checked_count
 from nearkin.search import results
 from nearkin.search.index import Index
-from nearkin.search.options import checked_threads, make_index
+from nearkin.search.options import additions_for, checked_threads, make_index, queries_for
+from nearkin.sparse import Rows, SparseRows
 
 
 class NeighborsMixin:
-    n_neighbors: Any
-    algorithm: Any
-    leaf_size: Any
-    p: Any
-    n_jobs: Any
     n_features_in_: int
     _index: Index
 
+    def _set_search(
+        self,
+        n_neighbors: Any,
+        algorithm: Any,
+        leaf_size: Any,
+        p: Any,
+        metric: Any,
+        metric_params: Any,
+        n_jobs: Any,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.p = p
+        self.metric = metric
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+
     def _new_index(self, X: Any, sample_weight: Any = None) -> Index:
         checked_count(self.leaf_size, "leaf_size")
-        return make_index(X, sample_weight, p=self.p, algorithm=self.algorithm, n_jobs=self.n_jobs)
+        if self.n_neighbors is not None:
+            checked_count(self.n_neighbors, "n_neighbors")
+        names = ("p", "metric", "metric_params", "algorithm", "n_jobs")
+        index = make_index(X, sample_weight, **{name: getattr(self, name) for name in names})
+        compatibility.check_settings(self, X)
+        return index
 
     def _adopt(self, index: Index, X: Any) -> None:
-        """The last step of `fit`, so that a failed one leaves the estimator as it was."""
+        """The last step of `fit` that can fail, so that a failure leaves the old model whole."""
         validate_data(self, X, skip_check_array=True)
         self._index = index
         self.n_samples_fit_, self.n_features_in_ = index.values.shape
+        self.effective_metric_, self.effective_metric_params_ = compatibility.effective_metric(self)
+
+    def _additions(self, X: Any, sample_weight: Any) -> tuple[Rows, Array]:
+        self._check_names(X)
+        rows, weights = additions_for(self._index, X, sample_weight, self.n_jobs)
+        self._check_width(rows)
+        return rows, weights
+
+    def _append(self, rows: Rows, weights: Array) -> None:
+        self._index.append(rows, weights)
+        self.n_samples_fit_ = len(self._index.values)
+
+    def _target_columns(self, y: Any, count: int) -> tuple[Array, int]:
+        if y is None:
+            name = type(self).__name__
+            raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+        return labels.as_target_columns(y, count)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_index")
 
-    def _queries(self, X: Any) -> Array | None:
+    def _queries(self, X: Any) -> Rows | None:
         if not hasattr(self, "_index"):
             check_is_fitted(self)
         if X is None:
             return None
-        # Scikit-learn's check of names takes longer than a small search, and arrays have none.
+        if not self._index.metric.is_precomputed:
+            self._check_names(X)
+        queries = queries_for(self._index, X)
+        self._check_width(queries)
+        if isinstance(queries, SparseRows) and not isinstance(self._index.values, SparseRows):
+            compatibility.check_sparse_queries(self.algorithm)
+        return queries
+
+    def _check_names(self, X: Any) -> None:
+        # Scikit-learn's check takes longer than a small search, and arrays have no names.
         if type(X) is not np.ndarray or hasattr(self, "feature_names_in_"):
             validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
-        queries = as_queries(X)
-        if queries.shape[1] != self.n_features_in_:
+
+    def _check_width(self, rows: Rows) -> None:
+        if rows.shape[1] != self.n_features_in_:
             raise ValueError(
-                f"X has {queries.shape[1]} features, but {type(self).__name__} is expecting "
+                f"X has {rows.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
-        return queries
 
     def kneighbors(
         self, X: Any = None, n_neighbors: Any = None, return_distance: bool = True
@@ -58,7 +105,7 @@ class NeighborsMixin:
 
         Parameters
         ----------
-        X : array-like of shape (queries, columns), or None
+        X : array-like or sparse matrix of shape (queries, columns), or None
             With None, each training row is a query and is not its own neighbour.
         n_neighbors : int, optional
             In place of the estimator's own.

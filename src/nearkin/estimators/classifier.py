@@ -1,18 +1,51 @@
 """The k-nearest-neighbours classifier."""
 
+import warnings
 from typing import Any, Self
 
+import numpy as np
 from sklearn import neighbors
+from sklearn.exceptions import DataConversionWarning
 
 from nearkin import labels
+from nearkin.arrays import Array
 from nearkin.estimators.base import NeighborsMixin
+from nearkin.estimators.docstrings import documented
+from nearkin.labels import Labels
 from nearkin.search.options import checked_threads
-from nearkin.voting.classify import Electorate, classify
+from nearkin.voting.classify import classify
+from nearkin.voting.electorate import Electorate
 from nearkin.voting.rules import Rules, checked_rules
 from nearkin.voting.tally import Outcome
 
 
+@documented
 class KNeighborsClassifier(NeighborsMixin, neighbors.KNeighborsClassifier):
+    """Classifies by a vote of the k nearest training rows.
+
+    Parameters
+    ----------
+    {votes}
+    {search}
+    tie_break : "first" or "nearest", default="first"
+        A tied vote goes to the first of `classes_`, or to the class with the nearest voter.
+    class_weight : dict, "balanced" or None, default=None
+        Multiplies the votes for each class. With several outputs it may be a list of these.
+
+    Attributes
+    ----------
+    classes_ : ndarray, or with several outputs a list of them
+        The sorted labels.
+    outputs_2d_ : bool
+    {attributes}
+
+    Examples
+    --------
+    >>> model = KNeighborsClassifier(1).fit([[-1], [1], [5]], ["a", "b", "b"])
+    >>> model.predict_proba([[0], [4]]).tolist()
+    [[0.5, 0.5], [0.0, 1.0]]
+    """
+
     def __init__(
         self,
         n_neighbors: int = 5,
@@ -21,50 +54,114 @@ class KNeighborsClassifier(NeighborsMixin, neighbors.KNeighborsClassifier):
         algorithm: str = "auto",
         leaf_size: int = 30,
         p: Any = 2,
+        metric: Any = "minkowski",
+        metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         ties: str = "share",
         tie_break: str = "first",
         class_weight: Any = None,
     ) -> None:
-        super().__init__(
-            n_neighbors,
-            weights=weights,
-            algorithm=algorithm,
-            leaf_size=leaf_size,
-            p=p,
-            n_jobs=n_jobs,
-        )
+        self._set_search(n_neighbors, algorithm, leaf_size, p, metric, metric_params, n_jobs)
+        self.weights = weights
         self.ties = ties
         self.tie_break = tie_break
         self.class_weight = class_weight
 
-    def _rules(self) -> Rules:
-        return checked_rules(self.n_neighbors, self.weights, self.ties, self.tie_break)
+    def _rules(self, k: Any) -> Rules:
+        return checked_rules(k, self.weights, self.ties, self.tie_break)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        self._rules()
+        """Stores a copy of the rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (rows, columns)
+        y : array-like of shape (rows,) or (rows, outputs)
+        sample_weight : array-like of shape (rows,), optional
+            A weight counts as that many repeats of its row.
+        """
+        return self._start(X, y, None, sample_weight, is_complete=True)
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Adds rows. The model then answers as if `fit` had been given all the rows so far.
+
+        New classes may turn up at any time. `classes` lists some to put in `classes_` already.
+        """
+        if not self.__sklearn_is_fitted__():
+            return self._start(X, y, classes, sample_weight, is_complete=False)
+        rows, weights = self._additions(X, sample_weight)
+        added = self._labels(y, len(rows), classes)
+        labels.require_outputs(len(added), len(self._voters))
+        voters = [old.extended(new, weights) for old, new in zip(self._voters, added, strict=True)]
+        self._append(rows, weights)
+        return self._adopt_voters(voters)
+
+    def _start(self, X: Any, y: Any, classes: Any, sample_weight: Any, is_complete: bool) -> Self:
+        self._rules(1)
         index = self._new_index(X, sample_weight)
-        known = labels.encode_labels(labels.as_target_columns(y, len(index.values))[:, 0])
-        voters = Electorate(known, labels.class_weights(self.class_weight, known, index.weights))
+        outputs = self._labels(y, len(index.values), classes)
+        class_weights = self.class_weight
+        if not isinstance(class_weights, list):
+            class_weights = [class_weights] * len(outputs)
+        elif len(class_weights) != len(outputs):
+            raise ValueError(
+                f"class_weight lists {len(class_weights)} items, but y has {len(outputs)} outputs."
+            )
+        voters = [
+            Electorate(known, class_weight, index.weights)
+            for known, class_weight in zip(outputs, class_weights, strict=True)
+        ]
+        if is_complete:
+            for output in voters:
+                output.refuse_misspelt_classes()
         self._adopt(index, X)
+        return self._adopt_voters(voters)
+
+    def _labels(self, y: Any, count: int, classes: Any) -> list[Labels]:
+        columns, dimensions = self._target_columns(y, count)
+        if columns.shape[1] == 1 and dimensions == 2:
+            warnings.warn(
+                "A column-vector y was passed when a 1d array was expected. It is taken as one.",
+                DataConversionWarning,
+                stacklevel=4,
+            )
+        outputs = [labels.encode_labels(column) for column in columns.T]
+        if classes is None:
+            return outputs
+        declared = [classes] if len(outputs) == 1 else classes
+        labels.require_outputs(len(declared), len(outputs))
+        return [labels.with_classes(*pair) for pair in zip(outputs, declared, strict=True)]
+
+    def _adopt_voters(self, voters: list[Electorate]) -> Self:
         self._voters = voters
-        self.classes_ = known.classes
+        self.outputs_2d_ = len(voters) > 1
+        self.classes_ = self._for_outputs([output.labels.classes for output in voters])
         return self
 
-    def _vote(self, X: Any, *, probabilities: bool) -> Outcome:
+    def _for_outputs(self, arrays: list[Array]) -> Any:
+        return arrays if self.outputs_2d_ else arrays[0]
+
+    def _vote(self, X: Any, *, probabilities: bool) -> list[Outcome]:
         queries, threads = self._queries(X), checked_threads(self.n_jobs)
+        rules = self._rules(self.n_neighbors)
         return classify(
-            self._index,
-            [self._voters],
-            queries,
-            self._rules(),
-            threads,
-            probabilities=probabilities,
-        )[0]
+            self._index, self._voters, queries, rules, threads, probabilities=probabilities
+        )
 
     def predict(self, X: Any) -> Any:
-        winners = self._vote(X, probabilities=False).winners
-        return self.classes_[winners]
+        """The winning label for each row of X.
+
+        With None for X, each training row is classified by all the others.
+        """
+        outcomes = self._vote(X, probabilities=False)
+        if not self.outputs_2d_:
+            return self.classes_[outcomes[0].winners]
+        pairs = zip(self.classes_, outcomes, strict=True)
+        return np.column_stack([classes[outcome.winners] for classes, outcome in pairs])
 
     def predict_proba(self, X: Any) -> Any:
-        return self._vote(X, probabilities=True).probabilities
+        """Each class's share of the vote, in the order of `classes_`. X may be None.
+
+        With several outputs, a list with one such array for each.
+        """
+        return self._for_outputs([one.probabilities for one in self._vote(X, probabilities=True)])

@@ -5,6 +5,7 @@ Columns are taken eight at a time into eight running sums, which are then added 
 No multiplication is fused with an addition.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -12,26 +13,36 @@ from typing import Any
 from llvmlite import ir
 from numba.core import types
 
-from nearkin.kernels.vectors import F64, I64, Memory, Vector, constant, fold, primitive
+from nearkin.kernels.vectors import F64, I64, Memory, Vector, constant, fold, primitive, spread
 
 LANES = 8
 
 
 def _over_columns(
-    term: Callable[..., Vector], combine: Callable[[Vector, Vector], Vector] = operator.add
+    term: Callable[..., Vector],
+    combine: Callable[[Vector, Vector], Vector] = operator.add,
+    start: float = 0.0,
 ) -> Any:
-    """A function of equally long 1-D arrays that combines `term` of their columns."""
+    """A function of equally long 1-D arrays that combines `term` of their columns.
+
+    After the first, an argument may be a float64 that is the same for every column.
+    """
 
     @primitive(types.float64)
-    def reduce_columns(builder: ir.IRBuilder, *arrays: Memory) -> ir.Value:
+    def reduce_columns(builder: ir.IRBuilder, *arrays: Any) -> ir.Value:
         def step(index: ir.Value, totals: list[Vector]) -> list[Vector]:
             lanes = totals[0].lanes
-            values = (array.at(index, lanes).load(lanes).convert(F64) for array in arrays)
+            values = (
+                array.at(index, lanes).load(lanes).convert(F64)
+                if isinstance(array, Memory)
+                else spread(builder, array, lanes)
+                for array in arrays
+            )
             return [combine(totals[0], term(*values))]
 
         columns = arrays[0].shape[0]
         blocks = builder.udiv(columns, I64(LANES))
-        (running,) = fold(I64(0), blocks, [constant(builder, F64, LANES, 0)], step)
+        (running,) = fold(I64(0), blocks, [constant(builder, F64, LANES, start)], step)
         rest = builder.mul(blocks, I64(LANES))
         (total,) = fold(rest, columns, [running.merge_pairs(combine)], step)
         return total.first()
@@ -50,3 +61,11 @@ weighted_sum_of_squared_gaps = _over_columns(lambda x, y, w: w * _square(x - y))
 weighted_sum_of_absolute_gaps = _over_columns(lambda x, y, w: w * abs(x - y))
 weighted_sum_of_gaps = _over_columns(lambda x, y, w: w * (x - y))
 sum_of_products = _over_columns(operator.mul)
+sum_of_scaled_products = _over_columns(lambda x, a, y, b: (x * a) * (y * b))
+largest_size = _over_columns(abs, Vector.max)
+smallest = _over_columns(lambda x: x, Vector.min, math.inf)
+count_unequal = _over_columns(lambda x, y: x.compare("!=", y).choose(x.filled(1), 0))
+
+# A comparison with NaN is false, so these pass over columns where either row has a gap.
+count_known = _over_columns(lambda x, y: abs(x - y).compare(">=", 0).choose(x.filled(1), 0))
+sum_of_known_squared_gaps = _over_columns(lambda x, y: _square(x - y).max(0))

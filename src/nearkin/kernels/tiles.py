@@ -66,8 +66,12 @@ def float_tile(isa: InstructionSet, family: int) -> Tile:
 
 @functools.cache
 def byte_tile(isa: InstructionSet, family: int) -> Tile | None:
-    make = {terms.SQUARES: _product_tile}.get(family)
-    return make(isa) if make else None
+    makers = {
+        terms.SQUARES: _product_tile,
+        terms.ABSOLUTES: _absolutes_tile,
+        terms.LARGEST: _largest_tile,
+    }
+    return makers[family](isa) if family in makers else None
 
 
 def _product_tile(isa: InstructionSet) -> Tile:
@@ -107,3 +111,47 @@ def _avx2_dot(total: Vector, rows: Vector, query: Vector, _: Vector) -> Vector:
 def _widen(total: Vector) -> Vector:
     halves = total.view(I16)
     return call("llvm.x86.avx2.pmadd.wd", total.value.type, halves, halves.filled(1))
+
+
+def _absolutes_tile(isa: InstructionSet) -> Tile:
+    tile = Tile(f"absolutes_{isa.name}", isa, _portable_absolutes, code_limit=127)
+    if "avx2" in isa.features or isa == cpu.AVX512_VNNI:
+        tile = tile._replace(step=_x86_absolutes, finish=lambda total: total.convert(I32))
+        return tile._replace(word_bytes=8, row_shift=128, query_shift=128)
+    return tile._replace(step=_neon_absolutes) if isa == cpu.NEON_DOT else tile
+
+
+def _byte_gaps(rows: Vector, query: Vector) -> Vector:
+    """As unsigned bytes."""
+    first, second = rows.view(I8), query.view(I8)
+    return first.max(second) - first.min(second)
+
+
+def _portable_absolutes(total: Vector, rows: Vector, query: Vector, _: Vector) -> Vector:
+    gaps = _byte_gaps(rows, query).convert(I32, signed=False)
+    return total + gaps.merge_pairs(Vector.__add__, total.lanes)
+
+
+def _x86_absolutes(total: Vector, rows: Vector, query: Vector, _: Vector) -> Vector:
+    name = "llvm.x86.avx512.psad.bw.512" if total.lanes == 8 else "llvm.x86.avx2.psad.bw"
+    return total + call(name, total.value.type, rows.view(I8), query.view(I8))
+
+
+def _neon_absolutes(total: Vector, rows: Vector, query: Vector, _: Vector) -> Vector:
+    gaps = _byte_gaps(rows, query)
+    return call("llvm.aarch64.neon.udot.v4i32.v16i8", total.value.type, total, gaps, gaps.filled(1))
+
+
+def _largest_tile(isa: InstructionSet) -> Tile:
+    """Codes take only half of a byte's range, so that their gaps fit in one too."""
+    return Tile(f"largest_{isa.name}", isa, _largest_gaps, _largest_byte, code_limit=63)
+
+
+def _largest_gaps(total: Vector, rows: Vector, query: Vector, _: Vector) -> Vector:
+    return total.view(I8).max(abs(rows.view(I8) - query.view(I8))).view(I32)
+
+
+def _largest_byte(total: Vector) -> Vector:
+    for bits in (16, 8):
+        total = total.view(I8).max((total >> bits).view(I8)).view(I32)
+    return total & 0xFF

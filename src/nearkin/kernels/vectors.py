@@ -64,6 +64,12 @@ class Vector:
     def __or__(self, other: Vector) -> Vector:
         return self._new(self.builder.or_(self.value, other.value))
 
+    def __and__(self, other: int) -> Vector:
+        return self._new(self.builder.and_(self.value, self._operand(other)))
+
+    def __rshift__(self, bits: int) -> Vector:
+        return self._new(self.builder.lshr(self.value, self._operand(bits)))
+
     def __abs__(self) -> Vector:
         return self._generic("fabs") if self.is_float else self.max(self.filled(0) - self)
 

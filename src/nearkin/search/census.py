@@ -30,7 +30,7 @@ def row_by_row(twins: Twins, weights: Array) -> Census:
 
 
 def pooled(twins: Twins, weights: Array) -> Census:
-    mass = crowd_sums(twins, weights, np.ones(len(twins.crowd_of)))
+    mass = crowd_sums(twins, weights, UNWEIGHTED)
     return Census(weights, Twins().next_twin, twins.crowd_of, mass)
 
 
@@ -38,16 +38,17 @@ def crowd_sums(twins: Twins, weights: Array, amounts: Array) -> Array:
     """For each crowd, the accurate sum of weight * amount over its rows."""
     sums = np.zeros((len(twins.leaders), 2))
     if len(sums):
-        _add_to_crowds(twins.crowd_of, weights, amounts, sums)
+        add_by_key(twins.crowd_of, weights, amounts, sums)
     return sums
 
 
 @kernel
-def _add_to_crowds(crowd_of: Array, weights: Array, amounts: Array, sums: Array) -> None:
-    for row in range(len(crowd_of)):
-        if crowd_of[row] != NONE:
-            term = accurate.times((weight_of(weights, row), 0.0), amounts[row])
-            accurate.add_into(sums, crowd_of[row], term)
+def add_by_key(keys: Array, weights: Array, amounts: Array, sums: Array) -> None:
+    """Adds each row's weight * amount to the sum for its key. Either factor may be UNWEIGHTED."""
+    for row in range(len(keys)):
+        if keys[row] != NONE:
+            term = accurate.times((weight_of(weights, row), 0.0), weight_of(amounts, row))
+            accurate.add_into(sums, keys[row], term)
 
 
 @inlined

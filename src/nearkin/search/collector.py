@@ -19,10 +19,12 @@ from nearkin.search.twins import NONE, look_up
 # Distances this close, relative to the k-th, are tied with it.
 TIE_TOLERANCE = 1e-12
 
-# Limits that no row can meet. They mark a query that has to be searched again.
-OUT_OF_ROOM, ABANDONED = -1.0, -2.0
+# Verdicts. A query that is given up has to be searched again, and gets a limit that no row meets.
+FINE, OUT_OF_ROOM, ABANDONED = range(3)
 
-STATE = np.dtype([("limit", "f8"), ("count", "i8"), ("settled", "i8"), ("held_out", "i8")])
+STATE = np.dtype(
+    [("limit", "f8"), ("count", "i8"), ("settled", "i8"), ("held_out", "i4"), ("verdict", "i4")]
+)
 
 
 class Collector(NamedTuple):
@@ -49,6 +51,29 @@ def start_again(best: Collector, lines: Array) -> None:
     best.states["count"][lines] = best.states["settled"][lines] = 0
 
 
+def abandon(best: Collector, lines: Array) -> None:
+    best.states["limit"][lines], best.states["verdict"][lines] = -math.inf, ABANDONED
+
+
+@inlined
+def tie_margin(distance: float) -> float:
+    return abs(distance) * TIE_TOLERANCE if math.isfinite(distance) else 0.0
+
+
+@inlined
+def consider(best: Collector, query: int, distance: float, row: int) -> None:
+    """For finders that measure row after row: offers one, and settles when that pays."""
+    if distance <= best.states[unsigned(query)].limit:
+        _offer_and_settle(best, query, distance, row)
+
+
+@routine
+def _offer_and_settle(best: Collector, query: int, distance: float, row: int) -> None:
+    offer(best, query, distance, row)
+    if _is_due(best, query):
+        settle(best, query)
+
+
 @inlined
 def offer(best: Collector, query: int, distance: float, row: int) -> None:
     """Offers a row and, if the census is row by row, as many of its twins as could matter."""
@@ -73,20 +98,16 @@ def _make_room(best: Collector, query: int) -> None:
 
 
 @inlined
-def give_up(best: Collector, query: int, reason: float) -> None:
+def give_up(best: Collector, query: int, verdict: int) -> None:
     state = best.states[query]
-    state.limit, state.count, state.settled = reason, 0, 0
+    state.limit, state.count, state.settled, state.verdict = -math.inf, 0, 0, verdict
 
 
 @inlined
-def is_due(best: Collector, query: int) -> bool:
+def _is_due(best: Collector, query: int) -> bool:
     """Whether enough is new to pay for a `settle`, which takes time in proportion to k."""
     state = best.states[unsigned(query)]
-    return (
-        state.count * 8 > state.settled * 9 - 8
-        and state.count > state.settled
-        and best.need < math.inf
-    )
+    return state.count * 8 > state.settled * 9 - 8 and state.count > state.settled
 
 
 @routine
@@ -94,6 +115,9 @@ def settle(best: Collector, query: int) -> None:
     state = best.states[query]
     count = state.count
     if count == state.settled:
+        return
+    if best.need == math.inf:  # Everything within a radius stays, in no order.
+        state.settled = count
         return
     distances, rows = best.distances[query], best.rows[query]
     _sort(distances, rows, state.settled, count)
@@ -109,7 +133,7 @@ def settle(best: Collector, query: int) -> None:
     if mass >= best.need:
         state.limit = distances[kept - 1]
         if best.keep_ties:
-            state.limit *= 1 + TIE_TOLERANCE
+            state.limit += tie_margin(state.limit)
             while kept < count and distances[unsigned(kept)] <= state.limit:
                 kept += 1
     state.count = state.settled = kept

@@ -13,11 +13,11 @@ from nearkin import threads
 from nearkin.arrays import Array, ceil_div
 from nearkin.search import census
 from nearkin.search.census import Census
-from nearkin.search.collector import ABANDONED, OUT_OF_ROOM, Collector, new_collector
-from nearkin.search.exhaustive import Exhaustive
+from nearkin.search.collector import ABANDONED, FINE, OUT_OF_ROOM, Collector, new_collector
 from nearkin.search.finder import Finder, Points
-from nearkin.search.plan import Recipe
+from nearkin.search.plan import Recipe, without_index
 from nearkin.search.twins import NONE, Twins
+from nearkin.sparse import Rows, SparseRows, as_dense, take_float64
 
 # Entries that one batch may hold. This, not the number of tied rows, bounds the memory.
 BATCH_ENTRIES = 2**19
@@ -72,18 +72,20 @@ class Search:
         ladder: Ladder,
         unindexed: Points,
         weights: Array,
-        queries: Array | None,
+        queries: Rows | None,
         request: Request,
         thread_count: int,
     ) -> None:
         self.ladder = ladder
-        self.unindexed = Exhaustive(unindexed)
+        self.unindexed = without_index(unindexed) if len(unindexed.rows) else None
         self.census = ladder.census(weights, request.keep_ties)
         self.withholds = queries is None
         self.queries = unindexed.values if queries is None else queries
         self.count = self.queries.shape[0]
         self.request = request
-        self.thread_count = thread_count
+        self.thread_count = 1 if unindexed.metric.calls_python else thread_count
+        # Sparse queries for dense rows are made dense a batch at a time.
+        self.densifies = unindexed.metric.has_formula and isinstance(unindexed.values, np.ndarray)
         self.first_room = 64 + 2 * int(
             min(request.k, unindexed.values.shape[0]) if request.k < math.inf else 96
         )
@@ -91,7 +93,7 @@ class Search:
     def run(self, consume: Callable[[Batch], None]) -> None:
         """`consume` sees each query once, on any thread and in any order."""
         waiting = np.arange(self.count)
-        if not self.ladder.covered:
+        if self.unindexed and not self.ladder.covered:
             self._run_finder(self.unindexed, waiting, consume)
             return
         is_large = self.count > Finder.fewest_to_share
@@ -106,20 +108,20 @@ class Search:
         self, finder: Finder, waiting: Array, consume: Callable[[Batch], None]
     ) -> Array:
         """Returns the queries that the finder abandons."""
-        if len(waiting) == self.count:
+        if len(waiting) == self.count and not isinstance(self.queries, SparseRows):
             order = finder.visiting_order(self.queries, self.thread_count)
             waiting = waiting if order is None else order
-        limits = np.full(self.count, OUT_OF_ROOM)
+        verdicts = np.empty(self.count, np.int8)
         is_failing = False
 
         def run_batch(queries: Array) -> None:
             nonlocal is_failing
             if is_failing:
-                limits[queries] = ABANDONED
+                verdicts[queries] = ABANDONED
                 return
             best = self._collect(finder, queries, room)
-            limits[queries] = reached = best.states["limit"]
-            (lines,) = (reached >= 0).nonzero()
+            verdicts[queries] = reached = best.states["verdict"]
+            (lines,) = (reached == FINE).nonzero()
             consume(Batch(best, lines, queries[lines]))
             if len(lines) < len(queries):
                 is_failing |= bool(np.mean(reached == ABANDONED) > 0.5)
@@ -127,8 +129,8 @@ class Search:
         room, unfinished = self.first_room, waiting
         while len(unfinished):
             threads.run_each(run_batch, self._batches(finder, unfinished, room), self.thread_count)
-            room, unfinished = room * 8, unfinished[limits[unfinished] == OUT_OF_ROOM]
-        return waiting[limits[waiting] == ABANDONED]
+            room, unfinished = room * 8, unfinished[verdicts[unfinished] == OUT_OF_ROOM]
+        return waiting[verdicts[waiting] == ABANDONED]
 
     def _batches(self, finder: Finder, queries: Array, room: int) -> list[Array]:
         most = max(1, min(finder.batch_size, BATCH_ENTRIES // room))
@@ -149,14 +151,9 @@ class Search:
         best = new_collector(
             radius, held_out, float(request.k), request.keep_ties, self.census, room
         )
-        points = as_float64(self.queries, queries)
+        points = take_float64(self.queries, queries)
+        points = as_dense(points) if self.densifies else points
         finder.collect(points, best)
-        if finder is not self.unindexed and len(self.unindexed.points.rows):
+        if self.unindexed and finder is not self.unindexed:
             self.unindexed.collect(points, best)
         return best
-
-
-def as_float64(table: Array, rows: Array) -> Array:
-    # `take` is the faster, but would first copy a whole table that is not contiguous.
-    taken = table.take(rows, axis=0) if table.flags.c_contiguous else table[rows]
-    return np.ascontiguousarray(taken, np.float64)

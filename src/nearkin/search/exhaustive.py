@@ -3,7 +3,7 @@
 from nearkin.arrays import Array
 from nearkin.distances.formulas import Formula, measure
 from nearkin.kernels.compiling import kernel, unsigned
-from nearkin.search.collector import Collector, is_due, offer, settle
+from nearkin.search.collector import Collector, consider, settle
 from nearkin.search.finder import Finder, Points
 
 # Columns measured in one batch: about a millisecond of work.
@@ -26,12 +26,7 @@ def _measure_all(
     values: Array, rows: Array, formula: Formula, queries: Array, best: Collector
 ) -> None:
     for query in range(len(queries)):
-        state = best.states[query]
         for position in range(len(rows)):
             row = rows[position]
-            distance = measure(formula, values[unsigned(row)], queries[query])
-            if distance <= state.limit:
-                offer(best, query, distance, row)
-                if is_due(best, query):
-                    settle(best, query)
+            consider(best, query, measure(formula, values[unsigned(row)], queries[query]), row)
         settle(best, query)

@@ -1,6 +1,6 @@
 """What every way of finding neighbours is given, and what it has to provide."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nearkin.arrays import Array
 from nearkin.distances.metrics import Metric
@@ -11,7 +11,7 @@ from nearkin.search.twins import Twins
 class Points(NamedTuple):
     """The rows that a finder covers."""
 
-    values: Array  # Every training row.
+    values: Any  # Every training row: an Array, or for the finders that take them, SparseRows.
     rows: Array  # int32: the ones to search.
     metric: Metric
     twins: Twins = Twins()
@@ -21,7 +21,7 @@ class Finder:
     batch_size = 256
     fewest_to_share = 12  # With no more queries than this, a second thread would not pay.
 
-    def collect(self, queries: Array, best: Collector) -> None:
+    def collect(self, queries: Any, best: Collector) -> None:
         """Offers every row within each query's limit, or gives the query up; then settles."""
         raise NotImplementedError
 

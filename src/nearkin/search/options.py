@@ -4,12 +4,14 @@ import numbers
 from typing import Any
 
 from nearkin import threads
-from nearkin.distances import metrics
-from nearkin.inputs import as_training_rows, checked_choice
+from nearkin.arrays import Array
+from nearkin.distances import catalogue
+from nearkin.inputs import as_queries, as_training_rows, checked_choice
 from nearkin.labels import checked_weights
 from nearkin.search import plan
 from nearkin.search.census import UNWEIGHTED
 from nearkin.search.index import Index
+from nearkin.sparse import Rows, is_sparse
 
 PLANS: dict[str, plan.Plan] = {
     "auto": plan.automatic,
@@ -25,12 +27,62 @@ def checked_threads(n_jobs: Any) -> int:
     return threads.thread_count(None if n_jobs is None else int(n_jobs))
 
 
+def _row_weights(sample_weight: Any, count: int) -> Array:
+    if sample_weight is None:
+        return UNWEIGHTED
+    return checked_weights(sample_weight, count, "sample_weight")
+
+
 def make_index(
-    X: Any, sample_weight: Any = None, *, p: Any = 2, algorithm: Any = "auto", n_jobs: Any = None
+    X: Any,
+    sample_weight: Any = None,
+    *,
+    p: Any = 2,
+    metric: Any = "minkowski",
+    metric_params: Any = None,
+    algorithm: Any = "auto",
+    n_jobs: Any = None,
 ) -> Index:
     make_plan = PLANS[checked_choice(algorithm, "algorithm", PLANS)]
-    values = as_training_rows(X, checked_threads(n_jobs))
-    weights = UNWEIGHTED
-    if sample_weight is not None:
-        weights = checked_weights(sample_weight, len(values), "sample_weight")
-    return Index(values, metrics.from_p(p, values.shape[1]), weights, make_plan)
+    if metric == "precomputed":
+        _require_explicit_zeros(X)
+    values = as_training_rows(X, checked_threads(n_jobs), allow_nan=metric == "nan_euclidean")
+    weights = _row_weights(sample_weight, len(values))
+    if len(weights) and not weights.any():
+        raise ValueError("Every sample weight is zero, so there are no rows to learn from.")
+    record = catalogue.resolve(metric, p, metric_params, values, weights)
+    if record.check_rows:
+        record.check_rows(values)
+    if record.is_precomputed and len(values) != values.shape[1]:
+        raise ValueError(
+            f"Precomputed matrix must be square, but X is {len(values)} x {values.shape[1]}."
+        )
+    return Index(values, record, weights, make_plan)
+
+
+def _require_explicit_zeros(X: Any) -> None:
+    """In a graph, a stored 0 is a neighbour at distance 0, and a missing cell is no neighbour."""
+    if is_sparse(X) and X.format not in ("csr", "csc", "coo", "lil"):
+        raise TypeError(
+            f"A graph in {X.format!r} format is not supported due to its handling of explicit "
+            "zeros. Build it in 'csr' format."
+        )
+
+
+def queries_for(index: Index, X: Any) -> Rows:
+    if index.metric.is_precomputed:
+        _require_explicit_zeros(X)
+    return as_queries(X, allow_nan=index.metric.allows_nan)
+
+
+def additions_for(index: Index, X: Any, sample_weight: Any, n_jobs: Any) -> tuple[Rows, Array]:
+    """Checked rows and weights for `Index.append`."""
+    metric = index.known_metric  # One that waits to be estimated asks nothing of the rows.
+    if metric and metric.is_precomputed:
+        raise ValueError("Rows cannot be added to a precomputed matrix; call fit with a new one.")
+    rows = as_training_rows(
+        X, checked_threads(n_jobs), allow_nan=bool(metric and metric.allows_nan)
+    )
+    if metric and metric.check_rows:
+        metric.check_rows(rows)
+    return rows, _row_weights(sample_weight, len(rows))

@@ -19,10 +19,14 @@ from nearkin.search.collector import new_collector
 from nearkin.search.exhaustive import Exhaustive
 from nearkin.search.finder import Finder, Points
 from nearkin.search.float_codes import FloatCodes
+from nearkin.search.inverted import Inverted
 from nearkin.search.scan import Scan
 from nearkin.search.screen import Screen
+from nearkin.search.sparse_pairs import SparseExhaustive
 from nearkin.search.tree import Tree
 from nearkin.search.twins import NONE, Twins
+from nearkin.search.unscreened import Blockwise, Precomputed
+from nearkin.sparse import SparseRows
 
 Recipe = Callable[[], Finder | None]  # None if a closer look shows that it would not pay.
 Plan = Callable[[Points, int], list[Recipe]]  # (points, threads)
@@ -34,6 +38,20 @@ LARGEST_SCAN_P = 12
 PROBES = 24
 
 
+def without_index(points: Points) -> Finder:
+    if points.metric.is_precomputed:
+        return Precomputed(points)
+    if points.metric.pairwise:
+        return Blockwise(points)
+    return (SparseExhaustive if isinstance(points.values, SparseRows) else Exhaustive)(points)
+
+
+def sparse(points: Points, thread_count: int) -> list[Recipe]:
+    if points.metric.norm in (1, 2):
+        return [lambda: Inverted(points)]
+    return exhaustive(points, thread_count)
+
+
 def automatic(points: Points, thread_count: int) -> list[Recipe]:
     if points.metric.norm is not None and _tree_is_faster(points):
         return tree(points, thread_count)
@@ -41,7 +59,7 @@ def automatic(points: Points, thread_count: int) -> list[Recipe]:
 
 
 def exhaustive(points: Points, thread_count: int) -> list[Recipe]:
-    return [lambda: Exhaustive(points)]
+    return [lambda: without_index(points)]
 
 
 def tree(points: Points, thread_count: int) -> list[Recipe]:

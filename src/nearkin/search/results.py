@@ -1,14 +1,17 @@
 """Searches that return the neighbours themselves."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from nearkin.arrays import Array
+from nearkin.arrays import Array, ranges
 from nearkin.search.driver import Batch, Request
 from nearkin.search.index import Index
+from nearkin.sparse import Rows
 
 
 def nearest_rows(
-    index: Index, queries: Array | None, k: int, thread_count: int
+    index: Index, queries: Rows | None, k: int, thread_count: int
 ) -> tuple[Array, Array]:
     """The distances and numbers of each query's k nearest rows, ordered by (distance, row)."""
     search = index.search(queries, Request(k), thread_count)
@@ -20,3 +23,50 @@ def nearest_rows(
 
     search.run(keep)
     return index.metric.distances(measures), rows
+
+
+class Neighbourhoods(NamedTuple):
+    """Query i has the entries from starts[i] to starts[i + 1]."""
+
+    starts: Array
+    distances: Array
+    rows: Array
+
+
+def rows_within(
+    index: Index, queries: Rows | None, radius: float | Array, by_distance: bool, thread_count: int
+) -> Neighbourhoods:
+    """Every row at `radius` or nearer, ordered by row or by (distance, row).
+
+    The radius is one for all, or one for each query.
+    """
+    search = index.search(queries, Request(radius=index.metric.measure_at(radius)), thread_count)
+    counts = np.empty(search.count, np.intp)
+    parts: list[tuple[Array, Array, Array]] = []
+
+    def keep(batch: Batch) -> None:
+        counts[batch.queries] = batch.best.states["count"][batch.lines]
+        parts.append((batch.queries, *_in_order(batch, by_distance)))
+
+    search.run(keep)
+    starts = np.concatenate([[0], counts.cumsum()])
+    measures, rows = np.empty(starts[-1]), np.empty(starts[-1], np.intp)
+    while parts:
+        part_queries, part_measures, part_rows = parts.pop()
+        cells = ranges(starts[part_queries], counts[part_queries])
+        measures[cells], rows[cells] = part_measures, part_rows
+    return Neighbourhoods(starts, index.metric.distances(measures), rows)
+
+
+def _in_order(batch: Batch, by_distance: bool) -> tuple[Array, Array]:
+    """The measures and rows of one line after the other."""
+    best, sizes = batch.best, batch.best.states["count"][batch.lines]
+    places = np.arange(sizes.max(initial=0))
+    is_entry = places < sizes[:, None]
+    rows = np.where(is_entry, best.rows[batch.lines, : len(places)], np.iinfo(np.int32).max)
+    keys = np.sort(rows.astype(np.int64) << 32 | places, axis=1)
+    cells = (keys & 0xFFFFFFFF) + batch.lines[:, None] * best.rows.shape[1]
+    if by_distance:
+        measures = np.where(is_entry, best.distances.take(cells), np.inf)
+        cells = np.take_along_axis(cells, measures.argsort(axis=1, kind="stable"), axis=1)
+    return best.distances.take(cells[is_entry]), best.rows.take(cells[is_entry])

@@ -37,16 +37,23 @@ class Bound(NamedTuple):
 
 @inlined
 def cutoff(bound: Bound, query: int, limit: float) -> float:
+    return min(reach(bound, query, limit), NO_CUTOFF)
+
+
+@inlined
+def reach(bound: Bound, query: int, limit: float) -> float:
     if limit < 0:
-        return -NO_CUTOFF
+        return -math.inf
     length = bound.gain * _power(limit, bound.inner) + bound.errors[unsigned(query)]
-    return min(_power(length, bound.outer) + bound.offsets[unsigned(query)], NO_CUTOFF)
+    return _power(length, bound.outer) + bound.offsets[unsigned(query)]
 
 
 @inlined
 def _power(base: float, exponent: float) -> float:
     if exponent == 1:
         return base
+    if exponent == 0.5:
+        return math.sqrt(base)
     return base * base if exponent == 2 else math.pow(base, exponent)
 
 
@@ -96,12 +103,12 @@ class Screen:
     def encode_queries(self, queries: Array) -> tuple[Array, Bound]:
         codes, errors = self.encode(queries, as_query=True)
         metric, columns = self.points.metric, codes.shape[1]
-        gain = metric.gain * math.prod(stage.gain for stage in self.stages)
+        gain = math.prod(stage.gain for stage in self.stages)
         # The exact formula rounds too, as do this bound and a float32 estimate's gaps and sum.
         slack = 1 + (queries.shape[1] + 64) * 16 * EPSILON
         if codes.dtype.kind == "f":
             slack += (columns + 8) * 2.0**-22
         underflow = np.full(len(queries), columns * 2.0**-120)
-        errors = (errors + self.row_error) * slack
+        errors = (errors + self.row_error + gain * metric.error) * slack
         outer = norms.estimate_power(self.norm)
-        return codes, Bound(gain * slack, metric.power, outer, errors, underflow)
+        return codes, Bound(metric.gain * gain * slack, metric.power, outer, errors, underflow)

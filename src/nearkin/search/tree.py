@@ -14,7 +14,7 @@ from nearkin.arrays import Array, aligned_empty, ceil_div
 from nearkin.kernels import terms
 from nearkin.kernels.boxes import FANOUT, KEY_BLOCK, LEAF_ROWS
 from nearkin.kernels.sweep import Candidates
-from nearkin.search.collector import ABANDONED, Collector, start_again
+from nearkin.search.collector import Collector, abandon, start_again
 from nearkin.search.finder import Finder, Points
 from nearkin.search.float_codes import FloatCodes
 from nearkin.search.refine import Refinery, refine, set_thresholds
@@ -90,7 +90,7 @@ class Tree(Finder):
             lines = lines[thresholds[lines] >= complete_below[lines]]
             start_again(best, lines)
             rank = 2 * length
-        best.states["limit"][lines] = ABANDONED
+        abandon(best, lines)
         return steps
 
     def _new_trail(self) -> Trail:

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from nearkin import labels
 from nearkin.arrays import Array
 from nearkin.search.options import checked_threads, make_index
-from nearkin.voting.classify import Electorate, classify
+from nearkin.voting.classify import classify
+from nearkin.voting.electorate import Electorate
 from nearkin.voting.rules import checked_rules
 
 # Up to this many classes, probabilities take no more room than a search for them would be worth.
@@ -78,11 +79,12 @@ def leave_one_out(
     """
     rules = checked_rules(n_neighbors, weights, ties, tie_break)
     index = make_index(X, sample_weight, n_jobs=n_jobs, **search)
-    columns = labels.as_target_columns(y, index.values.shape[0])
+    columns, _ = labels.as_target_columns(y, index.values.shape[0])
     if columns.shape[1] > 1:
         raise ValueError(f"leave_one_out takes one column of labels, but y has {columns.shape[1]}.")
     known = labels.encode_labels(columns[:, 0])
-    voters = Electorate(known, labels.class_weights(class_weight, known, index.weights))
+    voters = Electorate(known, class_weight, index.weights)
+    voters.refuse_misspelt_classes()
 
     vote = functools.partial(classify, index, [voters], None, rules, checked_threads(n_jobs))
     is_small = len(known.classes) <= FEW_CLASSES

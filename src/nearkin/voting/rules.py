@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from nearkin.inputs import checked_choice, checked_count
 from nearkin.search.driver import Request
-from nearkin.voting.weightings import Weighting, resolve_weighting
+from nearkin.voting.weightings import WeightFunction, Weighting, resolve_weighting
 
 TIES = ("share", "first", "all")
 TIE_BREAKS = ("first", "nearest")
@@ -12,7 +12,7 @@ TIE_BREAKS = ("first", "nearest")
 
 class Rules(NamedTuple):
     k: int
-    weighting: Weighting
+    weighting: Weighting | WeightFunction
     ties: str
     tie_break: str
 

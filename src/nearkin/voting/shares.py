@@ -8,10 +8,9 @@ from nearkin.arrays import Array
 from nearkin.kernels import accurate
 from nearkin.kernels.compiling import inlined, kernel, unsigned
 from nearkin.search.census import MASS_TOLERANCE, all_count_one, mass_of
-from nearkin.search.collector import TIE_TOLERANCE, Collector
+from nearkin.search.collector import Collector, tie_margin
 from nearkin.search.driver import Batch
-from nearkin.voting.rules import Rules
-from nearkin.voting.weightings import Weighting, weight_at
+from nearkin.voting.weightings import BY_PLACE, Span, Weighting, weight_at
 
 
 class Shares(NamedTuple):
@@ -19,15 +18,17 @@ class Shares(NamedTuple):
     counts: Array  # For each line, how many entries vote.
 
 
-def share_out(batch: Batch, rules: Rules, exponent: float) -> Shares:
+def share_out(
+    batch: Batch, k: int, full_ties: bool, weighting: Weighting, exponent: float
+) -> Shares:
     counts = batch.best.states["count"].copy()
     shares = Shares(np.empty((len(counts), counts.max())), counts)
-    _share_out(batch, rules.k, rules.ties == "all", rules.weighting, exponent, shares)
+    _share_out(batch, k, full_ties, weighting, exponent, shares)
     return shares
 
 
 @inlined
-def _mass(best: Collector, line: int, entry: int) -> accurate.Sum:
+def entry_mass(best: Collector, line: int, entry: int) -> accurate.Sum:
     return mass_of(
         best.census, best.rows[unsigned(line), unsigned(entry)], best.states[line].held_out
     )
@@ -40,22 +41,23 @@ def last_places(best: Collector, line: int, k: int) -> tuple[int, int, int, floa
     Returns that entry, the start and stop of the tied ones, their mass, and the places left.
     """
     distances, count = best.distances[line], best.states[line].count
-    kth, mass = 0, _mass(best, line, 0)
+    kth, mass = 0, entry_mass(best, line, 0)
     if all_count_one(best.census):
         kth = min(k, count) - 1
         mass = (kth + 1.0, 0.0)
     while kth + 1 < count and accurate.value(mass) < k * (1 - MASS_TOLERANCE):
         kth += 1
-        mass = accurate.add(mass, _mass(best, line, kth))
+        mass = accurate.add(mass, entry_mass(best, line, kth))
     start, stop = kth, kth + 1
     if best.keep_ties:
-        while start and distances[start - 1] >= distances[kth] * (1 - TIE_TOLERANCE):
+        margin = tie_margin(distances[kth])
+        while start and distances[start - 1] >= distances[kth] - margin:
             start -= 1
-        while stop < count and distances[stop] <= distances[kth] * (1 + TIE_TOLERANCE):
+        while stop < count and distances[stop] <= distances[kth] + margin:
             stop += 1
     tied, left = accurate.ZERO, accurate.add((float(k), 0.0), accurate.times(mass, -1.0))
     for entry in range(start, stop):
-        tied = accurate.add(tied, _mass(best, line, entry))
+        tied = accurate.add(tied, entry_mass(best, line, entry))
         if entry == kth:
             left = accurate.add(left, tied)
     return kth, start, stop, accurate.value(tied), accurate.value(left)
@@ -66,18 +68,38 @@ def _share_out(
     batch: Batch, k: int, full_ties: bool, weighting: Weighting, exponent: float, shares: Shares
 ) -> None:
     best = batch.best
-    for line in batch.lines:
+    for position in range(len(batch.lines)):
+        line = batch.lines[position]
         kth, start, stop, tied, left = last_places(best, line, k)
+        votes, distances = shares.votes[line], best.distances[line]
+        if weighting.kind == BY_PLACE:
+            _weigh_by_place(best, line, start, weighting.by_place[batch.queries[position]], votes)
+        else:
+            span = Span(distances[0 if start else kth], distances[kth], k, exponent)
+            for entry in range(start + 1):
+                votes[entry] = weight_at(
+                    weighting, distances[kth if entry == start else entry], span
+                )
         # Each tied row gets left / tied of a vote. Scaling every vote by `tied` instead keeps
         # whole numbers whole, so that six sixths make exactly one.
         whole, part = (1.0, 1.0) if full_ties or left >= tied else (tied, left)
-        distances = best.distances[line]
-        nearest = distances[0 if start else kth]
         for entry in range(start):
-            shares.votes[line, entry] = whole * weight_at(
-                weighting, distances[entry], nearest, exponent
-            )
-        last = part * weight_at(weighting, distances[kth], nearest, exponent)
+            votes[entry] *= whole
+        last = part * votes[start]
         for entry in range(start, stop):
-            shares.votes[line, entry] = last
+            votes[entry] = last
         shares.counts[line] = stop
+
+
+@inlined
+def _weigh_by_place(best: Collector, line: int, last: int, by_place: Array, votes: Array) -> None:
+    """An entry that fills several places gets their mean weight."""
+    start = 0
+    for entry in range(last + 1):
+        mass = accurate.value(entry_mass(best, line, entry))
+        stop = len(by_place) if entry == last else start + int(mass)
+        excess = 0.0
+        for place in range(start, stop):
+            excess += by_place[place] - by_place[start]
+        votes[entry] = by_place[start] + excess / (stop - start)
+        start = stop

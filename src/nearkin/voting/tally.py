@@ -10,7 +10,7 @@ from nearkin.kernels.accurate import Sum
 from nearkin.kernels.compiling import inlined, kernel, signed, unsigned
 from nearkin.kernels.scalars import prefetch
 from nearkin.search.census import weight_of
-from nearkin.search.collector import TIE_TOLERANCE, Collector
+from nearkin.search.collector import Collector, tie_margin
 from nearkin.search.driver import Batch
 from nearkin.search.twins import NONE, Twins, look_up
 from nearkin.voting.shares import Shares
@@ -157,7 +157,7 @@ def _declare(
         leads = probability > highest
         wins_tie = (probability == highest) & (label < winner) & (nearest <= reach)
         winner = signed(label) if leads | wins_tie else winner
-        reach = nearest * (1 + TIE_TOLERANCE) if leads & prefer_nearest else reach
+        reach = nearest + tie_margin(nearest) if leads & prefer_nearest else reach
         highest = probability if leads else highest
         if len(outcome.probabilities):
             outcome.probabilities[query, label] = probability

@@ -1,0 +1,86 @@
+"""The k-nearest-neighbours regressor."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn import neighbors
+
+from nearkin import labels
+from nearkin.arrays import Array
+from nearkin.estimators.base import NeighborsMixin
+from nearkin.estimators.docstrings import documented
+from nearkin.inputs import as_numbers, require_finite
+from nearkin.search.options import checked_threads
+from nearkin.voting.regress import Targets, regress
+from nearkin.voting.rules import checked_rules
+
+
+@documented
+class KNeighborsRegressor(NeighborsMixin, neighbors.KNeighborsRegressor):
+    """Predicts the weighted mean of the targets of the k nearest training rows.
+
+    Parameters
+    ----------
+    {votes}
+    {search}
+
+    Attributes
+    ----------
+    {attributes}
+
+    Examples
+    --------
+    >>> KNeighborsRegressor(2).fit([[0], [1], [5]], [10, 20, 90]).predict([[0.4]]).tolist()
+    [15.0]
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        weights: Any = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: Any = 2,
+        metric: Any = "minkowski",
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        ties: str = "share",
+    ) -> None:
+        self._set_search(n_neighbors, algorithm, leaf_size, p, metric, metric_params, n_jobs)
+        self.weights = weights
+        self.ties = ties
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Stores a copy of the rows. The parameters are those of `KNeighborsClassifier.fit`."""
+        checked_rules(1, self.weights, self.ties)
+        index = self._new_index(X, sample_weight)
+        numbers, dimensions = self._numbers(y, len(index.values))
+        self._adopt(index, X)
+        self._targets = Targets(numbers)
+        self._is_flat = dimensions == 1
+        return self
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Adds rows. The model then answers as if `fit` had been given all the rows so far."""
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, y, sample_weight)
+        rows, weights = self._additions(X, sample_weight)
+        numbers, _ = self._numbers(y, len(rows))
+        labels.require_outputs(numbers.shape[1], self._targets.values.shape[1])
+        self._targets.append(numbers)
+        self._append(rows, weights)
+        return self
+
+    def _numbers(self, y: Any, count: int) -> tuple[Array, int]:
+        columns, dimensions = self._target_columns(y, count)
+        numbers = as_numbers(columns, "y")
+        require_finite(numbers, "y")
+        return numbers.astype(np.float64, order="C"), dimensions
+
+    def predict(self, X: Any) -> Array:
+        """A prediction for each row of X, or with None, for each training row from the others."""
+        queries, threads = self._queries(X), checked_threads(self.n_jobs)
+        rules = checked_rules(self.n_neighbors, self.weights, self.ties)
+        means = regress(self._index, self._targets, queries, rules, threads)
+        return means[:, 0] if self._is_flat else means

@@ -1,0 +1,170 @@
+"""Screens sparse rows through an inverted index, which lists the rows that use each column.
+
+With f(t) = t^2 or |t|, the sum of f over the gaps is
+
+    size(x) + size(q) + the sum, over the columns that both use, of f(x - q) - f(x) - f(q),
+
+where a row's size is the sum of f over its values. So a query touches only its columns' lists.
+The terms cancel, with an error in proportion to the sizes, and the sizes are lowered by as much.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.arrays import Array
+from nearkin.distances.angles import normalise_cells
+from nearkin.distances.embeddings import EPSILON
+from nearkin.distances.formulas import COSINE
+from nearkin.kernels.compiling import inlined, kernel, routine, unsigned
+from nearkin.kernels.sums import smallest
+from nearkin.search.collector import Collector, consider, settle
+from nearkin.search.finder import Finder, Points
+from nearkin.search.screen import Bound, reach
+from nearkin.search.sparse_pairs import Pairs, longest_row, measure_pair, new_pairs
+from nearkin.sparse import Cells, Rows, SparseRows, as_sparse
+
+# Estimates are looked at in runs of this many, so that most runs are passed over at vector speed.
+RUN = 64
+
+
+class Lists(NamedTuple):
+    starts: Array  # Column c has the entries from starts[c] to starts[c + 1].
+    rows: Array
+    values: Array
+    sizes: Array  # For each row, padded to whole runs. Infinite for a row that is not searched.
+    is_squared: bool
+
+
+class Scratch(NamedTuple):
+    estimates: Array  # For each row, without the query's size.
+    lowest: Array  # For each run.
+    heap: Array  # Of runs, with the lowest first.
+
+
+class Inverted(Finder):
+    batch_size = 64
+    fewest_to_share = 2
+
+    def __init__(self, points: Points) -> None:
+        assert isinstance(points.values, SparseRows)
+        self.points = points
+        self.longest = longest_row(points.values, points.rows)
+        self.slack = (points.values.width + 64) * 16 * EPSILON
+        cells, row_sizes = self._embedded(points.values)
+        sizes = np.full(len(row_sizes) + -len(row_sizes) % RUN, np.inf)
+        sizes[points.rows] = row_sizes[points.rows]
+        # Where most columns are unused, as after hashing, only the used ones get a list.
+        is_wide = points.values.width > len(cells.columns) + 2**20
+        self.used_columns = np.unique(np.append(cells.columns, np.int32(0))) if is_wide else None
+        width = points.values.width if self.used_columns is None else len(self.used_columns) + 1
+        by_column = SparseRows(self._renumbered(cells), width).to_scipy().tocsc()
+        starts, rows = by_column.indptr.astype(np.int64), by_column.indices.astype(np.int32)
+        self.lists = Lists(starts, rows, by_column.data, sizes, points.metric.norm == 2)
+
+    def _embedded(self, table: SparseRows) -> tuple[Cells, Array]:
+        cells = table.cells
+        if self.points.metric.formula.kind == COSINE:
+            cells = cells._replace(values=np.empty_like(cells.values))
+            normalise_cells(table.cells, cells.values)
+        sizes = np.empty(len(table))
+        _add_sizes(cells, self.points.metric.norm == 2, sizes)
+        return cells, sizes * (1 - self.slack)
+
+    def _renumbered(self, cells: Cells) -> Cells:
+        if (used := self.used_columns) is None:
+            return cells
+        places = np.searchsorted(used, cells.columns).astype(np.int32)
+        places[used.take(places, mode="clip") != cells.columns] = len(used)  # An empty list.
+        return cells._replace(columns=places)
+
+    def collect(self, queries: Rows, best: Collector) -> None:
+        queries, metric = as_sparse(queries), self.points.metric
+        cells, sizes = self._embedded(queries)
+        errors, outer = np.full(len(sizes), metric.error), 2.0 if self.lists.is_squared else 1.0
+        # The constant covers products that underflow.
+        bound = Bound(metric.gain * (1 + self.slack), metric.power, outer, errors, 1e-300 - sizes)
+        runs = len(self.lists.sizes) // RUN
+        scratch = Scratch(np.empty(runs * RUN), np.empty(runs), np.empty(runs, np.int64))
+        pairs = new_pairs(self.points, self.longest, queries)
+        _search(self.lists, self._renumbered(cells), pairs, bound, scratch, best)
+
+
+@kernel
+def _add_sizes(cells: Cells, is_squared: bool, sizes: Array) -> None:
+    for row in range(len(sizes)):
+        total = 0.0
+        for value in cells.values[cells.starts[row] : cells.starts[row + 1]]:
+            total += value * value if is_squared else abs(value)
+        sizes[row] = total
+
+
+@kernel
+def _search(
+    lists: Lists, queries: Cells, pairs: Pairs, bound: Bound, scratch: Scratch, best: Collector
+) -> None:
+    """Measures rows in the order of their estimates, until the next is beyond the limit."""
+    for query in range(len(best.states)):
+        _estimate(lists, queries, query, scratch.estimates)
+        count = _heap_of_runs(scratch)
+        while count:
+            run = scratch.heap[0]
+            highest = reach(bound, query, best.states[query].limit)
+            if scratch.lowest[run] > highest or scratch.lowest[run] == math.inf:
+                break
+            _measure_lowest(pairs, scratch, run, query, best)
+            if scratch.lowest[run] == math.inf:
+                count -= 1
+                scratch.heap[0] = scratch.heap[count]
+            _sift_down(scratch, 0, count)
+        settle(best, query)
+
+
+@inlined
+def _estimate(lists: Lists, queries: Cells, query: int, estimates: Array) -> None:
+    for row in range(len(estimates)):
+        estimates[row] = lists.sizes[row]
+    for cell in range(queries.starts[query], queries.starts[query + 1]):
+        column, q = queries.columns[cell], queries.values[cell]
+        start, stop = lists.starts[column], lists.starts[column + 1]
+        rows, values = lists.rows[start:stop], lists.values[start:stop]
+        for entry in range(len(rows)):
+            x = values[entry]
+            term = x * (-2 * q) if lists.is_squared else abs(x - q) - abs(x) - abs(q)
+            estimates[unsigned(rows[entry])] += term
+
+
+@inlined
+def _heap_of_runs(scratch: Scratch) -> int:
+    count = len(scratch.heap)
+    for run in range(count):
+        scratch.heap[run] = run
+        scratch.lowest[run] = smallest(scratch.estimates[run * RUN : (run + 1) * RUN])
+    for position in range(count // 2 - 1, -1, -1):
+        _sift_down(scratch, position, count)
+    return count
+
+
+@routine
+def _sift_down(scratch: Scratch, position: int, count: int) -> None:
+    heap, lowest, run = scratch.heap, scratch.lowest, scratch.heap[position]
+    while 2 * position + 1 < count:
+        child = 2 * position + 1
+        child += child + 1 < count and lowest[heap[child + 1]] < lowest[heap[child]]
+        if lowest[heap[child]] >= lowest[run]:
+            break
+        heap[position], position = heap[child], child
+    heap[position] = run
+
+
+@inlined
+def _measure_lowest(pairs: Pairs, scratch: Scratch, run: int, query: int, best: Collector) -> None:
+    """Measures the rows that have a run's lowest estimate, and crosses them off."""
+    estimates = scratch.estimates[run * RUN : (run + 1) * RUN]
+    for place in range(RUN):
+        if estimates[place] == scratch.lowest[run]:
+            row = run * RUN + place
+            consider(best, query, measure_pair(pairs, row, query), row)
+            estimates[place] = math.inf
+    scratch.lowest[run] = smallest(estimates)
