@@ -51,8 +51,8 @@ def start_again(best: Collector, lines: Array) -> None:
     best.states["count"][lines] = best.states["settled"][lines] = 0
 
 
-def abandon(best: Collector, lines: Array) -> None:
-    best.states["limit"][lines], best.states["verdict"][lines] = -math.inf, ABANDONED
+def give_up_lines(best: Collector, lines: Array, verdict: int) -> None:
+    best.states["limit"][lines], best.states["verdict"][lines] = -math.inf, verdict
 
 
 @inlined

@@ -14,13 +14,13 @@ from nearkin.arrays import Array, aligned_empty, ceil_div
 from nearkin.kernels import terms
 from nearkin.kernels.boxes import FANOUT, KEY_BLOCK, LEAF_ROWS
 from nearkin.kernels.sweep import Candidates
-from nearkin.search.collector import Collector, abandon, start_again
+from nearkin.search.collector import ABANDONED, OUT_OF_ROOM, Collector, give_up_lines, start_again
 from nearkin.search.finder import Finder, Points
 from nearkin.search.float_codes import FloatCodes
 from nearkin.search.refine import Refinery, refine, set_thresholds
 from nearkin.search.screen import Screen
 from nearkin.search.tree_build import build_nodes
-from nearkin.search.tree_walk import Trail, Walk, find_homes, shortlist
+from nearkin.search.tree_walk import EVERY_ROW, Trail, Walk, find_homes, shortlist
 
 # Keeping a list sorted takes time in proportion to its length. Past this a scan does better.
 LONGEST_LIST = 2048
@@ -79,18 +79,27 @@ class Tree(Finder):
         set_thresholds(job, best, thresholds)
         at_zero = min(bound.errors.min(), 1.0) ** bound.outer + bound.offsets[0]
         walk = self.walk._replace(lowest_guess=int(np.float32(4 * at_zero).view(np.int32)))
-        withholds = bool(best.states["held_out"][0] >= 0)
-        rank = int(best.need) + withholds if best.need < math.inf else best.rows.shape[1] // 2
-        lines, steps, trail = np.arange(count), 0, self._new_trail()
-        while len(lines) and (length := _list_length(rank)) <= LONGEST_LIST:
+        trail = self._new_trail()
+
+        def search(lines: Array, rank: int, length: int) -> tuple[Array, int]:
+            """Returns the lines whose lists turn out too short, and the steps taken."""
             keys = aligned_empty((count, length), np.int64)
             found = Candidates(keys, np.zeros(count, np.int64), thresholds)
-            steps += shortlist(walk, codes, lines, rank, trail, found, complete_below)
-            refine(job, found, best, 0, False)
-            lines = lines[thresholds[lines] >= complete_below[lines]]
+            steps = shortlist(walk, codes, lines, rank, trail, found, complete_below)
+            refine(job._replace(round_size=length), found, best, 0, False)
+            return lines[thresholds[lines] >= complete_below[lines]], steps
+
+        lines, steps = np.arange(count), 0
+        if best.need == math.inf:
+            lines, steps = search(lines, EVERY_ROW, best.rows.shape[1])
+            give_up_lines(best, lines, OUT_OF_ROOM)
+            return steps
+        rank = int(best.need) + bool(best.states["held_out"][0] >= 0)
+        while len(lines) and (length := _list_length(rank)) <= LONGEST_LIST:
+            lines, taken = search(lines, rank, length)
             start_again(best, lines)
-            rank = 2 * length
-        abandon(best, lines)
+            rank, steps = 2 * length, steps + taken
+        give_up_lines(best, lines, ABANDONED)
         return steps
 
     def _new_trail(self) -> Trail:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from nearkin.arrays import Array
 from nearkin.kernels.boxes import (
     KEY_BLOCK,
+    LEAF_ROWS,
     TAKEN,
     estimate_boxes,
     insert_keys,
@@ -19,6 +20,9 @@ from nearkin.search.tree_build import LEAF, Nodes
 # While it is on a list, a key's estimate is raised by this, to suit `insert_keys`.
 LIFT = 1 << 20
 NO_KEY = 0x7FF0 << 48
+
+# As a rank, asks for all the rows within the cutoff, unsorted. If they do not fit, none is listed.
+EVERY_ROW = 0
 
 
 class Walk(NamedTuple):
@@ -49,7 +53,7 @@ def shortlist(
     found: Candidates,
     complete_below: Array,
 ) -> int:
-    """Lists, in order, every row whose estimate is below `complete_below[query]`, which it sets.
+    """Lists every row whose estimate is below `complete_below[query]`, which it sets.
 
     Returns the number of nodes and leaves visited.
     """
@@ -74,7 +78,7 @@ def shortlist(
 def _descend(
     walk: Walk, code: Array, cutoff: int, rank: int, trail: Trail, keys: Array
 ) -> tuple[int, int]:
-    nodes, steps = walk.nodes, 0
+    nodes, steps, listed = walk.nodes, 0, 0
     depth = trail.nodes[0] = 0
     estimate_boxes(nodes.boxes[0], code, walk.family, walk.p, trail.boxes[0])
     while depth >= 0:
@@ -96,7 +100,11 @@ def _descend(
         survivors = screen_leaf(
             nodes.leaves, start, size, code, walk.family, walk.p, cutoff, trail.leaf
         )
-        if survivors:
+        if survivors and rank == EVERY_ROW:
+            if listed + LEAF_ROWS > len(keys):
+                return -1, steps
+            listed += _write_keys(keys[listed:], survivors, trail.leaf, start)[0]
+        elif survivors:
             _list_rows(keys, survivors, trail, start)
             # A row with the last key's estimate may have dropped off the list.
             last, guess = (
@@ -110,14 +118,21 @@ def _descend(
 
 
 @inlined
-def _list_rows(keys: Array, survivors: int, trail: Trail, first_slot: int) -> None:
+def _write_keys(out: Array, survivors: int, estimates: Array, first_slot: int) -> tuple[int, int]:
+    """Returns their number, and the lowest."""
     count, lowest = 0, NO_KEY
     while survivors:
         lane = lowest_bit(survivors)
         survivors &= survivors - 1
-        key = signed(trail.leaf[unsigned(lane)] + LIFT) << 32 | (first_slot + lane)
-        trail.keys[unsigned(count)], lowest = key, min(lowest, key)
+        key = signed(estimates[unsigned(lane)] + LIFT) << 32 | (first_slot + lane)
+        out[unsigned(count)], lowest = key, min(lowest, key)
         count += 1
+    return count, lowest
+
+
+@inlined
+def _list_rows(keys: Array, survivors: int, trail: Trail, first_slot: int) -> None:
+    count, lowest = _write_keys(trail.keys, survivors, trail.leaf, first_slot)
     for start in range(0, len(keys), KEY_BLOCK):
         if lowest < keys[unsigned(start + KEY_BLOCK - 1)]:
             insert_keys(keys[start:], trail.keys, count)
