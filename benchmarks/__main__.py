@@ -22,9 +22,15 @@ def main():
     parser.add_argument("names", nargs="*", help="suites or cases to run (default: all)")
     options = parser.parse_args()
     give_peers_their_best()
-    from benchmarks import cases, report, timing
+    from benchmarks import cases, honesty, report, selection, timing
 
-    known = {*cases.SUITES, *(case.name for suite in cases.SUITES.values() for case in suite)}
+    studies = {"selection": selection.lines, "honesty": honesty.lines}
+
+    known = {
+        *studies,
+        *cases.SUITES,
+        *(case.name for suite in cases.SUITES.values() for case in suite),
+    }
     if unknown := set(options.names) - known:
         parser.error(f"no such suite or case: {', '.join(unknown)}; there are {sorted(known)}")
     warnings.simplefilter("ignore")
@@ -41,6 +47,18 @@ def main():
             print(report.line(rows[-1]), others, *rows[-1].megabytes, flush=True)
         if len(rows) == len(suite):  # A part of a suite never replaces its table.
             report.write(name, report.table(rows))
+    for name, study in studies.items():
+        if options.names and name not in options.names:
+            continue
+        if options.data is None:
+            print(f"{name}: skipped, as it needs --data")
+            continue
+        lines = []
+        for line in study(options.data):
+            print(line, flush=True)
+            lines.append(line)
+        report.write(name, "\n".join(lines))
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -93,3 +93,26 @@ def peers_for(case, data):
         for name, package, fit, able in peers
         if able and importlib.util.find_spec(package)
     }
+
+
+def self_searches(X, k):
+    """For each installed peer, a job that finds every row's k nearest rows, without a vote."""
+    searches = {}
+    if importlib.util.find_spec("sklearnex"):
+        from sklearnex.neighbors import NearestNeighbors
+
+        brute = NearestNeighbors(n_neighbors=k, algorithm="brute", n_jobs=-1)
+        searches["intelex brute"] = lambda: brute.fit(X).kneighbors(X)
+    if importlib.util.find_spec("faiss"):
+        import faiss
+
+        searches["FAISS"] = partial(faiss.knn, X, X, k)
+    if X.shape[1] <= 32:  # Beyond that, trees are far behind.
+        from scipy.spatial import cKDTree
+
+        searches["SciPy"] = lambda: cKDTree(X).query(X, k, workers=-1)
+        if importlib.util.find_spec("pykdtree"):
+            from pykdtree.kdtree import KDTree
+
+            searches["pykdtree"] = lambda: KDTree(X).query(X, k)
+    return searches

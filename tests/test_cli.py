@@ -5,6 +5,7 @@ import sys
 import pytest
 from click.testing import CliRunner
 
+from nearkin import KNeighborsClassifierCV
 from nearkin.cli import main
 from tests.conftest import IRIS
 
@@ -19,6 +20,14 @@ def test_the_main_job():
     lines = [line.split() for line in evaluate(IRIS, *ONE_NEIGHBOUR).stdout.splitlines()]
     assert ["Leave-one-out", "accuracy:", "0.9600", "(144", "of", "150)"] in lines
     assert lines[-3:] == [["1", "50", "0", "0"], ["2", "0", "47", "3"], ["3", "0", "3", "47"]]
+
+
+def test_what_is_not_given_is_chosen(iris):
+    report = json.loads(evaluate(IRIS, "-p", 1, "--json").stdout)
+    model = KNeighborsClassifierCV(p=1).fit(*iris)
+    assert report["params"] == model.best_params_ | {"scale": model.best_params_["scale"] or "none"}
+    assert report["accuracy"] == model.best_score_
+    assert report["expected_accuracy"] == model.expected_score_ < model.best_score_
 
 
 def test_json_alone_and_without_scikit_learn():

@@ -6,19 +6,29 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nearkin.distances.divergence import divergence as divergence
     from nearkin.estimators.classifier import KNeighborsClassifier as KNeighborsClassifier
+    from nearkin.estimators.learner import MetricLearner as MetricLearner
     from nearkin.estimators.regressor import KNeighborsRegressor as KNeighborsRegressor
+    from nearkin.estimators.tuned import KNeighborsClassifierCV as KNeighborsClassifierCV
     from nearkin.estimators.unsupervised import NearestNeighbors as NearestNeighbors
+    from nearkin.selection.audit import AuditResult as AuditResult
+    from nearkin.selection.audit import audit as audit
     from nearkin.selection.leave_one_out import LeaveOneOutResult as LeaveOneOutResult
     from nearkin.selection.leave_one_out import leave_one_out as leave_one_out
+    from nearkin.voting.explain import Explanation as Explanation
     from nearkin.voting.weightings import Softmax as Softmax
 
 # Each name loads on first use: scikit-learn alone takes longer to import than most jobs to run.
 _MODULES = {
+    "AuditResult": "selection.audit",
+    "Explanation": "voting.explain",
     "KNeighborsClassifier": "estimators.classifier",
+    "KNeighborsClassifierCV": "estimators.tuned",
     "KNeighborsRegressor": "estimators.regressor",
     "LeaveOneOutResult": "selection.leave_one_out",
+    "MetricLearner": "estimators.learner",
     "NearestNeighbors": "estimators.unsupervised",
     "Softmax": "voting.weightings",
+    "audit": "selection.audit",
     "divergence": "distances.divergence",
     "leave_one_out": "selection.leave_one_out",
 }

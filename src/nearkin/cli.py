@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
+    from nearkin.selection.evaluation import Evaluation
     from nearkin.selection.leave_one_out import LeaveOneOutResult
     from nearkin.tables.columns import Dataset
 
@@ -41,75 +42,87 @@ def _parse_p(text: str) -> Any:
         ) from None
 
 
-@main.command(context_settings={"show_default": True})
+@main.command()
 @click.argument("table", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--label", metavar="COLUMN", help="The column of classes.  [default: the last]")
-@click.option("-k", type=click.IntRange(1), default=5, help="How many neighbours vote.")
+@click.option("-k", type=click.IntRange(1), help="How many neighbours vote.")
 @click.option(
     "-p",
     type=_parse_p,
-    default="2",
     metavar="P",
     help="A number above 0, inf, or a matrix such as '[[2,1],[1,2]]'.",
 )
-@click.option(
-    "--weights", type=click.Choice(["uniform", "distance"], case_sensitive=False), default="uniform"
-)
+@click.option("--weights", type=click.Choice(["uniform", "distance"], case_sensitive=False))
 @click.option(
     "--scale",
     type=click.Choice(["none", "standard"], case_sensitive=False),
-    default="standard",
     help="'standard' divides each column by its standard deviation.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
 def evaluate(
-    table: Path, label: str | None, k: int, p: Any, weights: str, scale: str, as_json: bool
+    table: Path,
+    label: str | None,
+    k: int | None,
+    p: Any,
+    weights: str | None,
+    scale: str | None,
+    as_json: bool,
 ) -> None:
-    """Classify each row of TABLE by all the others, and print how often that is right."""
+    """Classify each row of TABLE by all the others, and print how often that is right.
+
+    Settings that are not given are chosen by that same test.
+    """
     # Imported here so that --help does not wait for Numba.
     from nearkin.kernels.compiling import announcing_compilation
-    from nearkin.selection.leave_one_out import leave_one_out
-    from nearkin.selection.scaling import standard_deviations
+    from nearkin.selection.evaluation import evaluate_table
     from nearkin.tables.columns import to_dataset
     from nearkin.tables.text import read_table
 
     data = to_dataset(read_table(table), label)
-    X = data.X / standard_deviations(data.X) if scale == "standard" else data.X
-    with announcing_compilation(lambda: click.echo("Compiling for this CPU, once...", err=True)):
-        result = leave_one_out(X, data.y, k, p=p, weights=weights)
-    params = {
-        "n_neighbors": k,
-        "p": "inf" if p == math.inf else p,
-        "weights": weights,
-        "scale": scale,
+    given = {"n_neighbors": k, "p": p, "weights": weights, "scale": scale}
+    fixed = {
+        name: [None if one == "none" else one] for name, one in given.items() if one is not None
     }
-    click.echo(_as_json(data, params, result) if as_json else _as_text(data, params, result))
+    with announcing_compilation(lambda: click.echo("Compiling for this CPU, once...", err=True)):
+        found = evaluate_table(data.X, data.y, **fixed)
+    click.echo(_as_json(data, found) if as_json else _as_text(data, found))
 
 
-def _as_json(data: "Dataset", params: dict[str, Any], result: "LeaveOneOutResult") -> str:
+def _params(found: "Evaluation") -> dict[str, Any]:
+    space, weights, k = found.setting
+    p = "inf" if space.p == math.inf else space.p
+    return {"n_neighbors": k, "p": p, "weights": weights, "scale": space.scale or "none"}
+
+
+def _as_json(data: "Dataset", found: "Evaluation") -> str:
     report = {
         "rows": len(data.y),
         "label": data.label,
         "features": data.features,
-        "classes": [str(name) for name in result.classes],
-        "params": params,
-        "accuracy": result.accuracy,
-        "expected_accuracy": result.accuracy,  # Nothing was chosen, so nothing inflates it.
-        "confusion": result.confusion.tolist(),
+        "classes": [str(name) for name in found.result.classes],
+        "params": _params(found),
+        "accuracy": found.result.accuracy,
+        "expected_accuracy": found.expected.score,
+        "expected_interval": found.expected.interval,
+        "confusion": found.result.confusion.tolist(),
         "notes": data.notes,
     }
     return json.dumps(report, allow_nan=False)
 
 
-def _as_text(data: "Dataset", params: dict[str, Any], result: "LeaveOneOutResult") -> str:
+def _as_text(data: "Dataset", found: "Evaluation") -> str:
+    result, (expected, (low, high)) = found.result, found.expected
     rows, classes = len(data.y), len(result.classes)
     correct = round(result.accuracy * rows)
+    chosen = f" (the best of {found.tried} settings)" if found.tried > 1 else ""
     lines = [
         f"{rows} rows, {len(data.features)} features, {classes} classes in column {data.label!r}",
         *(f"Note: {note}" for note in data.notes),
-        "k = {n_neighbors}, p = {p}, weights = {weights}, scale = {scale}".format(**params),
+        "k = {n_neighbors}, p = {p}, weights = {weights}, scale = {scale}".format(**_params(found))
+        + chosen,
         "",
         f"Leave-one-out accuracy: {result.accuracy:.4f} ({correct} of {rows})",
+        f"Expected on new rows:   {expected:.4f} (95% interval {low:.3f} to {high:.3f})",
         "",
     ]
     if classes > MOST_CLASSES_SHOWN:

@@ -38,10 +38,10 @@ def as_target_columns(given: Any, row_count: int) -> tuple[Array, int]:
     return targets.reshape(row_count, -1), targets.ndim
 
 
-def _refuse_missing(targets: Array) -> None:
+def _refuse_missing(targets: Array, name: str = "y") -> None:
     if any(map(is_missing, set(targets.flat))):
         row = next(place[0] for place, cell in np.ndenumerate(targets) if is_missing(cell))
-        raise ValueError(f"y contains NaN (a missing label) at row {row}.")
+        raise ValueError(f"{name} contains NaN (a missing label) at row {row}.")
 
 
 def encode_labels(column: Array) -> Labels:
@@ -134,3 +134,26 @@ def checked_weights(given: Any, count: int, name: str) -> Array:
         row = weights.argmin()
         raise ValueError(f"{name} must not be negative, but is {weights[row]:g} at position {row}.")
     return weights
+
+
+def encode_groups(given: Any, row_count: int) -> Array:
+    """An int32 for each row, or an empty array for None."""
+    if given is None:
+        return np.empty(0, np.int32)
+    groups = np.asarray(given, dtype=None if hasattr(given, "dtype") else object)
+    if groups.shape not in ((row_count,), (row_count, 1)):
+        raise ValueError(f"groups must have shape ({row_count},), but has shape {groups.shape}.")
+    groups = groups.ravel()
+    if groups.dtype.kind not in "iubUS":
+        _refuse_missing(groups.astype(object), "groups")
+    try:
+        return np.unique(groups, return_inverse=True)[1].astype(np.int32)
+    except TypeError:
+        raise ValueError("groups mixes text and numbers. Use one kind.") from None
+
+
+def single_labels(given: Any, row_count: int) -> Labels:
+    columns, _ = as_target_columns(given, row_count)
+    if columns.shape[1] > 1:
+        raise ValueError(f"y should be a 1d array of labels, but has {columns.shape[1]} columns.")
+    return encode_labels(columns[:, 0])

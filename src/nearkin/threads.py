@@ -96,13 +96,20 @@ class _BlasLimit:
         self.lock = threading.Lock()
         self.holders = 0
         self.limiter: Any = None
-        self.controller = ThreadpoolController().select(user_api="blas")
+        self.controllers: dict[bool, Any] = {}
+
+    def _controller(self) -> Any:
+        # Looking for libraries is slow, and SciPy brings a BLAS of its own when it is loaded.
+        has_scipy = "scipy.linalg" in sys.modules
+        if has_scipy not in self.controllers:
+            self.controllers[has_scipy] = ThreadpoolController().select(user_api="blas")
+        return self.controllers[has_scipy]
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         with self.lock:
             if self.holders == 0:
-                self.limiter = self.controller.limit(limits=1)
+                self.limiter = self._controller().limit(limits=1)
             self.holders += 1
         try:
             yield

@@ -6,7 +6,7 @@ from nearkin import KNeighborsClassifier
 from nearkin.distances import metrics
 from nearkin.labels import encode_labels
 from nearkin.search.census import UNWEIGHTED
-from nearkin.voting.classify import classify
+from nearkin.voting.classify import Wanted, classify
 from nearkin.voting.electorate import Electorate
 from nearkin.voting.rules import checked_rules
 from tests import awkward, oracle
@@ -27,7 +27,7 @@ def on_a_line(points, labels, k=1, sample_weight=None, **params):
 
 def vote(index, y, queries, **rules):
     voters = Electorate(encode_labels(y))
-    (outcome,) = classify(index, [voters], queries, checked_rules(**rules), 2, probabilities=True)
+    (outcome,) = classify(index, [voters], queries, checked_rules(**rules), 2, Wanted(True))
     return voters.labels.classes[outcome.winners], outcome.probabilities
 
 

@@ -144,11 +144,12 @@ def _mahalanobis(inverse: Any, covariance: Any, rows: Array, weights: Array) -> 
 
 
 def estimated_standardised(rows: Any, weights: Array) -> Metric:
-    metric = _dividing_by(spread.Moments(rows, weights).variances())
+    _, deviations, unbiasing = spread.moments(rows, weights)
+    metric = _dividing_by(deviations**2 * unbiasing)
     return dataclasses.replace(metric, estimate=estimated_standardised)
 
 
 def estimated_mahalanobis(rows: Any, weights: Array) -> Metric:
-    inverse = spread.precision(spread.Moments(rows, weights).covariance())
+    inverse = spread.precision(spread.covariance(rows, weights))
     metric = _mahalanobis(inverse, None, rows, weights)
     return dataclasses.replace(metric, estimate=estimated_mahalanobis)

@@ -1,55 +1,75 @@
-"""How the columns vary, computed so that the order of the rows does not change a bit of it."""
+"""How the columns vary, computed so that the order of the rows does not change a bit of it.
 
-from collections.abc import Iterator
+Weights may be empty. A weight counts as that many repeats of its row.
+"""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from nearkin import threads
 from nearkin.arrays import Array
 from nearkin.distances.quadratic import with_unit_diagonal
+from nearkin.kernels import accurate
+from nearkin.kernels.compiling import kernel
 
 BLOCK_ROWS = 4096
 
 
-class Moments:
-    """Adds up the rows in an order that their values alone decide."""
+class Moments(NamedTuple):
+    means: Array
+    deviations: Array  # Standard deviations, exactly 0 for a constant column.
+    unbiasing: float  # n / (n - 1), which makes a variance an estimate of the population's.
 
-    def __init__(self, values: Array, weights: Array) -> None:
-        """`weights` may be empty. A weight counts as that many repeats of its row."""
-        keys = np.column_stack([values, weights]) if len(weights) else values
-        keys = np.ascontiguousarray(keys, np.float64)
-        order = np.argsort(keys.view(f"V{keys[0].nbytes}")[:, 0])
-        self.values = values
-        self.order = order[weights[order] > 0] if len(weights) else order
-        self.weights = weights[self.order] if len(weights) else np.ones(len(order))
-        self.total = float(self.weights.sum())
-        # Gaps from one of the rows are exactly 0 in a constant column.
-        self.origin = values[self.order[0]].astype(np.float64)
-        self.shift = np.zeros(values.shape[1])
-        self.shift = np.sum(
-            [(shares * gaps).sum(axis=0) for shares, gaps in self._blocks()], axis=0
-        )
 
-    def _blocks(self) -> Iterator[tuple[Array, Array]]:
-        """Each row's share of the weight, and its gaps from the mean."""
-        for block in threads.split(len(self.order), BLOCK_ROWS):
-            gaps = self.values[self.order[block]] - self.origin - self.shift
-            yield self.weights[block, None] / self.total, gaps
+def moments(values: Array, weights: Array) -> Moments:
+    if len(weights):
+        values, weights = values[weights > 0], weights[weights > 0]
+    total = math.fsum(weights) if len(weights) else len(values)
+    low = values.min(axis=0).astype(np.float64)
+    # In these units the gaps lie between 0 and 1, so their squares cannot underflow.
+    units = np.ldexp(1.0, np.frexp(values.max(axis=0) - low)[1].clip(-1000))
 
-    @property
-    def _unbiasing(self) -> float:
-        return self.total / (self.total - 1) if self.total > 1 else 1.0
+    def mean_of_gaps(origin: Array, squared: bool) -> Array:
+        sums = np.zeros((len(origin), 2))
+        _add_gaps(values, weights, origin, 1 / units, squared, sums)
+        return sums.sum(axis=1) / total
 
-    def variances(self) -> Array:
-        parts = [(shares * gaps**2).sum(axis=0) for shares, gaps in self._blocks()]
-        return np.sum(parts, axis=0) * self._unbiasing
+    means = low + mean_of_gaps(low, False) * units
+    deviations = np.sqrt(mean_of_gaps(means, True)) * units
+    return Moments(means, deviations, total / (total - 1) if total > 1 else 1.0)
 
-    def covariance(self) -> Array:
-        total = np.zeros((self.values.shape[1],) * 2)
-        with threads.serial_blas():
-            for shares, gaps in self._blocks():
-                total += (shares * gaps).T @ gaps
-        return total * self._unbiasing
+
+@kernel
+def _add_gaps(
+    values: Array, weights: Array, origin: Array, scales: Array, squared: bool, sums: Array
+) -> None:
+    for row in range(len(values)):
+        weight = weights[row] if len(weights) else 1.0
+        for j in range(len(origin)):
+            gap = (values[row, j] - origin[j]) * scales[j]
+            accurate.add_into(sums, j, ((gap * gap if squared else gap) * weight, 0.0))
+
+
+def content_order(values: Array, extra: Array) -> Array:
+    """An order of the rows that only their values decide, and then a number for each, if any."""
+    keys = np.column_stack([values, extra]) if len(extra) else values
+    keys = np.ascontiguousarray(keys, np.float64)
+    return np.argsort(keys.view(f"V{keys[0].nbytes}")[:, 0])
+
+
+def covariance(values: Array, weights: Array) -> Array:
+    means, _, unbiasing = moments(values, weights)
+    order = content_order(values, weights)
+    shares = weights[order] if len(weights) else np.ones(len(order))
+    shares /= shares.sum()
+    total = np.zeros((len(means), len(means)))
+    with threads.serial_blas():
+        for block in threads.split(len(order), BLOCK_ROWS):
+            gaps = values[order[block]] - means
+            total += (shares[block, None] * gaps).T @ gaps
+    return total * unbiasing
 
 
 def precision(covariance: Array) -> Array:

@@ -3,12 +3,10 @@
 import numbers
 from typing import Any
 
-import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from nearkin import labels
 from nearkin.arrays import Array
-from nearkin.estimators import compatibility
+from nearkin.estimators import checks, compatibility
 from nearkin.inputs import checked_count
 from nearkin.search import results
 from nearkin.search.index import Index
@@ -55,20 +53,14 @@ class NeighborsMixin:
         self.effective_metric_, self.effective_metric_params_ = compatibility.effective_metric(self)
 
     def _additions(self, X: Any, sample_weight: Any) -> tuple[Rows, Array]:
-        self._check_names(X)
+        checks.check_names(self, X)
         rows, weights = additions_for(self._index, X, sample_weight, self.n_jobs)
-        self._check_width(rows)
+        checks.check_width(self, rows)
         return rows, weights
 
     def _append(self, rows: Rows, weights: Array) -> None:
         self._index.append(rows, weights)
         self.n_samples_fit_ = len(self._index.values)
-
-    def _target_columns(self, y: Any, count: int) -> tuple[Array, int]:
-        if y is None:
-            name = type(self).__name__
-            raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-        return labels.as_target_columns(y, count)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_index")
@@ -79,24 +71,12 @@ class NeighborsMixin:
         if X is None:
             return None
         if not self._index.metric.is_precomputed:
-            self._check_names(X)
+            checks.check_names(self, X)
         queries = queries_for(self._index, X)
-        self._check_width(queries)
+        checks.check_width(self, queries)
         if isinstance(queries, SparseRows) and not isinstance(self._index.values, SparseRows):
             compatibility.check_sparse_queries(self.algorithm)
         return queries
-
-    def _check_names(self, X: Any) -> None:
-        # Scikit-learn's check takes longer than a small search, and arrays have no names.
-        if type(X) is not np.ndarray or hasattr(self, "feature_names_in_"):
-            validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
-
-    def _check_width(self, rows: Rows) -> None:
-        if rows.shape[1] != self.n_features_in_:
-            raise ValueError(
-                f"X has {rows.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input."
-            )
 
     def kneighbors(
         self, X: Any = None, n_neighbors: Any = None, return_distance: bool = True

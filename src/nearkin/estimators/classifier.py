@@ -1,20 +1,19 @@
 """The k-nearest-neighbours classifier."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
 from sklearn import neighbors
-from sklearn.exceptions import DataConversionWarning
 
 from nearkin import labels
-from nearkin.arrays import Array
+from nearkin.estimators import checks
 from nearkin.estimators.base import NeighborsMixin
 from nearkin.estimators.docstrings import documented
 from nearkin.labels import Labels
 from nearkin.search.options import checked_threads
-from nearkin.voting.classify import classify
+from nearkin.voting.classify import Wanted, classify
 from nearkin.voting.electorate import Electorate
+from nearkin.voting.explain import explain
 from nearkin.voting.rules import Rules, checked_rules
 from nearkin.voting.tally import Outcome
 
@@ -118,13 +117,7 @@ class KNeighborsClassifier(NeighborsMixin, neighbors.KNeighborsClassifier):
         return self._adopt_voters(voters)
 
     def _labels(self, y: Any, count: int, classes: Any) -> list[Labels]:
-        columns, dimensions = self._target_columns(y, count)
-        if columns.shape[1] == 1 and dimensions == 2:
-            warnings.warn(
-                "A column-vector y was passed when a 1d array was expected. It is taken as one.",
-                DataConversionWarning,
-                stacklevel=4,
-            )
+        columns = checks.label_columns(self, y, count)
         outputs = [labels.encode_labels(column) for column in columns.T]
         if classes is None:
             return outputs
@@ -138,15 +131,13 @@ class KNeighborsClassifier(NeighborsMixin, neighbors.KNeighborsClassifier):
         self.classes_ = self._for_outputs([output.labels.classes for output in voters])
         return self
 
-    def _for_outputs(self, arrays: list[Array]) -> Any:
+    def _for_outputs(self, arrays: list[Any]) -> Any:
         return arrays if self.outputs_2d_ else arrays[0]
 
     def _vote(self, X: Any, *, probabilities: bool) -> list[Outcome]:
         queries, threads = self._queries(X), checked_threads(self.n_jobs)
         rules = self._rules(self.n_neighbors)
-        return classify(
-            self._index, self._voters, queries, rules, threads, probabilities=probabilities
-        )
+        return classify(self._index, self._voters, queries, rules, threads, Wanted(probabilities))
 
     def predict(self, X: Any) -> Any:
         """The winning label for each row of X.
@@ -155,7 +146,7 @@ class KNeighborsClassifier(NeighborsMixin, neighbors.KNeighborsClassifier):
         """
         outcomes = self._vote(X, probabilities=False)
         if not self.outputs_2d_:
-            return self.classes_[outcomes[0].winners]
+            return self.classes_.take(outcomes[0].winners)
         pairs = zip(self.classes_, outcomes, strict=True)
         return np.column_stack([classes[outcome.winners] for classes, outcome in pairs])
 
@@ -165,3 +156,21 @@ class KNeighborsClassifier(NeighborsMixin, neighbors.KNeighborsClassifier):
         With several outputs, a list with one such array for each.
         """
         return self._for_outputs([one.probabilities for one in self._vote(X, probabilities=True)])
+
+    def explain(self, X: Any) -> Any:
+        """For each row of X, an `Explanation`: the training rows that voted, and their shares.
+
+        X may be None, as in `predict`. With several outputs, a list of such lists.
+
+        Examples
+        --------
+        >>> model = KNeighborsClassifier(2).fit([[0], [3], [-3], [9]], list("abab"))
+        >>> (why,) = model.explain([[0]])
+        >>> why.rows.tolist(), why.labels.tolist(), why.shares.tolist()
+        ([0, 1, 2], ['a', 'b', 'a'], [0.5, 0.25, 0.25])
+        """
+        queries, threads = self._queries(X), checked_threads(self.n_jobs)
+        rules = self._rules(self.n_neighbors)
+        return self._for_outputs(
+            [explain(self._index, voters, queries, rules, threads) for voters in self._voters]
+        )

@@ -7,6 +7,7 @@ from sklearn import neighbors
 
 from nearkin import labels
 from nearkin.arrays import Array
+from nearkin.estimators import checks
 from nearkin.estimators.base import NeighborsMixin
 from nearkin.estimators.docstrings import documented
 from nearkin.inputs import as_numbers, require_finite
@@ -73,7 +74,7 @@ class KNeighborsRegressor(NeighborsMixin, neighbors.KNeighborsRegressor):
         return self
 
     def _numbers(self, y: Any, count: int) -> tuple[Array, int]:
-        columns, dimensions = self._target_columns(y, count)
+        columns, dimensions = checks.target_columns(self, y, count)
         numbers = as_numbers(columns, "y")
         require_finite(numbers, "y")
         return numbers.astype(np.float64, order="C"), dimensions

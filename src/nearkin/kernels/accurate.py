@@ -21,6 +21,11 @@ def add(total: Sum, term: Sum) -> Sum:
 
 
 @inlined
+def subtract(total: Sum, term: Sum) -> Sum:
+    return add(total, (-term[0], -term[1]))
+
+
+@inlined
 def times(total: Sum, factor: float) -> Sum:
     rounded = total[0] * factor
     return rounded, fused_multiply_add(total[0], factor, -rounded) + total[1] * factor

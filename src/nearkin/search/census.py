@@ -11,6 +11,7 @@ from nearkin.kernels.compiling import inlined, kernel, unsigned
 from nearkin.search.twins import NONE, Twins, look_up
 
 UNWEIGHTED = np.empty(0)
+NO_GROUPS = np.empty(0, np.int32)
 
 # Weights this close to k, relative to it, have reached it: ten weights of 0.1 make one row.
 MASS_TOLERANCE = 1e-12
@@ -23,6 +24,7 @@ class Census(NamedTuple):
     next_twin: Array
     crowd_of: Array
     crowd_mass: Array  # (crowds, 2): accurate sums.
+    groups: Array = NO_GROUPS  # For each row. A row is withheld with its whole group.
 
 
 def row_by_row(twins: Twins, weights: Array) -> Census:
@@ -64,6 +66,8 @@ def weight_of(weights: Array, row: int) -> float:
 @inlined
 def mass_of(census: Census, row: int, held_out: int) -> Sum:
     """The mass that a row stands for, without the row `held_out` (which may be NONE)."""
+    if len(census.groups) and held_out != NONE and census.groups[row] == census.groups[held_out]:
+        return accurate.ZERO  # No crowd spans two groups.
     crowd = look_up(census.crowd_of, row)
     if crowd == NONE:
         return (0.0 if row == held_out else weight_of(census.weights, row)), 0.0

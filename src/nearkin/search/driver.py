@@ -28,6 +28,7 @@ class Request(NamedTuple):
     radius: float | Array = math.inf  # One for all, or one for each query.
     keep_ties: bool = False  # Also the rows tied with the k-th. A crowd is then one entry.
     weighted: bool = False  # Whether k counts the rows' weights, or the rows.
+    only: Array | None = None  # When training rows are the queries, which. None for all.
 
 
 class Batch(NamedTuple):
@@ -71,16 +72,18 @@ class Search:
         self,
         ladder: Ladder,
         unindexed: Points,
-        weights: Array,
+        counted: Census,
         queries: Rows | None,
         request: Request,
         thread_count: int,
     ) -> None:
         self.ladder = ladder
         self.unindexed = without_index(unindexed) if len(unindexed.rows) else None
-        self.census = ladder.census(weights, request.keep_ties)
-        self.withholds = queries is None
+        self.census = counted
         self.queries = unindexed.values if queries is None else queries
+        self.held_out = np.arange(len(self.queries)) if queries is None else None
+        if request.only is not None:
+            self.queries, self.held_out = self.queries[request.only], request.only
         self.count = self.queries.shape[0]
         self.request = request
         self.thread_count = 1 if unindexed.metric.calls_python else thread_count
@@ -147,7 +150,7 @@ class Search:
         radius = (
             request.radius[queries] if isinstance(request.radius, np.ndarray) else request.radius
         )
-        held_out = queries if self.withholds else np.full(len(queries), NONE)
+        held_out = np.full(len(queries), NONE) if self.held_out is None else self.held_out[queries]
         best = new_collector(
             radius, held_out, float(request.k), request.keep_ties, self.census, room
         )

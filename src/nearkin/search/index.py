@@ -10,7 +10,7 @@ from nearkin.arrays import Array
 from nearkin.distances.metrics import Metric
 from nearkin.growing import Spare, SpareRows
 from nearkin.search import plan
-from nearkin.search.census import MASS_TOLERANCE, UNWEIGHTED
+from nearkin.search.census import MASS_TOLERANCE, NO_GROUPS, UNWEIGHTED
 from nearkin.search.driver import Ladder, Request, Search
 from nearkin.search.finder import Points
 from nearkin.search.twins import Twins, find_twins
@@ -36,6 +36,7 @@ class Index:
         metric: Metric,
         weights: Array = UNWEIGHTED,
         make_plan: plan.Plan = plan.automatic,
+        groups: Array = NO_GROUPS,
     ) -> None:
         self.values = values
         self._spare_values, self._spare_weights = SpareRows(), Spare()
@@ -43,9 +44,13 @@ class Index:
         self.estimate_metric = metric.estimate
         self.weights = weights
         self.make_plan = make_plan
+        self.groups = groups
         self.row_count = int(np.count_nonzero(weights)) if len(weights) else len(values)
         self.total_weight = float(weights.sum()) if len(weights) else len(values)
+        # The most weight that is ever withheld.
         self.heaviest = float(weights.max()) if len(weights) else 1.0
+        if len(groups):
+            self.heaviest = float(np.bincount(groups, weights if len(weights) else None).max())
         self._forget_finders()
         self._lock = threading.Lock()
 
@@ -98,7 +103,7 @@ class Index:
         if isinstance(self.values, SparseRows):
             make_plan = plan.sparse
         else:
-            rows, twins = find_twins(self.values, rows, thread_count)
+            rows, twins = find_twins(self.values, rows, self.groups, thread_count)
         with threads.serial_blas():
             recipes = make_plan(Points(self.values, rows, self.metric, twins), thread_count)
         self._ladder = Ladder(twins, recipes, covered=len(self.values))
@@ -126,7 +131,8 @@ class Index:
         ladder = self._ladder_for(len(self.values if queries is None else queries), thread_count)
         unindexed = Points(self.values, self._live_rows(ladder.covered), self.metric)
         weights = self.weights if request.weighted else UNWEIGHTED
-        return Search(ladder, unindexed, weights, queries, request, thread_count)
+        census = ladder.census(weights, request.keep_ties)._replace(groups=self.groups)
+        return Search(ladder, unindexed, census, queries, request, thread_count)
 
     def _check(self, queries: Rows | None, request: Request) -> None:
         columns = self.values.shape[1]
@@ -140,7 +146,12 @@ class Index:
             return
         k, withheld = int(request.k), queries is None
         count = len(self.values if queries is None else queries)
-        if request.weighted and len(self.weights):
+        if withheld and len(self.groups):
+            if (left := self.total_weight - self.heaviest) < k * (1 - MASS_TOLERANCE):
+                raise ValueError(
+                    f"n_neighbors = {k}, but only {left:g} rows are left without the largest group."
+                )
+        elif request.weighted and len(self.weights):
             total = self.total_weight - self.heaviest * withheld
             if total < k * (1 - MASS_TOLERANCE):
                 raise ValueError(

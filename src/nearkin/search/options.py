@@ -7,7 +7,7 @@ from nearkin import threads
 from nearkin.arrays import Array
 from nearkin.distances import catalogue
 from nearkin.inputs import as_queries, as_training_rows, checked_choice
-from nearkin.labels import checked_weights
+from nearkin.labels import checked_weights, encode_groups
 from nearkin.search import plan
 from nearkin.search.census import UNWEIGHTED
 from nearkin.search.index import Index
@@ -37,6 +37,7 @@ def make_index(
     X: Any,
     sample_weight: Any = None,
     *,
+    groups: Any = None,
     p: Any = 2,
     metric: Any = "minkowski",
     metric_params: Any = None,
@@ -57,7 +58,7 @@ def make_index(
         raise ValueError(
             f"Precomputed matrix must be square, but X is {len(values)} x {values.shape[1]}."
         )
-    return Index(values, record, weights, make_plan)
+    return Index(values, record, weights, make_plan, encode_groups(groups, len(values)))
 
 
 def _require_explicit_zeros(X: Any) -> None:

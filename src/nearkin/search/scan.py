@@ -14,14 +14,14 @@ from nearkin.search.refine import NOTHING_PASSES, Refinery, refine
 from nearkin.search.screen import Bound, Screen
 
 # Between two refinements the scan takes in this many times the rows that it has seen.
-GROWTH = 4
+GROWTH = 8
 
 # Measuring more than this share of the rows costs more than scanning them with a finer screen.
 AFFORDABLE_SHARE = 1 / 32
 
 
 class Scan(Finder):
-    batch_size = 40 * TILE_QUERIES
+    batch_size = 80 * TILE_QUERIES
 
     def __init__(self, screen: Screen, tile: Tile, thread_count: int) -> None:
         self.screen = screen
@@ -53,7 +53,7 @@ class Scan(Finder):
         tile, total = self.tile, len(self.panels.words)
         groups, bound = self._encode(queries)
         round_size = int(min(best.need, best.rows.shape[1] // 2))
-        room = 8 * round_size + 512
+        room = 2 * GROWTH * round_size + 512
         found = Candidates(
             np.empty((groups.words.shape[0] * TILE_QUERIES, room), np.int64),
             np.zeros(groups.words.shape[0] * TILE_QUERIES, np.int64),
@@ -73,7 +73,7 @@ class Scan(Finder):
             np.full(len(queries), allowance),
         )
         sweep, arrived = sweep_with(tile), False
-        stop = min(ceil_div(3 * round_size, tile.panel_rows), total)
+        stop = min(ceil_div(GROWTH * round_size, tile.panel_rows), total)
         while refine(job, found, best, room // 2, arrived):
             arrived = sweep(self.panels, groups, found, stop)
             if arrived and stop == total:

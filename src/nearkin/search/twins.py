@@ -34,11 +34,16 @@ def look_up(links: Array, row: int) -> int:
     return links[unsigned(row)] if unsigned(row) < unsigned(len(links)) else NONE
 
 
-def find_twins(values: Array, rows: Array, thread_count: int) -> tuple[Array, Twins]:
-    """The distinct ones among `rows` (ascending), and the crowds that they lead."""
+def find_twins(values: Array, rows: Array, groups: Array, thread_count: int) -> tuple[Array, Twins]:
+    """The distinct ones among `rows` (ascending), and the crowds that they lead.
+
+    Rows of different `groups` are not twins. That array may be empty.
+    """
     words = values.view(np.uint32)
     if not _has_many_repeats(words):
         return rows, Twins()
+    if len(groups):
+        words = np.column_stack([words, groups.view(np.uint32)])
     hashes = _hashes(words, thread_count)
     leader_of = np.empty(len(rows), np.int32)
     table = np.zeros(1 << (2 * len(rows)).bit_length(), np.uint64)

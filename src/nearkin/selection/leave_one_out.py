@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from nearkin import labels
 from nearkin.arrays import Array
 from nearkin.search.options import checked_threads, make_index
-from nearkin.voting.classify import classify
+from nearkin.voting.classify import Wanted, classify
 from nearkin.voting.electorate import Electorate
 from nearkin.voting.rules import checked_rules
 
@@ -59,6 +59,7 @@ def leave_one_out(
     y: ArrayLike,
     n_neighbors: int = 1,
     *,
+    groups: ArrayLike | None = None,
     weights: Any = "uniform",
     ties: str = "share",
     tie_break: str = "first",
@@ -69,7 +70,8 @@ def leave_one_out(
 ) -> LeaveOneOutResult:
     """Classifies each row by all the others, in one search.
 
-    A row is withheld by its number, so its duplicates still count as its neighbours. The
+    A row is withheld by its number, so its duplicates still count as its neighbours. With
+    `groups`, one for each row, it is withheld together with the rest of its group. The other
     parameters are those of `KNeighborsClassifier` and its `fit`.
 
     Examples
@@ -78,17 +80,14 @@ def leave_one_out(
     0.6
     """
     rules = checked_rules(n_neighbors, weights, ties, tie_break)
-    index = make_index(X, sample_weight, n_jobs=n_jobs, **search)
-    columns, _ = labels.as_target_columns(y, index.values.shape[0])
-    if columns.shape[1] > 1:
-        raise ValueError(f"leave_one_out takes one column of labels, but y has {columns.shape[1]}.")
-    known = labels.encode_labels(columns[:, 0])
+    index = make_index(X, sample_weight, groups=groups, n_jobs=n_jobs, **search)
+    known = labels.single_labels(y, len(index.values))
     voters = Electorate(known, class_weight, index.weights)
     voters.refuse_misspelt_classes()
 
     vote = functools.partial(classify, index, [voters], None, rules, checked_threads(n_jobs))
     is_small = len(known.classes) <= FEW_CLASSES
-    (outcome,) = vote(probabilities=is_small)
+    (outcome,) = vote(Wanted(probabilities=is_small))
     is_right = outcome.winners == known.codes
     return LeaveOneOutResult(
         accuracy=float(np.average(is_right, weights=index.weights if len(index.weights) else None)),
@@ -101,6 +100,6 @@ def leave_one_out(
 
 def _probabilities(source: Any) -> Array:
     """With very many classes, rows x classes numbers are computed only if they are asked for."""
-    outcome = source(probabilities=True)[0] if callable(source) else source
+    outcome = source(Wanted(probabilities=True))[0] if callable(source) else source
     probabilities: Array = outcome.probabilities
     return probabilities

@@ -1,14 +1,107 @@
-"""Puts columns on one scale."""
+"""Maps that are applied to the rows before they are searched.
+
+Each treats a row alike whatever other rows come with it, so that a training row maps onto itself.
+"""
+
+import dataclasses
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from nearkin import threads
 from nearkin.arrays import Array
+from nearkin.distances.spread import moments
+from nearkin.kernels import sums
+from nearkin.kernels.compiling import kernel
+from nearkin.search.census import UNWEIGHTED, add_by_key
+from nearkin.sparse import Rows, SparseRows, as_dense
+
+SCALES = (None, "standard")
 
 
-def standard_deviations(X: Array) -> Array:
-    """Of each column, or 1 for a constant one. Sorting makes them independent of row order."""
-    deviations = np.empty(X.shape[1])
-    for j in range(X.shape[1]):
-        column = np.sort(X[:, j]).astype(np.float64)
-        deviations[j] = (column - column[len(column) // 2]).std() or 1.0
-    return deviations
+class Transform(Protocol):
+    def apply(self, rows: Rows) -> Rows: ...
+
+
+class Unchanged:
+    def apply(self, rows: Rows) -> Rows:
+        return rows
+
+
+class Scaling(NamedTuple):
+    centres: Array | None  # None keeps zeros in place.
+    divisors: Array
+
+    def apply(self, rows: Rows) -> Rows:
+        if self.centres is not None:
+            scaled: Array = np.subtract(as_dense(rows), self.centres, order="C", dtype=np.float64)
+            with np.errstate(over="ignore"):
+                return np.divide(scaled, self.divisors, out=scaled)
+        if not isinstance(rows, SparseRows):
+            return np.divide(rows, self.divisors, order="C", dtype=np.float64)
+        values = rows.cells.values / self.divisors[rows.cells.columns]
+        return dataclasses.replace(rows, cells=rows.cells._replace(values=values))
+
+
+def standard_scaling(rows: Rows) -> Scaling:
+    """To a standard deviation of 1 and, unless the rows are sparse, a mean of 0."""
+    if isinstance(rows, SparseRows):
+        centres, deviations = None, _sparse_deviations(rows)
+    else:
+        centres, deviations, _ = moments(rows, UNWEIGHTED)
+    return Scaling(centres, np.where(deviations > 0, deviations, 1.0))
+
+
+def _sparse_deviations(rows: SparseRows) -> Array:
+    _, columns, values = rows.cells
+
+    def column_sums(amounts: Array) -> Array:
+        totals = np.zeros((rows.width, 2))
+        add_by_key(columns, UNWEIGHTED, amounts, totals)
+        return totals.sum(axis=1)
+
+    means = column_sums(values) / len(rows)
+    zeros = len(rows) - np.bincount(columns, minlength=rows.width)
+    squares = column_sums((values - means[columns]) ** 2) + zeros * means**2
+    deviations = np.sqrt(squares / len(rows))
+    return np.where(deviations > 1e-15 * abs(means), deviations, 0)  # Else it is only rounding.
+
+
+def fit_scale(scale: str | None, rows: Rows) -> Transform:
+    return Unchanged() if scale is None else standard_scaling(rows)
+
+
+class LinearMap(NamedTuple):
+    """`scaling`, and then a product with each row of `components`."""
+
+    scaling: Scaling
+    components: Array
+
+    def apply(self, rows: Rows) -> Array:
+        mapped = np.empty((len(rows), len(self.components)))
+
+        def map_block(block: slice) -> None:
+            taken = rows[np.arange(block.start, block.stop)]
+            _multiply(as_dense(self.scaling.apply(taken)), self.components, mapped[block])
+
+        threads.run_each(map_block, threads.row_blocks(*rows.shape), threads.thread_count())
+        return mapped
+
+    def in_users_units(self) -> Array:
+        components: Array = self.components / self.scaling.divisors
+        return components
+
+    def matrix(self) -> Array:
+        return self.in_users_units().T @ self.in_users_units()
+
+    def feature_weights(self) -> Array:
+        weights: Array = (self.components**2).sum(axis=0)
+        return weights / (weights.mean() or 1.0)
+
+
+@kernel
+def _multiply(rows: Array, components: Array, out: Array) -> None:
+    """BLAS would round a row differently from one batch to another."""
+    for row in range(len(rows)):
+        for j in range(len(components)):
+            out[row, j] = sums.sum_of_products(rows[row], components[j])

@@ -10,16 +10,16 @@ from nearkin.arrays import Array
 from nearkin.inputs import as_numbers
 from nearkin.kernels import accurate
 from nearkin.kernels.compiling import kernel
-from nearkin.search.driver import Batch, Request
+from nearkin.search.driver import Batch
 from nearkin.search.index import Index
 from nearkin.sparse import Rows
+from nearkin.voting.places import NO_PLACES, entry_mass, fill_places
 from nearkin.voting.rules import Rules
-from nearkin.voting.shares import entry_mass, last_places
 from nearkin.voting.weightings import BY_PLACE, Weighting
 
 
 def plain_weighting(
-    index: Index, queries: Rows | None, rules: Rules, request: Request, thread_count: int
+    index: Index, queries: Rows | None, rules: Rules, thread_count: int
 ) -> Weighting:
     """The rules' weighting, in a form that kernels can use."""
     if isinstance(rules.weighting, Weighting):
@@ -29,28 +29,27 @@ def plain_weighting(
             "A function as weights sees one distance for each of the k places, so sample_weight "
             "must hold whole numbers. Use a named weighting with fractional sample weights."
         )
-    search = index.search(queries, request, thread_count)
+    search = index.search(queries, rules.request, thread_count)
     measures = np.empty((search.count, rules.k))
-    search.run(lambda batch: _fill_places(batch, measures))
+    search.run(lambda batch: _list_places(batch, measures))
     weights = _checked(rules.weighting(index.metric.distances(measures.copy())), measures.shape)
-    if request.keep_ties:
+    if rules.request.keep_ties:
         weights = _evened_out(weights, measures)
     return Weighting(BY_PLACE, by_place=weights)
 
 
 @kernel
-def _fill_places(batch: Batch, measures: Array) -> None:
+def _list_places(batch: Batch, measures: Array) -> None:
     best, k = batch.best, measures.shape[1]
     for position in range(len(batch.lines)):
-        line, places = batch.lines[position], measures[batch.queries[position]]
-        kth, start, _, _, _ = last_places(best, line, k)
-        filled = 0
-        for entry in range(start):
+        line, out = batch.lines[position], measures[batch.queries[position]]
+        places, filled = fill_places(best, line, k, NO_PLACES), 0
+        for entry in range(places.start):
             for _ in range(int(accurate.value(entry_mass(best, line, entry)))):
-                places[filled] = best.distances[line, entry]
+                out[filled] = best.distances[line, entry]
                 filled += 1
         for place in range(filled, k):
-            places[place] = best.distances[line, kth]
+            out[place] = best.distances[line, places.kth]
 
 
 def _checked(returned: object, shape: tuple[int, ...]) -> Array:

@@ -1,18 +1,27 @@
 """Classifies queries by the labels of their neighbours."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.search.driver import Batch
+from nearkin.arrays import Array
+from nearkin.search.driver import Batch, Search
 from nearkin.search.index import Index
 from nearkin.sparse import Rows
 from nearkin.voting import tally
 from nearkin.voting.electorate import Electorate
+from nearkin.voting.places import Franchise
 from nearkin.voting.poll import Poll, no_votes_error
 from nearkin.voting.rules import Rules
-from nearkin.voting.shares import Shares
-from nearkin.voting.tally import Outcome
+from nearkin.voting.tally import Election, Outcome
+
+
+class Wanted(NamedTuple):
+    """What an outcome should hold beside the winners."""
+
+    probabilities: bool = False
+    truth: Array = np.empty(0, np.int32)  # For `own` and `rival`.
 
 
 def classify(
@@ -21,31 +30,43 @@ def classify(
     queries: Rows | None,
     rules: Rules,
     thread_count: int,
-    *,
-    probabilities: bool,
+    wanted: Wanted,
 ) -> list[Outcome]:
-    """An outcome for each column of labels, all from one search."""
+    """An outcome for each column of labels, all from one search, with no axis for k."""
     poll = Poll(index, queries, rules, thread_count)
-    ballots = [voters.ballots(poll.twins, index.weights) for voters in electorates]
-    outcomes = [
-        Outcome(
-            np.empty(poll.count, np.intp),
-            np.zeros((poll.count if probabilities else 0, len(voters.labels.classes))),
-        )
-        for voters in electorates
-    ]
-    prefer_nearest = rules.tie_break == "nearest"
+    contests = [(voters, poll.rule) for voters in electorates]
+    outcomes = hold_votes(poll.search, contests, np.array([rules.k]), rules.tie_break, wanted)
+    return [outcome.at(0) for outcome in outcomes]
 
-    def vote(batch: Batch, shares: Shares) -> None:
-        for voters, pooled, outcome in zip(electorates, ballots, outcomes, strict=True):
-            codes, scratch = voters.labels.codes, tally.new_tally(len(voters.labels.classes))
-            tally.count_votes(
-                batch, shares, codes, pooled, voters.class_weights, prefer_nearest, scratch, outcome
-            )
 
-    poll.run(vote)
-    for outcome in outcomes:
-        row = outcome.winners.argmin()
-        if outcome.winners[row] == tally.NO_WINNER:
-            raise no_votes_error(int(row))
-    return outcomes
+def hold_votes(
+    search: Search,
+    contests: Sequence[tuple[Electorate, Franchise]],
+    ks: Array,
+    tie_break: str,
+    wanted: Wanted,
+) -> list[Outcome]:
+    """Runs a search for the largest of `ks`, and counts each contest's votes for all of them."""
+    counts = []
+    for voters, rule in contests:
+        ballots = voters.ballots(search.ladder.twins, search.census.weights)
+        codes, classes = voters.labels.codes, len(voters.labels.classes)
+        election = Election(ks, rule, tie_break == "nearest", codes, ballots, voters.class_weights)
+        counts.append((election, blank_outcome(search.count, len(ks), classes, wanted)))
+
+    def vote(batch: Batch) -> None:
+        for election, outcome in counts:
+            scratch = tally.new_tally(outcome.probabilities.shape[2], batch.best.rows.shape[1])
+            tally.count_votes(batch, election, scratch, outcome)
+
+    search.run(vote)
+    for _, outcome in counts:
+        if outcome.winners.min() == tally.NO_WINNER:
+            raise no_votes_error(int(outcome.winners.argmin()) // len(ks))
+    return [outcome for _, outcome in counts]
+
+
+def blank_outcome(queries: int, ks: int, classes: int, wanted: Wanted) -> Outcome:
+    probabilities = np.zeros((queries if wanted.probabilities else 0, ks, classes))
+    own, rival = (np.empty((len(wanted.truth), ks)) for _ in range(2))
+    return Outcome(np.empty((queries, ks), np.int32), probabilities, wanted.truth, own, rival)

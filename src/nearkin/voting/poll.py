@@ -1,27 +1,23 @@
-"""A search whose neighbours arrive with their votes."""
-
-from collections.abc import Callable
+"""A search whose neighbours are about to vote."""
 
 from nearkin.search.driver import Batch
 from nearkin.search.index import Index
 from nearkin.sparse import Rows
 from nearkin.voting.by_function import plain_weighting
+from nearkin.voting.places import Franchise
 from nearkin.voting.rules import Rules
 from nearkin.voting.shares import Shares, share_out
 
 
 class Poll:
     def __init__(self, index: Index, queries: Rows | None, rules: Rules, thread_count: int) -> None:
-        self.rules = rules
-        self.exponent = index.metric.exponent
-        self.weighting = plain_weighting(index, queries, rules, rules.request, thread_count)
+        self.k = rules.k
+        weighting = plain_weighting(index, queries, rules, thread_count)
+        self.rule = Franchise(weighting, rules.ties == "all", index.metric.exponent)
         self.search = index.search(queries, rules.request, thread_count)
-        self.count = self.search.count
-        self.twins = self.search.ladder.twins
 
-    def run(self, consume: Callable[[Batch, Shares], None]) -> None:
-        rule = self.rules.k, self.rules.ties == "all", self.weighting, self.exponent
-        self.search.run(lambda batch: consume(batch, share_out(batch, *rule)))
+    def shares(self, batch: Batch) -> Shares:
+        return share_out(batch, self.k, self.rule)
 
 
 def no_votes_error(row: int) -> ValueError:

@@ -14,9 +14,10 @@ from nearkin.search.driver import Batch
 from nearkin.search.index import Index
 from nearkin.search.twins import NONE, Twins, look_up
 from nearkin.sparse import Rows
+from nearkin.voting.places import entry_mass
 from nearkin.voting.poll import Poll, no_votes_error
 from nearkin.voting.rules import Rules
-from nearkin.voting.shares import Shares, entry_mass
+from nearkin.voting.shares import Shares
 
 
 class Targets:
@@ -46,9 +47,11 @@ def regress(
     index: Index, targets: Targets, queries: Rows | None, rules: Rules, thread_count: int
 ) -> Array:
     poll = Poll(index, queries, rules, thread_count)
-    totals = targets.crowd_totals(poll.twins, index.weights)
-    means = np.empty((poll.count, targets.values.shape[1]))
-    poll.run(lambda batch, shares: _average(batch, shares, targets.values, totals, means))
+    totals = targets.crowd_totals(poll.search.ladder.twins, index.weights)
+    means = np.empty((poll.search.count, targets.values.shape[1]))
+    poll.search.run(
+        lambda batch: _average(batch, poll.shares(batch), targets.values, totals, means)
+    )
     if (is_undefined := np.isnan(means[:, 0])).any():
         raise no_votes_error(int(is_undefined.argmax()))
     return means

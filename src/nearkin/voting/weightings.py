@@ -71,6 +71,11 @@ class Span(NamedTuple):
 
 
 @inlined
+def depends_on_k(weighting: Weighting) -> bool:
+    return weighting.kind in (GAUSSIAN, EPANECHNIKOV, BY_PLACE)
+
+
+@inlined
 def weight_at(weighting: Weighting, measure: float, span: Span) -> float:
     """At most 1, so that none overflows."""
     if weighting.kind == UNIFORM:

@@ -1,0 +1,57 @@
+"""Checks of input that follow scikit-learn's conventions for estimators."""
+
+import numbers
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import DataConversionWarning
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import validate_data
+
+from nearkin import labels
+from nearkin.arrays import Array
+from nearkin.labels import Labels
+from nearkin.sparse import Rows
+
+
+def check_names(model: Any, X: Any) -> None:
+    # Scikit-learn's check takes longer than a small search, and arrays have no names.
+    if type(X) is not np.ndarray or hasattr(model, "feature_names_in_"):
+        validate_data(model, X, reset=False, skip_check_array=True, ensure_2d=False)
+
+
+def check_width(model: Any, rows: Rows) -> None:
+    if rows.shape[1] != model.n_features_in_:
+        raise ValueError(
+            f"X has {rows.shape[1]} features, but {type(model).__name__} is expecting "
+            f"{model.n_features_in_} features as input."
+        )
+
+
+def target_columns(model: Any, y: Any, count: int) -> tuple[Array, int]:
+    if y is None:
+        name = type(model).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    return labels.as_target_columns(y, count)
+
+
+def label_columns(model: Any, y: Any, count: int) -> Array:
+    columns, dimensions = target_columns(model, y, count)
+    if columns.shape[1] == 1 and dimensions == 2:
+        warnings.warn(
+            "A column-vector y was passed when a 1d array was expected. It is taken as one.",
+            DataConversionWarning,
+            stacklevel=4,
+        )
+    return columns
+
+
+def one_column_of_labels(model: Any, y: Any, count: int) -> Labels:
+    return labels.single_labels(label_columns(model, y, count), count)
+
+
+def seed_from(random_state: Any) -> int:
+    if isinstance(random_state, numbers.Integral) and int(random_state) >= 0:
+        return int(random_state)
+    return int(check_random_state(random_state).randint(2**31 - 1))

@@ -1,0 +1,122 @@
+"""A transformer that learns the distance from the labels."""
+
+from typing import Any, Self
+
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    OneToOneFeatureMixin,
+    TransformerMixin,
+)
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from nearkin import labels
+from nearkin.arrays import Array
+from nearkin.estimators import checks
+from nearkin.inputs import as_numbers, as_queries, as_training_rows, checked_choice, checked_count
+from nearkin.search.options import checked_threads
+from nearkin.selection import learning
+from nearkin.sparse import as_dense
+
+
+class MetricLearner(TransformerMixin, BaseEstimator):
+    """Learns the W of a quadratic form under which rows are near others of their class.
+
+    Euclidean distance after `transform` is the distance `p=matrix_` before it. The learner
+    standardises and regularises by itself. Leave-one-out on the rows that it learned from is too
+    kind to it: `KNeighborsClassifierCV(learn_metric=True)` judges it honestly.
+
+    Parameters
+    ----------
+    kind : "full" or "diagonal", default="full"
+        A diagonal W is one weight for each column.
+    n_components : int, optional
+        The rank of W, and the number of columns that `transform` returns. A diagonal W keeps that
+        many of the heaviest columns.
+    random_state : int, RandomState or None, default=0
+        Draws the sample that is learned from when there are more than 50,000 rows.
+    n_jobs : int, optional
+
+    Attributes
+    ----------
+    matrix_ : ndarray of shape (columns, columns)
+        W, for the columns in their own units.
+    components_ : ndarray of shape (n_components, columns)
+        L, where W = L'L.
+    feature_weights_ : ndarray of shape (columns,)
+        What each column counts for, per standard deviation. The mean is 1, as in plain scaling.
+    n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).random((300, 3))
+    >>> int(MetricLearner("diagonal").fit(X, X[:, 1] > 0.5).feature_weights_.argmax())
+    1
+    """
+
+    def __init__(
+        self,
+        kind: str = "full",
+        n_components: int | None = None,
+        *,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.kind = kind
+        self.n_components = n_components
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Rows that share a value of `groups` are not taken as each other's neighbours."""
+        is_diagonal = checked_choice(self.kind, "kind", learning.KINDS) == "diagonal"
+        thread_count = checked_threads(self.n_jobs)
+        values = as_dense(as_training_rows(as_numbers(X, "X"), thread_count))
+        known = checks.one_column_of_labels(self, y, len(values))
+        mapping = learning.learn(
+            values,
+            known.codes,
+            labels.encode_groups(groups, len(values)),
+            is_diagonal=is_diagonal,
+            rank=self._rank(values.shape[1]),
+            seed=checks.seed_from(self.random_state),
+            thread_count=thread_count,
+        )
+        validate_data(self, X, skip_check_array=True)
+        self._mapping, self.n_features_in_ = mapping, values.shape[1]
+        self._n_features_out = len(mapping.components)
+        self.components_ = mapping.in_users_units()
+        self.matrix_ = mapping.matrix()
+        self.feature_weights_ = mapping.feature_weights()
+        return self
+
+    def _rank(self, columns: int) -> int:
+        if self.n_components is None:
+            return columns
+        rank = checked_count(self.n_components, "n_components")
+        if rank > columns:
+            raise ValueError(
+                f"n_components = {rank}, but it must be at most n_features = {columns}."
+            )
+        return rank
+
+    def transform(self, X: Any) -> Array:
+        """Maps rows to where Euclidean distance is the learned one."""
+        check_is_fitted(self)
+        checks.check_names(self, X)
+        rows = as_queries(as_numbers(X, "X"))
+        checks.check_width(self, rows)
+        return self._mapping.apply(rows)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The columns' own names for a diagonal W, and otherwise metriclearner0 and so on."""
+        if self.kind != "diagonal":
+            return ClassNamePrefixFeaturesOutMixin.get_feature_names_out(self, input_features)
+        names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        return names[self.components_.argmax(axis=1)]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags

@@ -1,0 +1,97 @@
+"""What to expect on new data from the best of many settings.
+
+The best held-out score is too high, because luck helped to pick it. So the choice is made again on
+each of many resamples of the held-out predictions, and judged on the rows that the resample left
+out. This is the bootstrap bias correction of Tsamardinos, Greasidou and Borboudakis.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin import threads
+from nearkin.arrays import Array
+from nearkin.kernels.compiling import kernel
+
+RESAMPLES = 500
+CONFIDENCE, NORMAL_QUANTILE = 0.95, 1.96
+
+# A resample leaves out only 37% of the rows, so their scores spread 1 / 0.76 times too widely. But
+# neighbours' errors are correlated, which widens the true spread. The benchmark checks this.
+# Log loss, which rare zeros dominate, needs all of the width.
+NARROWING = 0.85
+
+# Beyond this many, rows are resampled in random bundles, which gives the same spread sooner.
+MOST_UNITS = 512
+
+
+class Expectation(NamedTuple):
+    score: float
+    interval: tuple[float, float]
+
+
+class Units:
+    """What is drawn: a row with all its predictions, a group, or a bundle of those."""
+
+    def __init__(self, owners: Array, random: np.random.Generator) -> None:
+        """`owners` has the row or the group of each prediction."""
+        distinct, numbers = np.unique(owners, return_inverse=True)
+        self.unit_of = (random.permutation(len(distinct)) % MOST_UNITS)[numbers]
+        self.sizes = np.bincount(self.unit_of).astype(np.float64)
+
+    def sums(self, influences: Array) -> Array:
+        """From (predictions, settings) to (units, settings)."""
+        sums = np.zeros((len(self.sizes), influences.shape[1]))
+        _add_lines(np.ascontiguousarray(influences), self.unit_of, sums)
+        return sums
+
+
+@kernel
+def _add_lines(lines: Array, targets: Array, sums: Array) -> None:
+    for position in range(len(lines)):
+        line, target = lines[position], sums[targets[position]]
+        for j in range(len(line)):
+            target[j] += line[j]
+
+
+def first_best(scores: Array) -> Array:
+    """Along the last axis. Scores that differ only by rounding are equal."""
+    first: Array = (scores >= scores.max(axis=-1, keepdims=True) - 1e-12).argmax(axis=-1)
+    return first
+
+
+def expectation(
+    scores: Array, sums: Array, units: Units, is_share: bool, random: np.random.Generator
+) -> Expectation:
+    """For settings in order of preference, with their influences summed by unit."""
+    best, count = int(first_best(scores)), len(units.sizes)
+    lowest, highest = (0.0, 1.0) if is_share else (-math.inf, 0.0)
+    if count < 2:
+        return Expectation(float(scores[best]), (lowest, highest))
+    cells = random.integers(count, size=(RESAMPLES, count)) + count * np.arange(RESAMPLES)[:, None]
+    drawn = np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape)
+    drawn = drawn[(drawn == 0).any(axis=1)].astype(np.float64)
+    with threads.serial_blas():
+        chosen = first_best(scores + drawn @ sums / (drawn @ units.sizes)[:, None])
+        left_out = (drawn == 0) / ((drawn == 0) @ units.sizes)[:, None]
+        judged = scores[chosen] + (left_out * sums.T[chosen]).sum(axis=1)
+        # For any one setting this would average 0. Taking it off removes most of the noise.
+        noise = (left_out * sums[:, best]).sum(axis=1)
+    luck = (scores[best] + noise - judged).mean()
+    expected = float(np.clip(scores[best] - luck, lowest, scores[best]))
+    low, high = np.quantile(judged - noise.mean(), [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    least_low = least_high = expected
+    if is_share:
+        low, high = expected + NARROWING * (np.array([low, high]) - expected)
+        # Resampling sees no doubt in 30 right of 30.
+        least_low, least_high = _wilson(expected, units.sizes.sum())
+    interval = max(min(low, least_low), lowest), min(max(high, least_high), highest)
+    return Expectation(expected, (float(interval[0]), float(interval[1])))
+
+
+def _wilson(share: float, count: float) -> tuple[float, float]:
+    pull = NORMAL_QUANTILE**2 / count
+    reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    centre = share + pull / 2
+    return min((centre - reach) / (1 + pull), share), max((centre + reach) / (1 + pull), share)
