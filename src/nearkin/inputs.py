@@ -173,6 +173,14 @@ def as_training_rows(
     return rows
 
 
+def as_borrowed_rows(given: Any, thread_count: int) -> Rows:
+    """As `as_training_rows`, for use within one call: an array that already suits is not copied."""
+    is_plain = type(given) is np.ndarray and given.dtype in (np.float32, np.float64)
+    if not (is_plain and given.flags.carray):
+        return as_training_rows(given, thread_count)
+    return as_queries(given)
+
+
 def checked_count(value: Any, name: str) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
         raise ValueError(f"{name} must be a whole number of 1 or more, not {value!r}.")

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from nearkin import labels
 from nearkin.arrays import Array
 from nearkin.estimators import checks
-from nearkin.inputs import as_numbers, as_queries, as_training_rows, checked_choice, checked_count
+from nearkin.inputs import as_borrowed_rows, as_numbers, as_queries, checked_choice, checked_count
 from nearkin.search.options import checked_threads
 from nearkin.selection import learning
 from nearkin.sparse import as_dense
@@ -72,7 +72,7 @@ class MetricLearner(TransformerMixin, BaseEstimator):
         """Rows that share a value of `groups` are not taken as each other's neighbours."""
         is_diagonal = checked_choice(self.kind, "kind", learning.KINDS) == "diagonal"
         thread_count = checked_threads(self.n_jobs)
-        values = as_dense(as_training_rows(as_numbers(X, "X"), thread_count))
+        values = as_dense(as_borrowed_rows(as_numbers(X, "X"), thread_count))
         known = checks.one_column_of_labels(self, y, len(values))
         mapping = learning.learn(
             values,

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from nearkin import labels
 from nearkin.estimators import checks
 from nearkin.estimators.classifier import KNeighborsClassifier
-from nearkin.inputs import as_queries, as_training_rows
+from nearkin.inputs import as_borrowed_rows, as_queries
 from nearkin.search.options import checked_threads
 from nearkin.selection.choice import Choice, Setting, choose
 from nearkin.selection.grid import DEFAULT_P, DEFAULT_WEIGHTS, checked_grid
@@ -117,7 +117,7 @@ class KNeighborsClassifierCV(ClassifierMixin, BaseEstimator):
             self.n_neighbors, self.weights, self.p, self.scale, self.metric, self.learn_metric
         )
         thread_count = checked_threads(self.n_jobs)
-        values = as_training_rows(X, thread_count)
+        values = as_borrowed_rows(X, thread_count)
         known = checks.one_column_of_labels(self, y, len(values))
         data = Data(values, known, labels.encode_groups(groups, len(values)))
         voting = Voting(self.ties, self.tie_break, self.class_weight)

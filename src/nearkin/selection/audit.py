@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from nearkin import labels
 from nearkin.arrays import Array
-from nearkin.inputs import as_training_rows, checked_count
+from nearkin.inputs import as_borrowed_rows, checked_count
 from nearkin.search.options import checked_threads
 from nearkin.selection.bootstrap import first_best
 from nearkin.selection.grid import checked_grid
@@ -75,7 +75,7 @@ def audit(
     ([2, 4], ['a', 'b'])
     """
     thread_count = checked_threads(n_jobs)
-    values = as_training_rows(X, thread_count)
+    values = as_borrowed_rows(X, thread_count)
     known = labels.single_labels(y, len(values))
     holding = LeavingOut(
         Data(values, known, labels.encode_groups(groups, len(values))), 0, thread_count

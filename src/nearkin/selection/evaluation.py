@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from nearkin import threads
 from nearkin.arrays import Array
-from nearkin.inputs import as_training_rows
+from nearkin.inputs import as_borrowed_rows
 from nearkin.labels import single_labels
 from nearkin.selection.bootstrap import Expectation
 from nearkin.selection.choice import Setting, choose
@@ -24,7 +24,7 @@ class Evaluation(NamedTuple):
 
 def evaluate_table(X: Array, y: Array, **grid: Any) -> Evaluation:
     thread_count = threads.thread_count()
-    data = Data(as_training_rows(X, thread_count), single_labels(y, len(X)))
+    data = Data(as_borrowed_rows(X, thread_count), single_labels(y, len(X)))
     choice = choose(data, checked_grid(**grid), Voting(), thread_count=thread_count)
     space, weights, k = setting = choice.settings[choice.best]
     rows = as_dense(choice.transform.apply(data.values))
