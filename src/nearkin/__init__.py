@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nearkin.distances.divergence import divergence as divergence
     from nearkin.estimators.classifier import KNeighborsClassifier as KNeighborsClassifier
+    from nearkin.estimators.encoder import TableEncoder as TableEncoder
     from nearkin.estimators.learner import MetricLearner as MetricLearner
     from nearkin.estimators.regressor import KNeighborsRegressor as KNeighborsRegressor
+    from nearkin.estimators.saving import load as load
+    from nearkin.estimators.saving import save as save
     from nearkin.estimators.tuned import KNeighborsClassifierCV as KNeighborsClassifierCV
     from nearkin.estimators.unsupervised import NearestNeighbors as NearestNeighbors
     from nearkin.selection.audit import AuditResult as AuditResult
@@ -28,9 +31,12 @@ _MODULES = {
     "MetricLearner": "estimators.learner",
     "NearestNeighbors": "estimators.unsupervised",
     "Softmax": "voting.weightings",
+    "TableEncoder": "estimators.encoder",
     "audit": "selection.audit",
     "divergence": "distances.divergence",
     "leave_one_out": "selection.leave_one_out",
+    "load": "estimators.saving",
+    "save": "estimators.saving",
 }
 
 __all__ = list(_MODULES)

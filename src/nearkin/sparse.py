@@ -78,3 +78,7 @@ def take_float64(table: Rows, rows: Array) -> Rows:
     # `take` is the faster, but would first copy a whole table that is not contiguous.
     taken = table.take(rows, axis=0) if table.flags.c_contiguous else table[rows]
     return np.ascontiguousarray(taken, np.float64)
+
+
+def for_scipy_users(rows: Rows) -> Any:
+    return rows.to_scipy() if isinstance(rows, SparseRows) else rows

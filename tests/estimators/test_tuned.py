@@ -157,7 +157,7 @@ def test_progress_only_when_asked_for(capsys):
         ({"n_neighbors": []}, "n_neighbors is empty"),
         ({"n_neighbors": [1, 120]}, "n_neighbors = 120"),
         ({"n_neighbors": [0.5]}, "whole number"),
-        ({"scale": ["minmax"]}, "None or 'standard'"),
+        ({"scale": ["minmax"]}, "scale must be one of"),
         ({"scoring": "r2"}, "scoring must be one of"),
         ({"p": [2, -1]}, "above 0"),
         ({"weights": [np.exp]}, "no functions"),

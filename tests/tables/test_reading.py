@@ -1,18 +1,37 @@
+"""A file as people save it gives the clean file's numbers, or a message that names the cause."""
+
+import datetime
+import gzip
+import io
+
+import numpy as np
+import openpyxl
+import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
-from nearkin.tables.columns import to_dataset
-from nearkin.tables.text import read_table
+from nearkin.jobs.dataset import ColumnOptions, prepare
+from nearkin.tables import decoding, formats
+from nearkin.tables.layout import ReadOptions
+from nearkin.tables.reading import read_table
+from nearkin.tables.values import Conventions
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, label=None):
-        path = tmp_path / "table.txt"
+@pytest.fixture(params=[True, False], ids=["as text", "typed"])
+def read(tmp_path, request):
+    def read(content, how=None, **options):
+        path = tmp_path / "table"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return to_dataset(read_table(path), label)
+        return prepare(
+            read_table(path, how or ReadOptions(keeps_text=request.param)), ColumnOptions(**options)
+        )
 
     return read
+
+
+def labels_of(dataset):
+    classes, codes = dataset.data.labels
+    return classes[codes].tolist()
 
 
 def numbered(text, header):
@@ -20,42 +39,150 @@ def numbered(text, header):
     return "\n".join([header + first, *(f"{i} {line}" for i, line in enumerate(rest, 1))])
 
 
+def rows_of(text):
+    header, *lines = (line.split() for line in text.splitlines())
+    return header, [[float(cell) for cell in line] for line in lines]
+
+
+def written(write):
+    stream = io.BytesIO()
+    write(stream)
+    return stream.getvalue()
+
+
+def as_sheets(*sheets):
+    book = openpyxl.Workbook()
+    for number, rows in enumerate(sheets):
+        sheet = book.create_sheet(f"sheet {number}")
+        for row in rows:
+            sheet.append(row)
+    return written(book.save)
+
+
+def as_xlsx(text):
+    header, rows = rows_of(text)
+    return as_sheets([["Iris"], [], header, *rows], [["notes"]])
+
+
+def as_parquet(text):
+    header, rows = rows_of(text)
+    return written(pl.DataFrame(rows, header, orient="row").write_parquet)
+
+
+def as_arff(text):
+    attributes = "".join(f"@ATTRIBUTE '{name}' real\n" for name in ["sl", "sw", "pl", "pw"])
+    data = text.partition("\n")[2].replace(" ", ",")
+    return f"% Iris\n@relation iris\n{attributes}@attribute c {{1,2,3}}\n@data\n%\n{data}"
+
+
 SAVED_AS = {
     "commas": lambda text: text.replace(" ", ","),
     "commas and spaces": lambda text: text.replace(" ", ", "),
     "tabs": lambda text: text.replace(" ", "\t"),
+    "some doubled tabs": lambda text: text.replace(" ", "\t").replace("7.9\t", "7.9\t\t"),
     "aligned": lambda text: text.replace(" ", " \t  "),
+    "quoted": lambda text: '"' + text.strip().replace(" ", '","').replace("\n", '"\n"') + '"',
     "decimal commas": lambda text: text.replace(" ", ";").replace(".", ","),
     "decimal commas and spaces": lambda text: text.replace(".", ","),
     "windows": lambda text: text.replace("\n", "\r\n").rstrip().encode("utf-8-sig"),
+    "old mac": lambda text: text.replace("\n", "\r"),
     "utf-16": lambda text: text.replace(" ", "\t").encode("utf-16"),
     "empty rows": lambda text: text.replace(" ", ",").replace("\n", "\n\n,,,,\n"),
     "title": lambda text: "Iris flowers, as of 1936\n\n" + text,
     "padded title": lambda text: "Iris flowers,,,,\n" + text.replace(" ", ","),
     "empty last column": lambda text: text.replace(" ", ",").replace("\n", ",\n"),
     "labels as floats": lambda text: text.replace("1\n", "1.0\n"),
-    "row numbers": lambda text: numbered(text, "row "),
+    "row numbers": lambda text: numbered(text, "n "),
     "row names from R": lambda text: numbered(text, ""),
     "an unlabelled row": lambda text: text + "1 2 3 4 NA\n",
+    "gzip": lambda text: gzip.compress(text.encode()),
+    "xlsx": as_xlsx,
+    "parquet": as_parquet,
+    "arff": as_arff,
 }
 
 
 @pytest.mark.parametrize("name", SAVED_AS)
-def test_a_file_as_people_save_it(read, iris, iris_text, name):
-    data = read(SAVED_AS[name](iris_text))
-    assert (data.features, data.label) == (["sl", "sw", "pl", "pw"], "c")
-    assert_array_equal(data.X, iris[0])
-    assert_array_equal(data.y, iris[1])
+@pytest.mark.parametrize("in_slices", [False, True])
+def test_a_file_as_people_save_it(read, iris, iris_text, monkeypatch, name, in_slices):
+    if in_slices:
+        monkeypatch.setattr(decoding, "BLOCK_BYTES", 700)
+        monkeypatch.setattr(formats, "SLICE_CELLS", 100)
+    dataset = read(SAVED_AS[name](iris_text))
+    assert (dataset.encoding.outputs(), dataset.encoding.label) == (["sl", "sw", "pl", "pw"], "c")
+    assert_array_equal(dataset.data.values, iris[0])
+    assert labels_of(dataset) == iris[1].tolist()
 
 
-def test_no_header(read, iris, iris_text):
-    assert_array_equal(read(iris_text.partition("\n")[2]).X, iris[0])
+def as_libsvm(X, y):
+    cells = (" ".join(f"{j}:{value}" for j, value in enumerate(row, 1) if value) for row in X)
+    return "".join(f"+{label} {row}\n" for label, row in zip(y, cells, strict=True))
 
 
-def test_a_stray_spelling_is_its_class_but_established_ones_stay_apart(read):
-    data = read("x,kind\n" + "1,cat\n" * 9 + "2,Cat.\n" + "3,a\n4,A\n" * 5, label="KIND")
-    assert set(data.y) == {"cat", "a", "A"}
-    assert data.notes == ["read the label 'Cat.' as 'cat'"]
+def test_formats_without_names(read, iris, iris_text):
+    X, y = iris
+    X_with_zeros = X * (X < 5)
+    for content, expected in [
+        (iris_text.partition("\n")[2], X),
+        (written(lambda stream: np.savez_compressed(stream, X=X, y=y)), X),
+        (as_libsvm(X_with_zeros, y), X_with_zeros),
+    ]:
+        dataset = read(content)
+        assert_array_equal(dataset.data.values, expected)
+        assert labels_of(dataset) == y.tolist()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+def test_accents_that_come_late_and_cells_of_several_lines(read, monkeypatch, encoding):
+    monkeypatch.setattr(decoding, "BLOCK_BYTES", 512)
+    text = "x,note,c\n" + '1.5,"two\nlines, ""quoted""",tea\n' * 60 + "2.5,plain,café\n" * 60
+    dataset = read(text.encode(encoding))
+    assert labels_of(dataset) == ["tea"] * 60 + ["café"] * 60
+    assert 'note=two\nlines, "quoted"' in dataset.encoding.outputs()
+    assert dataset.lines[[0, 1, -1]].tolist() == [2, 4, 181]
+
+
+@pytest.mark.parametrize(("header", "name"), [("", "column 1"), ("sky,wind,play\n", "sky")])
+def test_a_table_of_nothing_but_words(read, header, name):
+    dataset = read(header + "sun,low,yes\nrain,high,no\nsun,high,no\nrain,low,yes\n" * 2)
+    assert (len(dataset.lines), dataset.encoding.columns[0].name) == (8, name)
+
+
+@pytest.mark.parametrize("header", ["0,1,2", "0,1,label"])
+def test_a_header_of_numbers(read, header):
+    how = ReadOptions(has_header=True if "label" in header else None)
+    assert len(read(header + "\n" + "0.5,1.5,3\n2.5,0.5,4\n" * 5, how).lines) == 10
+
+
+def test_a_sheet_by_name_with_dates(read):
+    rows = [[datetime.date(1970, 1, day), "ab"[day % 2]] for day in (2, 3, 4, 5)]
+    dataset = read(as_sheets([["notes"]], [["day", "c"], *rows]), ReadOptions(sheet="Sheet 1"))
+    assert dataset.data.values.tolist() == [[1], [2], [3], [4]]
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        (["1,234.5", "12", "1,000"], [1234.5, 12, 1000]),
+        (["1.234,5", "12", "1.000"], [1234.5, 12, 1000]),
+        (["1,5", "1,234", "2"], [1.5, 1.234, 2]),
+        (["$1 200.50", "(3)", "\N{MINUS SIGN}4"], [1200.5, -3, -4]),
+        (["50%", "2.5%", "1e2"], [0.5, 0.025, 100]),
+        (["1.5", "2,5", "3"], [1.5, 2.5, 3]),
+        (["1970-01-02", "3 Jan 1970", "January 4th, 1970"], [1, 2, 3]),
+        (["13/01/1970", "02/01/1970", "01.02.1970"], [12, 1, 31]),
+        (["1/13/70", "1/2/70 6:00 PM", "1970-01-01T18:00:00+06:00"], [12, 1.75, 0.5]),
+    ],
+)
+def test_numbers_and_dates_as_people_write_them(read, cells, numbers):
+    text = "x\tc\n" + "".join(f"{cell}\t{'ab'[i % 2]}\n" for i, cell in enumerate(cells))
+    assert read(text).data.values[:, 0].tolist() == numbers
+
+
+def test_doubts_are_settled_by_options(read):
+    conventions = Conventions(["two", "-999"], ",", "mdy")
+    text = "a;b;d;c\n1,234;two;02/01/1970;x\n2;-999;01/02/1970;y\n3;5;01/03/1970;y\n"
+    assert read(text, conventions=conventions).data.values[0].tolist() == [1.234, 5, 1, 31]
 
 
 @pytest.mark.parametrize(
@@ -63,16 +190,32 @@ def test_a_stray_spelling_is_its_class_but_established_ones_stay_apart(read):
     [
         ("", "is empty"),
         ("a,b,c\n", "no rows"),
-        ("a,b,c\n1,2,x\n1,two,y\n", "Line 3 has 'two' in column 'b'"),
+        ("a,b,c\n1,2,x\n1,two,y\n3,4,y\n", "Line 3 has 'two' in column 'b'"),
+        ("a,c\n" + "".join(f"{i}.5,x\nunknown,y\n" for i in range(30)), "Line 3 has 'unknown'"),
+        ("a,b,c\n1,2,x\n1,inf,y\n3,4,y\n", "Line 3 has 'inf'"),
         ("a,b,c\none,two,x\n1,2,y\n3,4,y\n", "Line 2"),
         ("a,b,c\n1,2\n1,2,y\n3,4,y\n", "Line 2"),
-        ("a,b,c\n1,2,x\n1,,y\n", "Line 3 has no value in column 'b'"),
         ("a,b,c\n1,2,x\n1,2,x\n1,2\n", "Line 4 has 2 cells"),
+        ("a,b,c\n1,2,x\n1,2,x\n1,2,,y\n3,4,y\n", "Line 4 has 4 cells"),
+        ('a,b,c\n1,2,x\n1,2,y\n1,"2,x\n3,4,y\n', "Line 4"),
         ("a;b;c\n1,234;2;x\n5;2;y\n", "decimals or thousands"),
         ("a;b;c\n1.234;2,5;x\n5;2,5;y\n", "decimals or thousands"),
-        ("a\n1\n2\n", "only one column"),
+        ("a,c\n01/02/2024,x\n03/04/2024,y\n", "Line 2.*--dates"),
+        ("a,c\n2024-01-01,x\n2024-02-30,y\n2024-03-01,y\n", "Line 3.*not a date"),
+        ("a,b\nx,1.5\ny,2.5\nx,3.5\ny,4.5\n", "'b', holds measurements.*--label: 'a'"),
+        ("1 1:2 2:3\n1 1:2 2:3\n2 1:x\n", "Line 3"),
+        ("1 1:2 99999999:3\n", "limit is 20,000"),
+        (gzip.compress(b"a,b\n" * 99)[:-9], "cut short"),
+        (b"PAR1 and no more", "Parquet"),
+        (bytes(range(256)), "not a table"),
     ],
 )
 def test_a_file_that_cannot_be_read_is_explained(read, content, message):
     with pytest.raises(ValueError, match=message):
         read(content)
+
+
+def test_a_stray_spelling_is_its_class_but_established_ones_stay_apart(read):
+    dataset = read("x,kind\n" + "1,cat\n" * 9 + "2,Cat.\n" + "3,a\n4,A\n" * 5, label="KIND")
+    assert set(labels_of(dataset)) == {"cat", "a", "A"}
+    assert dataset.notes == ["in 'kind', read 'Cat.' as 'cat'"]

@@ -1,5 +1,6 @@
 """What the estimators share: fitting an index, checking queries, and returning neighbours."""
 
+import copy
 import numbers
 from typing import Any
 
@@ -47,8 +48,11 @@ class NeighborsMixin:
 
     def _adopt(self, index: Index, X: Any) -> None:
         """The last step of `fit` that can fail, so that a failure leaves the old model whole."""
-        validate_data(self, X, skip_check_array=True)
+        if X is not None:
+            validate_data(self, X, skip_check_array=True)
         self._index = index
+        distance = {"p": self.p, "metric": self.metric, "metric_params": self.metric_params}
+        self._distance = distance if index.metric.calls_python else copy.deepcopy(distance)
         self.n_samples_fit_, self.n_features_in_ = index.values.shape
         self.effective_metric_, self.effective_metric_params_ = compatibility.effective_metric(self)
 

@@ -16,6 +16,7 @@ from nearkin.estimators import checks
 from nearkin.inputs import as_borrowed_rows, as_numbers, as_queries, checked_choice, checked_count
 from nearkin.search.options import checked_threads
 from nearkin.selection import learning
+from nearkin.selection.scaling import LinearMap
 from nearkin.sparse import as_dense
 
 
@@ -84,7 +85,10 @@ class MetricLearner(TransformerMixin, BaseEstimator):
             thread_count=thread_count,
         )
         validate_data(self, X, skip_check_array=True)
-        self._mapping, self.n_features_in_ = mapping, values.shape[1]
+        return self._adopt(mapping)
+
+    def _adopt(self, mapping: LinearMap) -> Self:
+        self._mapping, self.n_features_in_ = mapping, mapping.components.shape[1]
         self._n_features_out = len(mapping.components)
         self.components_ = mapping.in_users_units()
         self.matrix_ = mapping.matrix()

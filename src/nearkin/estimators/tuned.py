@@ -14,11 +14,11 @@ from nearkin.estimators.classifier import KNeighborsClassifier
 from nearkin.inputs import as_borrowed_rows, as_queries
 from nearkin.search.options import checked_threads
 from nearkin.selection.choice import Choice, Setting, choose
-from nearkin.selection.grid import DEFAULT_P, DEFAULT_WEIGHTS, checked_grid
-from nearkin.selection.scaling import SCALES, LinearMap
+from nearkin.selection.grid import DEFAULT_P, DEFAULT_SCALES, DEFAULT_WEIGHTS, checked_grid
+from nearkin.selection.scaling import LinearMap
 from nearkin.selection.sweep import Voting
-from nearkin.selection.trials import Data, Split, transformed
-from nearkin.sparse import Rows, SparseRows
+from nearkin.selection.trials import Data, LeavingOut, Split, Splitting, transformed
+from nearkin.sparse import for_scipy_users
 
 
 class KNeighborsClassifierCV(ClassifierMixin, BaseEstimator):
@@ -36,7 +36,8 @@ class KNeighborsClassifierCV(ClassifierMixin, BaseEstimator):
     p : default=(2, 1)
         Numbers or matrices.
     scale : default=(None, "standard")
-        "standard" gives each column a mean of 0 and a standard deviation of 1.
+        "standard" gives each column a mean of 0 and a standard deviation of 1. "nonbinary" does
+        that except to columns of 0s and 1s, such as one-hot categories.
     metric : default="minkowski"
         Other names, such as "cosine", are tried once each, whatever `p` is.
     learn_metric : bool, default=False
@@ -84,7 +85,7 @@ class KNeighborsClassifierCV(ClassifierMixin, BaseEstimator):
         *,
         weights: Any = DEFAULT_WEIGHTS,
         p: Any = DEFAULT_P,
-        scale: Any = SCALES,
+        scale: Any = DEFAULT_SCALES,
         metric: Any = "minkowski",
         learn_metric: bool = False,
         scoring: str | None = None,
@@ -121,25 +122,23 @@ class KNeighborsClassifierCV(ClassifierMixin, BaseEstimator):
         known = checks.one_column_of_labels(self, y, len(values))
         data = Data(values, known, labels.encode_groups(groups, len(values)))
         voting = Voting(self.ties, self.tie_break, self.class_weight)
-        choice = choose(
-            data,
-            grid,
-            voting,
-            scoring=self.scoring,
-            splits=self._splits(X, data),
-            seed=checks.seed_from(self.random_state),
-            thread_count=thread_count,
-            report=self._report,
+        splits, seed = self._splits(X, data), checks.seed_from(self.random_state)
+        holding = (
+            LeavingOut(data, seed, thread_count)
+            if splits is None
+            else Splitting(data, splits, seed, thread_count)
         )
+        choice, _ = choose(holding, grid, voting, self.scoring, self._report)
         space, weights, k = choice.settings[choice.best]
         model = KNeighborsClassifier(
             k, weights=weights, p=space.p, metric=space.metric, n_jobs=self.n_jobs
         ).set_params(**voting._asdict())
-        model.fit(_for_model(transformed(choice.transform, values)), known.classes[known.codes])
+        model.fit(
+            for_scipy_users(transformed(choice.transform, values)), known.classes[known.codes]
+        )
         validate_data(self, X, skip_check_array=True)
-        self._model, self._transform = model, choice.transform
-        self.classes_, self.n_features_in_ = model.classes_, values.shape[1]
-        self._describe(choice)
+        self.n_features_in_ = values.shape[1]
+        self._adopt(choice, model)
         return self
 
     def _report(self, line: str) -> None:
@@ -156,7 +155,8 @@ class KNeighborsClassifierCV(ClassifierMixin, BaseEstimator):
             return None
         return list(model_selection.check_cv(cv, codes, classifier=True).split(X, codes, groups))
 
-    def _describe(self, choice: Choice) -> None:
+    def _adopt(self, choice: Choice, model: KNeighborsClassifier) -> None:
+        self._choice, self._model, self.classes_ = choice, model, model.classes_
         params = [self._params_of(setting) for setting in choice.settings]
         ordered = np.sort(choice.scores)
         self.cv_results_ = {
@@ -191,7 +191,7 @@ class KNeighborsClassifierCV(ClassifierMixin, BaseEstimator):
         checks.check_names(self, X)
         rows = as_queries(X)
         checks.check_width(self, rows)
-        return _for_model(transformed(self._transform, rows))
+        return for_scipy_users(transformed(self._choice.transform, rows))
 
     def predict(self, X: Any) -> Any:
         """The winning label for each row of X, under the chosen settings."""
@@ -219,7 +219,3 @@ class KNeighborsClassifierCV(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = not self.learn_metric
         return tags
-
-
-def _for_model(rows: Rows) -> Any:
-    return rows.to_scipy() if isinstance(rows, SparseRows) else rows

@@ -61,23 +61,42 @@ def first_best(scores: Array) -> Array:
     return first
 
 
-def expectation(
-    scores: Array, sums: Array, units: Units, is_share: bool, random: np.random.Generator
-) -> Expectation:
-    """For settings in order of preference, with their influences summed by unit."""
-    best, count = int(first_best(scores)), len(units.sizes)
-    lowest, highest = (0.0, 1.0) if is_share else (-math.inf, 0.0)
+class Rated(NamedTuple):
+    """By one scorer, with the settings in order of preference."""
+
+    scores: Array
+    sums: Array  # The influences, summed by unit.
+    is_share: bool
+
+
+def expectations(
+    rated: list[Rated], units: Units, random: np.random.Generator
+) -> list[Expectation]:
+    """By each scorer, of the setting that the first one chooses."""
+    (scores, sums, _), count = rated[0], len(units.sizes)
+    best = int(first_best(scores))
     if count < 2:
-        return Expectation(float(scores[best]), (lowest, highest))
+        return [Expectation(float(one.scores[best]), _range(one)) for one in rated]
     cells = random.integers(count, size=(RESAMPLES, count)) + count * np.arange(RESAMPLES)[:, None]
     drawn = np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape)
     drawn = drawn[(drawn == 0).any(axis=1)].astype(np.float64)
     with threads.serial_blas():
         chosen = first_best(scores + drawn @ sums / (drawn @ units.sizes)[:, None])
         left_out = (drawn == 0) / ((drawn == 0) @ units.sizes)[:, None]
-        judged = scores[chosen] + (left_out * sums.T[chosen]).sum(axis=1)
-        # For any one setting this would average 0. Taking it off removes most of the noise.
-        noise = (left_out * sums[:, best]).sum(axis=1)
+    return [_expectation(one, best, chosen, left_out, units.sizes.sum()) for one in rated]
+
+
+def _range(rated: Rated) -> tuple[float, float]:
+    return (0.0, 1.0) if rated.is_share else (-math.inf, 0.0)
+
+
+def _expectation(
+    rated: Rated, best: int, chosen: Array, left_out: Array, rows: float
+) -> Expectation:
+    (scores, sums, is_share), (lowest, highest) = rated, _range(rated)
+    judged = scores[chosen] + (left_out * sums.T[chosen]).sum(axis=1)
+    # For any one setting this would average 0. Taking it off removes most of the noise.
+    noise = (left_out * sums[:, best]).sum(axis=1)
     luck = (scores[best] + noise - judged).mean()
     expected = float(np.clip(scores[best] - luck, lowest, scores[best]))
     low, high = np.quantile(judged - noise.mean(), [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
@@ -85,7 +104,7 @@ def expectation(
     if is_share:
         low, high = expected + NARROWING * (np.array([low, high]) - expected)
         # Resampling sees no doubt in 30 right of 30.
-        least_low, least_high = _wilson(expected, units.sizes.sum())
+        least_low, least_high = _wilson(expected, rows)
     interval = max(min(low, least_low), lowest), min(max(high, least_high), highest)
     return Expectation(expected, (float(interval[0]), float(interval[1])))
 

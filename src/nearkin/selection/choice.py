@@ -1,7 +1,7 @@
 """Scores a grid of settings on held-out rows, picks the best, and says what to expect of it."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +9,12 @@ import numpy as np
 from nearkin import threads
 from nearkin.arrays import Array, ceil_div
 from nearkin.selection import bootstrap
-from nearkin.selection.bootstrap import Expectation, Units
+from nearkin.selection.bootstrap import Expectation, Rated, Units
 from nearkin.selection.grid import Grid, Space
 from nearkin.selection.scaling import Transform
-from nearkin.selection.scores import Scorer, scorer_for
+from nearkin.selection.scores import SCORERS, Scorer, scorer_for
 from nearkin.selection.sweep import Voting, sweep
-from nearkin.selection.trials import Data, LeavingOut, Split, Splitting
+from nearkin.selection.trials import LeavingOut
 from nearkin.voting.classify import Wanted
 from nearkin.voting.electorate import Electorate
 
@@ -46,85 +46,82 @@ class Judge:
         self, holding: LeavingOut, grid: Grid, voting: Voting, scorer: Scorer, units: Units
     ) -> None:
         self.holding, self.grid, self.voting, self.units = holding, grid, voting, units
-        self.scorer = scorer
+        # The first chooses. The last is plain accuracy, which needs only the winners.
+        self.scorers = list(dict.fromkeys([scorer, SCORERS["accuracy"]]))
         self.ks = grid.ks_for(holding.fewest_rows)
         self.truth = holding.data.labels.codes[holding.tested]
-        self.wanted = Wanted(self.scorer.needs_probabilities)
-        if self.scorer.needs_own:
+        self.wanted = Wanted(scorer.needs_probabilities)
+        if scorer.needs_own:
             self.wanted = self.wanted._replace(truth=self.truth)
 
     def _batches_of_ks(self) -> list[slice]:
-        classes = len(self.holding.data.labels.classes)
-        cell = 4 + 16 * self.scorer.needs_own + 8 * classes * self.scorer.needs_probabilities
+        scorer, classes = self.scorers[0], len(self.holding.data.labels.classes)
+        cell = 4 + 16 * scorer.needs_own + 8 * classes * scorer.needs_probabilities
         column = cell * len(self.truth) * len(self.grid.weightings)
         return threads.split(len(self.ks), MOST_BYTES // column)
 
     def rate(self, space: Space) -> tuple[Array, Array]:
-        """The scores, of shape (weightings, ks), and for each unit its influences on them."""
-        scores = np.empty((len(self.grid.weightings), len(self.ks)))
-        sums = np.empty((len(self.units.sizes), *scores.shape))
-        count, thread_count = len(self.truth), self.holding.thread_count
+        """The scores, of shape (scorers, settings), and influences (scorers, units, settings)."""
+        weightings, thread_count = self.grid.weightings, self.holding.thread_count
+        shape, count = (len(weightings), len(self.ks)), len(self.truth)
+        scores = np.empty((len(self.scorers), *shape))
+        sums = np.empty((len(self.scorers), len(self.units.sizes), *shape))
 
         def rate_part(task: tuple[int, slice]) -> None:
             weighting, part = task
-            rating = self.scorer.rate(self.truth, outcomes[weighting].at(part))
-            scores[weighting, batch][part] = rating.scores
-            sums[:, weighting, batch][:, part] = self.units.sums(rating.influences)
+            for number, scorer in enumerate(self.scorers):
+                rating = scorer.rate(self.truth, outcomes[weighting].at(part))
+                scores[number, weighting, batch][part] = rating.scores
+                sums[number, :, weighting, batch][:, part] = self.units.sums(rating.influences)
 
         for batch in self._batches_of_ks():
-            trials, ks, weightings = (
-                self.holding.trials(space),
-                self.ks[batch],
-                self.grid.weightings,
-            )
+            trials, ks = self.holding.trials(space), self.ks[batch]
             outcomes = sweep(trials, count, ks, weightings, self.voting, self.wanted, thread_count)
             parts = threads.split(len(ks), ceil_div(SCORED_CELLS, count))
             tasks = [(weighting, part) for weighting in range(len(outcomes)) for part in parts]
             threads.run_each(rate_part, tasks, thread_count if len(parts) > 1 else 1)
-        return scores, sums
+        return scores.reshape(len(scores), -1), sums.reshape(*sums.shape[:2], -1)
 
 
 def choose(
-    data: Data,
+    holding: LeavingOut,
     grid: Grid,
     voting: Voting,
-    *,
-    scoring: str | None = None,
-    splits: Sequence[Split] | None = None,
-    seed: int = 0,
-    thread_count: int = 1,
-    report: Callable[[str], None] = lambda line: None,
-) -> Choice:
-    """By leave-one-out, or on the given splits."""
+    scoring: str | None,
+    report: Callable[[str], None],
+) -> tuple[Choice, Expectation]:
+    """The choice, and the plain accuracy to expect of it."""
+    data, random = holding.data, np.random.default_rng(holding.seed)
     voters = Electorate(data.labels, voting.class_weight)
     voters.refuse_misspelt_classes()
-    scorer = scorer_for(scoring, voters.class_weights)
-    holding = (
-        LeavingOut(data, seed, thread_count)
-        if splits is None
-        else Splitting(data, splits, seed, thread_count)
-    )
     if holding.fewest_rows < 1:
         raise ValueError(
             f"There are too few rows to choose settings: n_samples = {len(data.values)}"
             f"{', all in one group' * (len(data.groups) > 1)}, so a split has no training rows."
         )
-    random = np.random.default_rng(seed)
     units = Units(data.groups[holding.tested] if len(data.groups) else holding.tested, random)
-    judge, ratings = Judge(holding, grid, voting, scorer, units), []
-    for number, space in enumerate(grid.spaces, 1):
-        start = time.perf_counter()
-        ratings.append(judge.rate(space))
-        report(
-            f"[{number}/{len(grid.spaces)}] {space}: best score {ratings[-1][0].max():.4f} "
-            f"({time.perf_counter() - start:.1f} s)"
-        )
+    judge = Judge(holding, grid, voting, scorer_for(scoring, voters.class_weights), units)
+    scores, sums = _rate_all(judge, report)
 
     table = grid.settings(judge.ks)
     settings = [Setting(grid.spaces[s], grid.weights[w], k) for s, w, k in table.T.tolist()]
-    scores = np.concatenate([scores.ravel() for scores, _ in ratings])
-    sums = np.hstack([sums.reshape(len(sums), -1) for _, sums in ratings])
     order = grid.preference(table)
-    best = int(order[bootstrap.first_best(scores[order])])
-    expected = bootstrap.expectation(scores[order], sums[:, order], units, scorer.is_share, random)
-    return Choice(settings, scores, best, expected, holding.transform(settings[best].space))
+    rated = [
+        Rated(scores[number, order], sums[number][:, order], scorer.is_share)
+        for number, scorer in enumerate(judge.scorers)
+    ]
+    expected = bootstrap.expectations(rated, units, random)
+    best = int(order[bootstrap.first_best(rated[0].scores)])
+    transform = holding.transform(settings[best].space)
+    return Choice(settings, scores[0], best, expected[0], transform), expected[-1]
+
+
+def _rate_all(judge: Judge, report: Callable[[str], None]) -> tuple[Array, Array]:
+    ratings, spaces = [], judge.grid.spaces
+    for number, space in enumerate(spaces, 1):
+        start = time.perf_counter()
+        ratings.append(judge.rate(space))
+        best, seconds = ratings[-1][0][0].max(), time.perf_counter() - start
+        report(f"[{number}/{len(spaces)}] {space}: best score {best:.4f} ({seconds:.1f} s)")
+    scores, sums = zip(*ratings, strict=True)
+    return np.concatenate(scores, axis=-1), np.concatenate(sums, axis=-1)

@@ -15,6 +15,7 @@ from nearkin.voting.weightings import UNIFORM, Weighting, resolve_weighting
 LARGEST_DEFAULT_K = 50
 DEFAULT_WEIGHTS = ("uniform", "distance")
 DEFAULT_P = (2, 1)
+DEFAULT_SCALES = (None, "standard")
 
 
 class Space(NamedTuple):
@@ -84,7 +85,7 @@ def checked_grid(
     n_neighbors: Any = None,
     weights: Any = DEFAULT_WEIGHTS,
     p: Any = DEFAULT_P,
-    scale: Any = SCALES,
+    scale: Any = DEFAULT_SCALES,
     metric: Any = "minkowski",
     learn_metric: Any = False,
 ) -> Grid:
@@ -102,7 +103,7 @@ def checked_grid(
     spaces = []
     for one_scale, name in itertools.product(_listed(scale, "scale"), _listed(metric, "metric")):
         if one_scale not in SCALES:
-            raise ValueError(f"scale must be None or 'standard', not {one_scale!r}.")
+            raise ValueError(f"scale must be one of {SCALES}, not {one_scale!r}.")
         if name in ("precomputed", "nan_euclidean") or (name == "haversine" and one_scale):
             raise ValueError(f"Settings cannot be chosen for metric={name!r}, scale={one_scale!r}.")
         for one_p in _listed_p(p) if name == "minkowski" else [2]:

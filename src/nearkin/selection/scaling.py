@@ -16,7 +16,7 @@ from nearkin.kernels.compiling import kernel
 from nearkin.search.census import UNWEIGHTED, add_by_key
 from nearkin.sparse import Rows, SparseRows, as_dense
 
-SCALES = (None, "standard")
+SCALES = (None, "standard", "nonbinary")
 
 
 class Transform(Protocol):
@@ -68,7 +68,25 @@ def _sparse_deviations(rows: SparseRows) -> Array:
 
 
 def fit_scale(scale: str | None, rows: Rows) -> Transform:
-    return Unchanged() if scale is None else standard_scaling(rows)
+    if scale is None:
+        return Unchanged()
+    centres, divisors = scaling = standard_scaling(rows)
+    if scale == "nonbinary":
+        # Standardised, a rare category would be far from everything.
+        is_binary = _is_binary(rows)
+        divisors[is_binary] = 1
+        if centres is not None:
+            centres[is_binary] = 0
+    return scaling
+
+
+def _is_binary(rows: Rows) -> Array:
+    """For each column, whether it holds only 0s and 1s."""
+    if isinstance(rows, SparseRows):
+        _, columns, values = rows.cells
+        return np.bincount(columns, (values != 0) & (values != 1), rows.width) == 0
+    blocks = (rows[block] for block in threads.row_blocks(*rows.shape))
+    return np.all([((block == 0) | (block == 1)).all(axis=0) for block in blocks], axis=0)
 
 
 class LinearMap(NamedTuple):

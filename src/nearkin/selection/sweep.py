@@ -3,8 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from nearkin.arrays import Array
-from nearkin.selection.trials import Trial
+from nearkin.selection.grid import Space, checked_grid
+from nearkin.selection.trials import LeavingOut, Trial
 from nearkin.voting.classify import Wanted, blank_outcome, hold_votes
 from nearkin.voting.electorate import Electorate
 from nearkin.voting.places import Franchise
@@ -49,6 +52,14 @@ def sweep(
         for whole, part in zip(gathered, outcomes, strict=True):
             _put(whole, trial.places, part)
     return gathered
+
+
+def held_out_winners(
+    holding: LeavingOut, space: Space, weights: Any, k: int, voting: Voting
+) -> Array:
+    weightings = checked_grid(weights=weights).weightings
+    settings = np.array([k]), weightings, voting, Wanted(), holding.thread_count
+    return sweep(holding.trials(space), len(holding.tested), *settings)[0].winners[:, 0]
 
 
 def _put(whole: Outcome, places: Array | slice, part: Outcome) -> None:

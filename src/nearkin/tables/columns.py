@@ -1,139 +1,88 @@
-"""Turns a table's cells into numeric features and labels."""
+"""How one column of a table becomes columns of numbers."""
 
-import re
-import unicodedata
-from collections import Counter
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
 from nearkin.arrays import Array
-from nearkin.tables.text import Table, looks_numeric
+from nearkin.tables.spelling import GAP, UNSEEN, Cells
 
-MISSING = {"", "?", "na", "n/a", "nan", "null", "#n/a"}
+# A category is pooled with the other rare ones below this share of the rows, or below this many.
+RARE_SHARE = 0.01
+SURELY_ENOUGH_ROWS = 50
+MOST_CATEGORIES = 100
 
-# A spelling with less than this share of its class's rows is a slip, not a class of its own.
-STRAY_SHARE = 0.25
-
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-
-
-class Dataset(NamedTuple):
-    X: Array
-    y: Array
-    features: list[str]
-    label: str
-    notes: list[str]
+# Beyond this many, rare categories are not remembered, so a new one cannot be told from them.
+MOST_RARE_KEPT = 1000
 
 
-def to_dataset(table: Table, label: str | None) -> Dataset:
-    """The label is the named column, or else the last."""
-    position = len(table.names) - 1 if label is None else _find_column(table.names, label)
-    notes = list(table.notes)
-    rows = [row for row in table.rows if row.cells[position].casefold() not in MISSING]
-    if len(rows) < len(table.rows):
-        notes.append(f"dropped {len(table.rows) - len(rows)} of the rows for having no label")
-    if not rows:
-        raise ValueError(f"The label column {table.names[position]!r} is empty.")
-    lines = [row.line for row in rows]
-    y = _labels([row.cells[position] for row in rows], table.names[position], notes)
+@dataclass(frozen=True)
+class Measure:
+    """Numbers or dates. A gap gets the median, and a 1 in a column of its own."""
 
-    features, columns = [], []
-    has_decimal_commas = any(
-        "," in cell and looks_numeric(cell) for row in rows for cell in row.cells
-    )
-    for j, name in enumerate(table.names):
-        if j == position:
-            continue
-        cells = [row.cells[j] for row in rows]
-        if _identifies_rows(name, j, [row.cells[j] for row in table.rows]):
-            notes.append(f"dropped column {j + 1} {name!r}, which only identifies the rows")
-        else:
-            features.append(name)
-            columns.append(_numbers(cells, lines, name))
-            for mark in ",." if has_decimal_commas else ",":
-                _refuse_ambiguous_mark(mark, cells, lines, name)
-    if not columns:
-        raise ValueError("The table has no columns beside the label to measure distance by.")
-    return Dataset(np.column_stack(columns), y, features, table.names[position], notes)
+    name: str
+    is_date: bool
+    median: float | None  # None if gaps are not allowed.
+    marks_gaps: bool
+    date_order: str | None = None
+
+    @classmethod
+    def fit(cls, name: str, numbers: Array, is_date: bool, date_order: str | None) -> "Measure":
+        known = numbers[~np.isnan(numbers)]
+        # One of the values, so that a column of 0s and 1s stays one.
+        median = np.partition(known, (len(known) - 1) // 2)[(len(known) - 1) // 2]
+        return cls(name, is_date, float(median), len(known) < len(numbers), date_order)
+
+    def outputs(self) -> list[str]:
+        return [self.name, f"{self.name} is missing"][: 1 + self.marks_gaps]
+
+    def write(self, numbers: Array, out: Array) -> None:
+        """Here and below, `out` starts as zeros."""
+        is_gap = np.isnan(numbers)
+        out[:, 0] = np.where(is_gap, self.median or 0.0, numbers) if is_gap.any() else numbers
+        if self.marks_gaps:
+            out[is_gap, 1] = 1
 
 
-def _find_column(names: list[str], wanted: str) -> int:
-    matches = [j for j, name in enumerate(names) if name == wanted]
-    matches = matches or [j for j, name in enumerate(names) if _plain(name) == _plain(wanted)]
-    if len(matches) != 1:
-        problem = "Several columns are" if matches else "No column is"
-        raise ValueError(f"{problem} named {wanted!r}. The columns are {names}.")
-    return matches[0]
+@dataclass(frozen=True)
+class Categories:
+    """A column of 0s and 1s for each common value, one for the rare ones, and one for gaps."""
+
+    name: str
+    common: list[str]
+    rare: list[str] | None  # None if there were too many to keep.
+    marks_gaps: bool
+
+    @classmethod
+    def fit(cls, name: str, cells: Cells) -> "Categories":
+        values = cells.usual_spellings()
+        matches, counts = cells.match(values), cells.counts
+        rows = np.bincount(matches[matches >= 0], counts[matches >= 0], len(values))
+        fewest = min(max(RARE_SHARE * len(cells.places), 2), SURELY_ENOUGH_ROWS)
+        is_common = (rows >= fewest) & ((rows >= fewest).cumsum() <= MOST_CATEGORIES)
+        common = [values[place] for place in is_common.nonzero()[0]]
+        (rare,) = (~is_common).nonzero()
+        kept = [values[place] for place in rare] if len(rare) <= MOST_RARE_KEPT else None
+        return cls(name, common, kept, bool(cells.is_gap.any()))
+
+    @property
+    def values(self) -> list[str]:
+        return self.common + (self.rare or [])
+
+    def outputs(self) -> list[str]:
+        names = [f"{self.name}={value}" for value in self.common]
+        names += [f"{self.name} is rare"] * (self.rare != [])
+        return names + [f"{self.name} is missing"] * self.marks_gaps
+
+    def columns_for(self, matches: Array) -> Array:
+        """-1 for a value that has none, which is then equally far from all those that have."""
+        pool = len(self.common) if self.rare != [] else -1
+        columns = np.where((matches == UNSEEN) | (matches >= len(self.common)), pool, matches)
+        columns[matches == GAP] = len(self.outputs()) - 1 if self.marks_gaps else -1
+        return columns
+
+    def write(self, columns: Array, out: Array) -> None:
+        out[np.arange(len(out)), columns] = columns >= 0
 
 
-def _identifies_rows(name: str, position: int, cells: list[str]) -> bool:
-    """In a file that is sorted by class, a row number would give the label away."""
-    if len(set(cells)) < len(cells):
-        return False
-    if _plain(name) == "id" or (position == 0 and _plain(name) in ("", "unnamed: 0")):
-        return True
-    if len(cells) < 20 or not all(cell.isdecimal() for cell in cells):
-        return False
-    return bool((np.diff(np.array(cells, np.float64)) == 1).all())
-
-
-def _numbers(cells: list[str], lines: list[int], name: str) -> Array:
-    for cell, line in zip(cells, lines, strict=True):
-        if cell.casefold() in MISSING:
-            raise ValueError(
-                f"Line {line} has no value in column {name!r}. Fill it or remove the row."
-            )
-        if not looks_numeric(cell) or cell.count(".") + cell.count(",") > 1:
-            raise ValueError(
-                f"Line {line} has {cell!r:.40} in column {name!r}, which is not a plain number."
-            )
-    return np.array([_to_float(cell) for cell in cells])
-
-
-def _refuse_ambiguous_mark(mark: str, cells: list[str], lines: list[int], name: str) -> None:
-    marked = [(cell, line) for cell, line in zip(cells, lines, strict=True) if mark in cell]
-    if marked and all(_THOUSANDS.fullmatch(cell) for cell, _ in marked):
-        cell, line = marked[0]
-        raise ValueError(
-            f"Line {line} has {cell!r} in column {name!r}, where {mark!r} may mark decimals or "
-            "thousands. Save the file with decimal points and no thousands separators."
-        )
-
-
-def _to_float(cell: str) -> float:
-    return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
-
-
-def _plain(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
-
-
-def _labels(cells: list[str], name: str, notes: list[str]) -> Array:
-    counts = Counter(cells)
-    if len(cells) >= 20 and 2 * len(counts) > len(cells):
-        raise ValueError(
-            f"Column {name!r} has {len(counts)} different values in {len(cells)} rows, so it does "
-            "not look like classes. Name the label's column with --label."
-        )
-    if all(
-        re.fullmatch(r"[-+]?\d{1,18}([.,]0*)?", cell) and not re.match(r"0\d", cell)
-        for cell in counts
-    ):
-        return np.array([int(re.split("[.,]", cell)[0]) for cell in cells])
-    if (
-        all(looks_numeric(cell) for cell in counts)
-        and len(counts) > 20
-        and not all(map(str.isdecimal, counts))
-    ):
-        raise ValueError(
-            f"Column {name!r} holds measurements, not classes. Name the label with --label."
-        )
-    usual: dict[str, str] = {}
-    spelling = {}
-    for cell, count in counts.most_common():
-        main = usual.setdefault(_plain(cell), cell)
-        spelling[cell] = main if count < STRAY_SHARE * (count + counts[main]) else cell
-        if spelling[cell] != cell:
-            notes.append(f"read the label {cell!r} as {main!r}")
-    return np.array([spelling[cell] for cell in cells], object)
+Column = Measure | Categories

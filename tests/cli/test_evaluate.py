@@ -61,7 +61,7 @@ def test_distances_and_scaling(p, scale, correct):
         ([IRIS, "-p", "-1"], "above 0"),
         ([IRIS, "-p", "[[1]]"], "4 x 4"),
         ([IRIS, "--label", "species"], "No column is named 'species'"),
-        ([IRIS, "--label", "sl"], "not classes"),
+        ([IRIS, "--label", "sl"], "does not look like classes"),
     ],
 )
 def test_an_error_is_a_message(arguments, message):
@@ -69,3 +69,44 @@ def test_an_error_is_a_message(arguments, message):
     assert result.exit_code != 0
     assert message in result.stderr
     assert not result.stdout
+
+
+def test_a_test_table_with_stray_and_unseen_labels(run, pets):
+    test = pets[:10].assign(kind=[*(f"{kind.upper()}." for kind in pets.kind[:8]), "emu", None])
+    test.to_csv("test.csv", index=False)
+    report = json.loads(run("evaluate", "pets.csv", "-k", 1, "--test", "test.csv", "--json").stdout)
+    assert (report["test_accuracy"], report["test_rows"]) == (1, 8)
+    assert report["test_unseen_labels"] == {"emu": 1}
+    assert report["features"] == ["weight", "coat", "born"]
+    assert (
+        "1 test row whose label never" in run("evaluate", "pets.csv", "--test", "test.csv").stdout
+    )
+
+
+def test_duplicates_and_groups(run, pets):
+    doubled = pets.assign(kind=pets.kind.sample(frac=1, random_state=0).to_numpy()).loc[
+        [*range(120)] * 2
+    ]
+    doubled.to_csv("doubled.csv", index=False)
+    report = json.loads(run("evaluate", "doubled.csv", "--drop", "tag", "-k", 1, "--json").stdout)
+    grouped = json.loads(run("evaluate", "doubled.csv", "--group", "tag", "-k", 1, "--json").stdout)
+    assert report["accuracy"] == 1
+    assert max(report["accuracy_without_duplicates"], grouped["accuracy"]) < 0.5
+    assert report["baseline"] == pytest.approx(1 / 3)
+
+
+def test_another_scoring_still_reports_accuracy(run, pets):
+    report = json.loads(run("evaluate", "pets.csv", "--scoring", "neg_log_loss", "--json").stdout)
+    assert report["expected_score"] < 0 < report["expected_accuracy"] <= report["accuracy"]
+
+
+def test_control_characters_do_not_reach_the_terminal(run):
+    assert "\x1b" not in run("evaluate", "-", stdin="x,c\n" + "1.5,\x1b[2Ja\n2.5,b\n" * 5).stdout
+
+
+def test_audit_names_the_line(run, iris_text):
+    lines = iris_text.splitlines()
+    lines[8] = lines[8][:-1] + "3"
+    worst = json.loads(run("audit", "-", "--json", stdin="\n".join(lines)).stdout)["suspects"][0]
+    assert worst == {"line": 9, "label": "3", "suggested": "1", "suspicion": 1}
+    assert "9 3 1 1.00" in " ".join(run("audit", "-", stdin="\n".join(lines)).stdout.split())

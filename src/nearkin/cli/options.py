@@ -1,0 +1,89 @@
+"""The options that several commands share."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+TABLE = click.Path(exists=True, dir_okay=False, allow_dash=True)
+WEIGHTS = ["uniform", "distance", "inverse_square", "gaussian", "epanechnikov", "softmax"]
+SCORES = ["accuracy", "balanced_accuracy", "f1_macro", "neg_log_loss", "roc_auc"]
+
+
+def _choice(names: list[str]) -> click.Choice[str]:
+    return click.Choice(names, case_sensitive=False)
+
+
+def _parse_p(text: str) -> Any:
+    try:
+        p = json.loads(text) if text.lstrip().startswith("[") else float(text)
+        return int(p) if isinstance(p, float) and p.is_integer() else p
+    except ValueError:
+        raise ValueError(
+            f"{text!r} is not a number, inf, or a matrix such as [[2,1],[1,2]]."
+        ) from None
+
+
+def _parse_class_weight(text: str) -> str | dict[str, float]:
+    if text.casefold() == "balanced":
+        return "balanced"
+    try:
+        pairs = (item.rpartition("=") for item in text.split(","))
+        return {label: float(weight) for label, _, weight in pairs}
+    except ValueError:
+        raise ValueError(f"{text!r} is not 'balanced', or weights such as yes=3,no=1.") from None
+
+
+def _together(*options: Any) -> Callable[[Any], Any]:
+    def decorate(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _columns(name: str, text: str) -> Any:
+    return click.option(name, multiple=True, metavar="COLUMNS", help=text)
+
+
+reading = _together(
+    click.option("--header/--no-header", default=None, help="Whether the table has a header."),
+    click.option("--sheet", help="A spreadsheet's sheet, by name or number."),
+    click.option("--encoding", help="Of a text file, such as cp1251."),
+    click.option("--na", multiple=True, metavar="TEXT", help="Another spelling of a gap."),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+    click.option("--dates", type=_choice(["dmy", "mdy"]), help="How to read 01/02/2024."),
+)
+
+columns = _together(
+    click.option("--label", metavar="COLUMN", help="The column of classes.  [default: the last]"),
+    _columns("--drop", "Columns to leave out."),
+    _columns("--keep", "Columns to use although they look like ids."),
+    _columns("--categorical", "Columns whose values are categories."),
+    click.option("--group", metavar="COLUMN", help="Rows that share it are held out together."),
+)
+
+distance = _together(
+    click.option("-k", type=click.IntRange(1), help="How many neighbours vote."),
+    click.option("-p", type=_parse_p, metavar="P", help="Above 0, inf, or W as '[[2,1],[1,2]]'."),
+    click.option("--scale", type=_choice(["none", "standard"]), help="Of the numeric columns."),
+)
+
+choosing = _together(
+    click.option("--weights", type=_choice(WEIGHTS), help="How votes fall off with distance."),
+    click.option("--scoring", type=_choice(SCORES), help="What the choice is judged by."),
+    click.option(
+        "--class-weight",
+        type=_parse_class_weight,
+        metavar="TEXT",
+        help="'balanced', or yes=3,no=1.",
+    ),
+    click.option(
+        "--learn-metric", is_flag=True, help="Also try a distance learned from the labels."
+    ),
+    click.option("--test", type=TABLE, help="A labelled table to score the model on."),
+)
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")

@@ -1,0 +1,120 @@
+"""A transformer from mixed tables to numbers."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from nearkin.arrays import Array
+from nearkin.selection.scaling import Transform, fit_scale
+from nearkin.sparse import as_dense
+from nearkin.tables.encoding import Encoding, fit_encoding
+from nearkin.tables.frames import as_table
+from nearkin.tables.table import Table
+from nearkin.tables.values import Conventions
+
+
+class TableEncoder(TransformerMixin, BaseEstimator):
+    """Turns a table of numbers, categories and dates, with gaps, into rows of numbers.
+
+    It takes pandas and Polars frames, arrays and lists of rows. `transform` finds a frame's columns
+    by name, in any order and among any others. docs/tables.md has the rules.
+
+    Parameters
+    ----------
+    drop, keep, categorical : column names or positions
+        Columns to leave out, to use although they look like ids, and to take as categories.
+    na : sequence of str
+        More spellings of a gap.
+    decimal : "." or ",", optional
+    dates : "dmy" or "mdy", optional
+        These two are needed only where text such as 1,234 or 01/02/2024 could mean two things.
+    scale : bool, default=True
+        Standardises the columns that hold more than 0s and 1s.
+
+    Attributes
+    ----------
+    notes_ : list of str
+        What was decided about the columns.
+    n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> rows = [[1, "cat"], [None, "dog"], [3, "Cat."], [5, "dog"], [4, "cat"]]
+    >>> TableEncoder(scale=False).fit(rows).transform([[None, "DOG"]]).tolist()
+    [[3.0, 1.0, 0.0, 1.0]]
+    """
+
+    def __init__(
+        self,
+        *,
+        drop: Sequence[str | int] = (),
+        keep: Sequence[str | int] = (),
+        categorical: Sequence[str | int] = (),
+        na: Sequence[str] = (),
+        decimal: str | None = None,
+        dates: str | None = None,
+        scale: bool = True,
+    ) -> None:
+        self.drop = drop
+        self.keep = keep
+        self.categorical = categorical
+        self.na = na
+        self.decimal = decimal
+        self.dates = dates
+        self.scale = scale
+
+    def _conventions(self) -> Conventions:
+        if self.decimal not in (None, ".", ",") or self.dates not in (None, "dmy", "mdy"):
+            raise ValueError("decimal must be '.', ',' or None, and dates 'dmy', 'mdy' or None.")
+        return Conventions([str(gap) for gap in _several(self.na)], self.decimal, self.dates)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        self._fit(X)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Array:
+        numbers = self._fit(X)
+        return as_dense(self._transform.apply(numbers))
+
+    def _fit(self, X: Any) -> Array:
+        table = as_table(X)
+        chosen = {
+            name: _named(table, getattr(self, name)) for name in ("drop", "keep", "categorical")
+        }
+        encoding, encoded = fit_encoding(table, self._conventions(), label=None, **chosen)
+        self._adopt(
+            encoding, fit_scale("nonbinary" if self.scale else None, encoded.X), encoded.notes
+        )
+        self.__dict__.pop("feature_names_in_", None)
+        if table.header is not None:
+            self.feature_names_in_ = np.array(table.header, object)
+        self.n_features_in_ = table.frame.width
+        return encoded.X
+
+    def _adopt(self, encoding: Encoding, transform: Transform, notes: list[str]) -> None:
+        self._encoding, self._transform, self.notes_ = encoding, transform, notes
+
+    def transform(self, X: Any) -> Array:
+        check_is_fitted(self)
+        encoded = self._encoding.encode(as_table(X), self._conventions())
+        return as_dense(self._transform.apply(encoded.X))
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        check_is_fitted(self)
+        return np.array(self._encoding.outputs(), object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        return tags
+
+
+def _several(given: Any) -> list[Any]:
+    return [] if given is None else [given] if isinstance(given, str | int | float) else list(given)
+
+
+def _named(table: Table, given: Any) -> list[str]:
+    return [table.find(one if isinstance(one, str) else str(one + 1)) for one in _several(given)]

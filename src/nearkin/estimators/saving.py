@@ -1,0 +1,120 @@
+"""Saves fitted estimators as model files, and loads them."""
+
+import os
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from nearkin.estimators.classifier import KNeighborsClassifier
+from nearkin.estimators.encoder import TableEncoder
+from nearkin.estimators.learner import MetricLearner
+from nearkin.estimators.regressor import KNeighborsRegressor
+from nearkin.estimators.tuned import KNeighborsClassifierCV
+from nearkin.estimators.unsupervised import NearestNeighbors
+from nearkin.selection.scaling import LinearMap
+from nearkin.storage import archive, records
+from nearkin.storage.records import Record
+from nearkin.voting.regress import Targets
+
+TRANSFORMERS = (TableEncoder, MetricLearner)
+SEARCHERS = (KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors)
+KINDS = {kind.__name__: kind for kind in (*TRANSFORMERS, *SEARCHERS, KNeighborsClassifierCV)}
+
+
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Writes a fitted nearkin estimator, or a Pipeline of them, to one file.
+
+    The file holds the training rows. An existing file is replaced only once the new one is whole.
+    """
+    is_pipeline = type(model) is Pipeline
+    steps = [_record(*step) for step in (model.steps if is_pipeline else [("", model)])]
+    archive.write(path, {"steps": steps, "is_pipeline": is_pipeline})
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Reads what `save` or `nearkin fit` wrote. No code in the file is run.
+
+    The command's models come back as a Pipeline of a TableEncoder and a KNeighborsClassifierCV.
+    """
+    content = archive.read(path)
+    try:
+        steps = [(step["name"], _estimator(step)) for step in content["steps"]]
+        return Pipeline(steps) if content["is_pipeline"] else steps[0][1]
+    except archive.MALFORMED as error:
+        raise archive.damaged(path, f"its parts do not fit together ({error})") from None
+
+
+def _record(name: str, model: Any) -> Record:
+    if type(model) not in KINDS.values():
+        raise ValueError(
+            f"A model file holds {', '.join(KINDS)} and Pipelines of them, but not "
+            f"{type(model).__name__}. TableEncoder can stand in for a scaler."
+        )
+    check_is_fitted(model)
+    names = getattr(model, "feature_names_in_", None)
+    return {
+        "kind": type(model).__name__,
+        "name": name,
+        "params": model.get_params(deep=False),
+        "n_features": model.n_features_in_,
+        "feature_names": None if names is None else names.tolist(),
+        **_fitted_parts(model),
+    }
+
+
+def _fitted_parts(model: Any) -> Record:
+    if isinstance(model, TableEncoder):
+        encoding, transform = records.of_encoding(model._encoding), model._transform
+        return {
+            "encoding": encoding,
+            "transform": records.of_transform(transform),
+            "notes": model.notes_,
+        }
+    if isinstance(model, MetricLearner):
+        return {"transform": records.of_transform(model._mapping)}
+    if isinstance(model, KNeighborsClassifierCV):
+        choice = records.of_choice(model._choice, model.n_features_in_)
+        return {"choice": choice, "model": _record("", model._model)}
+    # The distance is the one at `fit`, whatever `set_params` has done since.
+    params = model.get_params(deep=False) | model._distance
+    parts: Record = {"index": records.of_index(model._index), "params": params}
+    if isinstance(model, KNeighborsClassifier):
+        parts["voters"] = [records.of_voters(voters) for voters in model._voters]
+    elif isinstance(model, KNeighborsRegressor):
+        parts["targets"] = model._targets.values[:, 0] if model._is_flat else model._targets.values
+    return parts
+
+
+def _estimator(record: Record) -> Any:
+    model, columns = KINDS[record["kind"]](**record["params"]), record["n_features"]
+    if isinstance(model, TableEncoder):
+        encoding = records.to_encoding(record["encoding"])
+        transform = records.to_transform(record["transform"], len(encoding.outputs()))
+        model._adopt(encoding, transform, record["notes"])
+    elif isinstance(model, MetricLearner):
+        mapping = records.to_transform(record["transform"], columns)
+        if not isinstance(mapping, LinearMap):
+            raise ValueError("the learned map is missing")
+        model._adopt(mapping)
+    elif isinstance(model, KNeighborsClassifierCV):
+        columns = record["choice"]["columns"]
+        model._adopt(records.to_choice(record["choice"]), _estimator(record["model"]))
+    else:
+        columns = _restore_searcher(model, record)
+    model.n_features_in_ = columns
+    if record["feature_names"] is not None:
+        model.feature_names_in_ = np.array(record["feature_names"], object)
+    return model
+
+
+def _restore_searcher(model: Any, record: Record) -> int:
+    index = records.to_index(record["index"], model.get_params(deep=False))
+    model._adopt(index, None)
+    if isinstance(model, KNeighborsClassifier):
+        model._adopt_voters([records.to_voters(voters, index) for voters in record["voters"]])
+    elif isinstance(model, KNeighborsRegressor):
+        numbers, dimensions = model._numbers(record["targets"], len(index.values))
+        model._targets, model._is_flat = Targets(numbers), dimensions == 1
+    return index.values.shape[1]

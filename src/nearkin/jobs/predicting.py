@@ -1,0 +1,127 @@
+"""Adds predictions to a table, a slice at a time."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import IO, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from nearkin import threads
+from nearkin.arrays import Array
+from nearkin.jobs.model import TableModel
+from nearkin.tables.table import Table, counted, unique_names
+from nearkin.tables.values import Conventions, NumberReader
+from nearkin.tables.writing import write_rows
+from nearkin.voting.classify import Wanted
+from nearkin.voting.explain import Explanation
+
+# Rows are classified in parts with about this many numbers, in the encoding or the probabilities.
+PART_CELLS = 2**22
+
+# An explanation names at most this many voters.
+MOST_VOTERS_SHOWN = 10
+
+
+class Extras(NamedTuple):
+    probabilities: bool = False
+    explanations: bool = False
+
+
+def unseen_notes(unseen: Counter[str]) -> list[str]:
+    return [
+        f"in {name!r}, {counted(count, 'cell')} had a category not seen in training"
+        for name, count in unseen.items()
+    ]
+
+
+def predict_into(
+    out: IO[bytes],
+    model: TableModel,
+    slices: Iterable[Table],
+    conventions: Conventions,
+    extras: Extras,
+    separator: str | None,
+    report: Callable[[str], None],
+) -> list[str]:
+    """Writes every row, then its prediction; an empty row gets none. Returns notes for the user."""
+    notes: dict[str, None] = {}
+    unseen: Counter[str] = Counter()
+    written, columns = 0, []
+    width = max(len(model.encoding.outputs()), len(model.voters.labels.classes))
+    for table in slices:
+        notes |= dict.fromkeys(table.notes)
+        has_commas = NumberReader(table, conventions).has_decimal_commas
+        for part in threads.split(table.frame.height, PART_CELLS // width):
+            piece = table.part(part)
+            is_filled = ~piece.is_blank()
+            encoded = model.encoding.encode(piece.where(is_filled), conventions)
+            notes |= dict.fromkeys(encoded.notes)
+            unseen += encoded.unseen
+            shown = _shown(piece, model)
+            added = _answers(model, encoded.X, extras, has_commas)
+            places = pl.Series(
+                np.where(is_filled, is_filled.cumsum() - 1, np.nan), nan_to_null=True
+            )
+            columns = unique_names([*shown.columns, *added])
+            answers = [one.gather(places.cast(pl.Int64)) for one in added.values()]
+            frame = pl.DataFrame(dict(zip(columns, [*shown, *answers], strict=True)))
+            typed = table.header if table.header and not table.absent_is_zero else shown.columns
+            header = None if written else [*typed, *columns[shown.width :]]
+            own = table.separator if table.separator in ",;\t" else ","
+            write_rows(frame, header, separator or own, out)
+            written += frame.height
+            report(f"{written:,} rows")
+    if not written:
+        raise ValueError("The table has a header but no rows.")
+    return [*notes, *unseen_notes(unseen)]
+
+
+def _shown(table: Table, model: TableModel) -> pl.DataFrame:
+    frame = model.encoding.named(table).frame
+    if not table.absent_is_zero:
+        return frame
+    # Slices of such a file differ in their columns, so all show the training table's.
+    names = model.encoding.source_names
+    return frame.select(
+        pl.col(name) if name in frame else pl.lit(0.0).alias(name) for name in names
+    )
+
+
+def _answers(model: TableModel, X: Array, extras: Extras, has_commas: bool) -> dict[str, pl.Series]:
+    names = [str(label) for label in model.voters.labels.classes]
+    winners, probabilities = np.empty(0, int), np.empty((0, len(names)))
+    if len(X):
+        winners, probabilities, *_ = model.vote(X, Wanted(probabilities=True))
+
+    def shares(numbers: Array) -> pl.Series:
+        column = pl.Series(numbers.round(6))
+        return column.cast(pl.String).str.replace(".", ",", literal=True) if has_commas else column
+
+    answers = {
+        "prediction": pl.Series(names).gather(winners),
+        "vote_share": shares(probabilities[np.arange(len(X)), winners]),
+    }
+    if extras.probabilities:
+        answers |= {f"proba_{name}": shares(probabilities[:, j]) for j, name in enumerate(names)}
+    if extras.explanations:
+        voters = [_voters(model, why) for why in model.explain(X)] if len(X) else []
+        answers["neighbors"] = pl.Series(voters, dtype=pl.String)
+    return answers
+
+
+def _voters(model: TableModel, why: Explanation) -> str:
+    shown = slice(MOST_VOTERS_SHOWN)
+    columns = (
+        model.lines[why.rows[shown]],
+        why.labels[shown],
+        why.distances[shown],
+        why.shares[shown],
+    )
+    parts = [
+        f"{model.line_word.lower()} {line}: {label} (distance {distance:.3g}, share {share:.3g})"
+        for line, label, distance, share in zip(*(one.tolist() for one in columns), strict=True)
+    ]
+    if more := len(why.rows) - len(parts):
+        parts.append(f"{more:,} more (share {why.shares[len(parts) :].sum():.3g})")
+    return " | ".join(parts)

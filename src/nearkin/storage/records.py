@@ -1,0 +1,125 @@
+"""The parts of a model as plain records, and back.
+
+Reading goes through the checks that a user's input goes through, so arrays that do not fit together
+never reach a kernel.
+"""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from nearkin.arrays import Array
+from nearkin.distances import formulas, metrics, quadratic
+from nearkin.inputs import as_numbers, require_finite
+from nearkin.labels import Labels
+from nearkin.search.index import Index
+from nearkin.search.options import make_index
+from nearkin.selection.bootstrap import Expectation
+from nearkin.selection.choice import Choice, Setting
+from nearkin.selection.grid import Space
+from nearkin.selection.scaling import LinearMap, Scaling, Transform, Unchanged
+from nearkin.sparse import for_scipy_users
+from nearkin.tables.columns import Categories, Measure
+from nearkin.tables.encoding import Encoding
+from nearkin.voting.electorate import Electorate
+
+Record = dict[str, Any]
+
+SEARCH_PARAMS = ("p", "metric", "metric_params", "algorithm", "n_jobs")
+COLUMN_KINDS = {"measure": Measure, "categories": Categories}
+
+
+def of_encoding(encoding: Encoding) -> Record:
+    columns = [{"kind": type(one).__name__.lower(), **vars(one)} for one in encoding.columns]
+    return vars(encoding) | {"columns": columns}
+
+
+def to_encoding(record: Record) -> Encoding:
+    columns = [
+        COLUMN_KINDS[one["kind"]](**{name: one[name] for name in one if name != "kind"})
+        for one in record["columns"]
+    ]
+    return Encoding(columns, record["source_names"], record["label"], record["na"])
+
+
+def of_transform(transform: Transform) -> Record:
+    if isinstance(transform, LinearMap):
+        return transform.scaling._asdict() | {"components": transform.components}
+    return transform._asdict() if isinstance(transform, Scaling) else {}
+
+
+def _floats(given: Any, shape: tuple[int, ...], name: str) -> Array:
+    numbers = np.ascontiguousarray(as_numbers(given, name), np.float64)
+    if numbers.shape != shape or not numbers.size:
+        raise ValueError(f"{name} has shape {numbers.shape}, where {shape} is expected")
+    require_finite(numbers, name, np.finfo(np.float64).max.item())
+    return numbers
+
+
+def to_transform(record: Record, columns: int) -> Transform:
+    if not record:
+        return Unchanged()
+    centres = (
+        None if record["centres"] is None else _floats(record["centres"], (columns,), "centres")
+    )
+    scaling = Scaling(centres, _floats(record["divisors"], (columns,), "divisors"))
+    if "components" not in record:
+        return scaling
+    shape = len(record["components"]), columns
+    return LinearMap(scaling, _floats(record["components"], shape, "components"))
+
+
+def of_choice(choice: Choice, columns: int) -> Record:
+    return {
+        "columns": columns,
+        "settings": [[*space, weights, k] for space, weights, k in choice.settings],
+        "scores": choice.scores,
+        "best": choice.best,
+        "expected": [choice.expected.score, *choice.expected.interval],
+        "transform": of_transform(choice.transform),
+    }
+
+
+def to_choice(record: Record) -> Choice:
+    settings = [Setting(Space(*space), weights, k) for *space, weights, k in record["settings"]]
+    score, low, high = record["expected"]
+    transform = to_transform(record["transform"], record["columns"])
+    scores = _floats(record["scores"], (len(settings),), "scores")
+    return Choice(settings, scores, record["best"], Expectation(score, (low, high)), transform)
+
+
+def of_index(index: Index) -> Record:
+    # Another CPU might estimate a slightly different matrix.
+    formula = index.metric.formula
+    is_estimated = index.estimate_metric and formula.kind == formulas.QUADRATIC
+    return {
+        "rows": index.values,
+        "sample_weight": index.weights if len(index.weights) else None,
+        "estimated_form": formula.matrix if is_estimated else None,
+    }
+
+
+def to_index(record: Record, params: Record) -> Index:
+    rows, settings = for_scipy_users(record["rows"]), {name: params[name] for name in SEARCH_PARAMS}
+    index = make_index(rows, record["sample_weight"], **settings)
+    if record["estimated_form"] is not None and index.estimate_metric:
+        form = quadratic.checked_form(record["estimated_form"], rows.shape[1])
+        metric = metrics.quadratic_form(form)
+        index.known_metric = dataclasses.replace(metric, estimate=index.estimate_metric)
+    return index
+
+
+def of_voters(voters: Electorate) -> Record:
+    class_weight = "balanced" if voters.masses is not None else voters.named_weights
+    return voters.labels._asdict() | {"class_weight": class_weight}
+
+
+def to_voters(record: Record, index: Index) -> Electorate:
+    classes, codes = record["classes"], record["codes"]
+    is_fitting = (
+        classes.ndim == 1 and codes.shape == (len(index.values),) and codes.dtype == np.int32
+    )
+    if not (is_fitting and 0 <= codes.min() <= codes.max() < len(classes)):
+        raise ValueError("the labels do not fit the rows and the classes")
+    return Electorate(Labels(classes, codes), record["class_weight"], index.weights)

@@ -1,0 +1,131 @@
+"""Reads cells as dates, in days since 1970."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from nearkin.arrays import Array
+from nearkin.tables.spelling import factorised
+from nearkin.tables.table import Table
+from nearkin.tables.values import GAPS_AMONG_NUMBERS, Reading, is_gap, sample_of, with_strays
+
+MICROSECONDS_A_DAY = 86_400e6
+
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_TIME = (
+    r"(?:(?:t|,? +)(?<hour>\d{1,2}):(?<minute>\d\d)(?::(?<second>\d\d(?:\.\d+)?))? ?(?<half>[ap]m)?"
+    r" ?(?:z|utc|(?<sign>[-+])(?<hours_ahead>\d\d):?(?<minutes_ahead>\d\d)?)?)?$"
+)
+_NAME = rf"(?:{'|'.join(_MONTHS)})[a-z]*\.?"
+_DATE = (
+    rf"^(?<a>\d{{1,4}}|{_NAME})(?:st|nd|rd|th)?(?<mark>[-/. ]) ?"
+    rf"(?<b>\d{{1,2}}|{_NAME})(?:st|nd|rd|th)?(?:[-/. ]|, ) ?(?<c>\d{{1,4}})" + _TIME
+)
+
+_ISO_FORMS = [
+    (r"^\d{4}-\d\d-\d\d$", "%Y-%m-%d"),
+    (r"^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d$", "%Y-%m-%d %H:%M:%S"),
+    (r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d$", "%Y-%m-%dT%H:%M:%S"),
+]
+
+
+class Dates(NamedTuple):
+    reading: Reading
+    order: str | None  # "dmy" or "mdy", if that had to be decided.
+
+
+def is_temporal(cells: pl.Series) -> bool:
+    return cells.dtype in (pl.Date, pl.Datetime)
+
+
+def date_share(cells: pl.Series) -> float:
+    """Of a sample of the cells that are not gaps."""
+    sample = sample_of(cells)
+    sample = sample.filter(~is_gap(sample, GAPS_AMONG_NUMBERS))
+    if not sample.str.contains(r"\w[-/. ]+\w+[-/., ]+\d").any():
+        return 0.0
+    return float(np.isfinite(np.fmax(*_under_each_order(sample).values())).mean())
+
+
+def _under_each_order(cells: pl.Series) -> dict[str, Array]:
+    """The dates if 01/02/2024 has the day first, and if it has the month first."""
+    parts = cells.str.strip_chars().str.to_lowercase().str.extract_groups(_DATE).struct.unnest()
+
+    def text(name: str) -> pl.Series:
+        return parts[name].fill_null("")
+
+    def number(name: str) -> Array:
+        months = text(name).str.slice(0, 3).replace_strict(_MONTHS, range(1, 13), default=None)
+        return text(name).cast(pl.Float64, strict=False).fill_null(months).to_numpy()
+
+    a, b, c = number("a"), number("b"), number("c")
+    a_digits, c_digits = (text(name).str.len_chars().to_numpy() for name in "ac")
+    a_is_name, b_is_name = (text(name).str.contains("[a-z]").to_numpy() for name in "ab")
+    year = np.where(
+        c_digits == 4, c, np.where(c_digits == 2, c + np.where(c < 69, 2000, 1900), np.nan)
+    )
+    is_dotted = (text("mark") == ".").to_numpy()
+    # 1.2.10 is more likely a version, and 1 2 10 a list.
+    is_loose = text("mark").is_in([".", " "]).to_numpy() & ~a_is_name & ~b_is_name
+    year[is_loose & (c_digits == 2) & (a_digits != 2)] = np.nan
+    day_first, month_first = _days(year, b, a), _days(year, a, b)
+    day_first[a_is_name], month_first[b_is_name | (is_dotted & ~a_is_name)] = np.nan, np.nan
+    is_iso = (a_digits == 4) & ~a_is_name
+    fixed = np.where(is_iso, _days(a, b, c), np.nan)
+
+    hour, minute, second, hours_ahead, minutes_ahead = (
+        np.nan_to_num(number(name))
+        for name in ("hour", "minute", "second", "hours_ahead", "minutes_ahead")
+    )
+    half, sign = text("half").to_numpy(), np.where(text("sign").to_numpy() == "-", -1, 1)
+    hour = np.where(half == "", hour, hour % 12 + 12 * (half == "pm")) - sign * hours_ahead
+    time = ((hour * 60 + minute - sign * minutes_ahead) * 60 + second) * 1e6
+    return {
+        order: (np.where(is_iso, fixed, days) * MICROSECONDS_A_DAY + time) / MICROSECONDS_A_DAY
+        for order, days in [("dmy", day_first), ("mdy", month_first)]
+    }
+
+
+def _days(year: Array, month: Array, day: Array) -> Array:
+    is_valid = np.isfinite(year) & (month >= 1) & (month <= 12) & (day >= 1)
+    months = np.where(is_valid, (year - 1970) * 12 + month - 1, 0).astype(np.int64)
+    first, following = (
+        (months + ahead).astype("M8[M]").astype("M8[D]").astype(np.int64) for ahead in (0, 1)
+    )
+    return np.where(is_valid & (first + day <= following), first + day - 1, np.nan)
+
+
+def read_dates(
+    table: Table, cells: pl.Series, na: list[str], given: str | None, usual: str | None
+) -> Dates:
+    """The order of day and month is the given one, or what the cells allow, or else `usual`."""
+    if is_temporal(cells):
+        stamps = cells.dt.timestamp("us").cast(pl.Float64).to_numpy() / MICROSECONDS_A_DAY
+        return Dates(Reading(stamps, np.empty(0, np.intp)), None)
+    cells = cells.cast(pl.String)
+    for pattern, form in _ISO_FORMS:  # The quick way.
+        if sample_of(cells).str.contains(pattern).all() and not na:
+            parsed = cells.str.to_datetime(form, time_unit="us", strict=False, cache=False)
+            if parsed.null_count() == cells.null_count():
+                return read_dates(table, parsed, na, given, usual)
+    distinct, places = factorised(cells)
+    by_order = {order: days[places] for order, days in _under_each_order(distinct).items()}
+    days = np.fmax(*by_order.values())
+    is_numeric = distinct.str.contains(r"^\s*\d{1,2}[-/]\d").fill_null(False).to_numpy()[places]
+    possible = [
+        order for order, found in by_order.items()
+        if not (np.isnan(found) & np.isfinite(days) & is_numeric).any()
+    ]  # fmt: skip
+    order = given or (possible[0] if len(possible) == 1 else usual if possible else None)
+    (doubtful,) = (abs(by_order["dmy"] - by_order["mdy"]) > 0).nonzero()
+    if len(doubtful) and order is None:
+        row = int(doubtful[0])
+        raise ValueError(
+            f"{table.place(row)} has {cells[row]!r} in column {cells.name!r}, where the day or the "
+            "month may come first. Say which with --dates dmy or --dates mdy."
+        )
+    if order:
+        days = np.where(is_numeric, by_order[order], days)
+    days[is_gap(distinct, na).to_numpy()[places]] = np.nan
+    return Dates(with_strays(cells, days, na), order)

@@ -1,0 +1,190 @@
+"""Reads delimited text, a block at a time.
+
+Polars reads a block in which every line is one row of the right width. Any other block goes
+through Python's csv module, which knows each row's line and can say what is wrong with it.
+"""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from nearkin.arrays import Array
+from nearkin.tables.layout import Layout, ReadOptions, Row, find_layout, is_figure, usual_width
+from nearkin.tables.table import Table, unique_names
+
+SEPARATORS = ("\t", ";", ",", "|", " ")
+
+# How many rows are looked at to choose the separator and the header.
+SNIFFED_ROWS = 200
+
+# Put after each line as a cell of its own, so that a short row is not taken for empty cells.
+END = "\x01"
+
+USUAL_GAPS = ["", "NA", "?"]
+_FORMS = [
+    (pl.Int64, re.compile(r"-?(0|[1-9]\d{0,14})")),
+    (pl.Float64, re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?")),
+]
+
+
+def read_delimited(blocks: Iterator[str], options: ReadOptions) -> Iterator[Table]:
+    text = next(blocks, "")
+    head = text[: text.find("\n", 2**20) + 1 or None]
+    separator = max(SEPARATORS, key=lambda one: _fit(_first_rows(head, one), one, options))
+    rows = _first_rows(head, separator)
+    if not rows:
+        raise ValueError("The file is empty.")
+    layout = find_layout(rows, options, titles_may_be_wide=separator == " ")
+    line, start = layout.last_line_above, 0
+    for _ in range(line):
+        start = text.index("\n", start) + 1
+    data = [row for row in rows if row.line > line and len(row.cells) == layout.width]
+    as_text = [pl.String] * layout.width
+    schemas = [as_text] if options.keeps_text or not data else [_plain_types(data), as_text]
+    for block in itertools.chain([text[start:]], blocks):
+        block = _single_spaced(block) if separator == " " else block
+        frames = (_regular_frame(block, separator, types) for types in schemas)
+        frame = next((frame for frame in frames if frame is not None), None)
+        if frame is None:
+            yield table_from_rows(list(_rows(block, separator, line, True)), layout, separator)
+            line += block.count("\n")
+        else:
+            lines = np.arange(line + 1, line + frame.height + 1)
+            table = _table(frame.drop("is_row"), lines, layout, separator)
+            yield table.where(frame["is_row"].to_numpy())
+            line += frame.height
+
+
+def _plain_types(rows: list[Row]) -> list[Any]:
+    """Numbers for the columns that look like plain numbers, unless a comma may mark decimals."""
+    columns = [
+        [cell for cell in cells if cell not in USUAL_GAPS]
+        for cells in zip(*(row.cells for row in rows), strict=True)
+    ]
+    if any("," in cell and is_figure(cell) for cells in columns for cell in cells):
+        return [pl.String] * len(columns)
+    return [
+        next(
+            (kind for kind, form in _FORMS if cells and all(map(form.fullmatch, cells))), pl.String
+        )
+        for cells in columns
+    ]
+
+
+def _single_spaced(text: str) -> str:
+    if not any(odd in text for odd in ("\t", "  ", " \n", "\n ")) and text[:1] != " ":
+        return text
+    spaced = (
+        re.sub(r'("[^"\n]*")|[ \t]+', lambda match: match[1] or " ", text)
+        if '"' in text
+        else re.sub(r"[ \t]+", " ", text)
+    )
+    return spaced.replace(" \n", "\n").replace("\n ", "\n").lstrip(" ")
+
+
+def _rows(text: str, separator: str, lines_before: int, is_strict: bool) -> Iterator[Row]:
+    """Rows that are empty lines are left out."""
+    reader = csv.reader(
+        io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=is_strict
+    )
+    line = lines_before + 1
+    try:
+        for cells in reader:
+            if len(cells) > 1 or "".join(cells).strip():
+                yield Row(line, cells)
+            line = lines_before + reader.line_num + 1
+    except csv.Error as error:
+        if is_strict:
+            raise ValueError(f"Line {line} cannot be read; check its quotes ({error}).") from None
+
+
+def _first_rows(head: str, separator: str) -> list[Row]:
+    text = _single_spaced(head) if separator == " " else head
+    rows = (row for row in _rows(text, separator, 0, False) if row.filled)
+    return list(itertools.islice(rows, SNIFFED_ROWS))
+
+
+def _fit(rows: list[Row], separator: str, options: ReadOptions) -> tuple[float, ...]:
+    """How much some rows look like a table: several columns, one width, and numeric cells."""
+    if not rows:
+        return (0,)
+    width = usual_width(rows)
+    regular = [row for row in rows if len(row.cells) == width]
+    if width == 1:  # Only a model of one column expects that.
+        return len(options.known_names) == 1, len(regular), 0
+    cells = [cell.strip() for row in regular[-20:] for cell in row.cells]
+    figures = sum(is_figure(cell) and " " not in cell for cell in cells) / len(cells)
+    is_table = len(regular) > len(rows) / 4
+    if separator != " ":
+        return is_table, len(regular), figures
+    # Spaces also stand inside cells, and after other separators.
+    leftovers = sum(cell.endswith((",", ";", "|")) for cell in cells)
+    return is_table and leftovers <= len(cells) / 4, len(regular), 0.7 * figures
+
+
+def _regular_frame(block: str, separator: str, types: list[Any]) -> pl.DataFrame | None:
+    """A row for each line, and "is_row" to tell the empty lines by. None if the block is not so."""
+    has_quotes = '"' in block
+    if not block or END in block or (has_quotes and separator != " " and f'{separator} "' in block):
+        return None
+    frame = _parsed(block.encode(), separator, types)
+    if frame is None or (has_quotes and frame.height != block.count("\n")):
+        return None
+    if not frame[:, -1].null_count():
+        return frame.with_columns(is_row=True)
+    # A short row and an empty line look like empty cells, so mark where each line ends.
+    is_row = pl.Series([block]).str.split("\n")[0][:-1] != ""
+    marked = _parsed(
+        block.encode().replace(b"\n", f"{separator}{END}\n".encode()),
+        separator,
+        [pl.String] * (len(types) + 1),
+    )
+    if marked is None or not frame.height == marked.height == len(is_row):
+        return None
+    return (
+        frame.with_columns(is_row=is_row) if (marked[:, -1].is_not_null() == is_row).all() else None
+    )
+
+
+def _parsed(content: bytes, separator: str, types: list[Any]) -> pl.DataFrame | None:
+    schema = {f"cell {j}": kind for j, kind in enumerate(types)}
+    gaps = None if set(types) == {pl.String} else USUAL_GAPS
+    try:
+        return pl.read_csv(
+            content, has_header=False, separator=separator, schema=schema, null_values=gaps
+        )
+    except pl.exceptions.PolarsError:
+        return None
+
+
+def table_from_rows(rows: list[Row], layout: Layout, separator: str = ",") -> Table:
+    cells = [_fitted(row, layout.width, separator) for row in rows]
+    schema = {f"cell {j}": pl.String for j in range(layout.width)}
+    frame = pl.DataFrame(cells, schema, orient="row")
+    return _table(frame, np.array([row.line for row in rows], np.int64), layout, separator)
+
+
+def _fitted(row: Row, width: int, separator: str) -> list[str]:
+    cells = row.cells
+    if not row.filled:
+        return [""] * width
+    if len(cells) > width and separator == "\t" and len(row.filled) == width:
+        return row.filled  # Tabs were doubled to line the columns up.
+    if len(cells) < width or "".join(cells[width:]).strip():
+        shown = separator.join(cells)
+        raise ValueError(
+            f"Line {row.line} has {len(cells)} cells where the table has {width}: {shown!r:.70}"
+        )
+    return cells[:width]
+
+
+def _table(frame: pl.DataFrame, lines: Array, layout: Layout, separator: str) -> Table:
+    frame.columns = unique_names(layout.header or [""] * layout.width)
+    separator = separator if layout.width > 1 else ","
+    return Table(frame, lines, notes=layout.notes, header=layout.header, separator=separator)

@@ -1,0 +1,55 @@
+"""Makes tables of the data frames and arrays that programs pass."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from nearkin.inputs import as_numbers, is_missing, require_table_shape
+from nearkin.sparse import is_sparse
+from nearkin.tables.table import Table, unique_names
+
+
+def as_table(given: Any) -> Table:
+    header: list[str] | None
+    if isinstance(given, pl.DataFrame):
+        header, columns = given.columns, given.get_columns()
+    elif hasattr(given, "iloc") and given.ndim == 2:
+        is_named = all(isinstance(name, str) for name in given.columns)
+        header = list(given.columns) if is_named else None
+        columns = [_from_pandas(given.iloc[:, j]) for j in range(given.shape[1])]
+    else:
+        if is_sparse(given):
+            as_numbers(given, "X")  # Refuses it.
+        array = np.asarray(given, dtype=object if isinstance(given, list | tuple) else None)
+        require_table_shape(array.shape, "X")
+        header, columns = None, [_from_numpy(column) for column in array.T]
+    require_table_shape((len(columns[0]) if columns else len(given), len(columns)), "X")
+    names = unique_names(header or [""] * len(columns))
+    frame = pl.DataFrame(dict(zip(names, columns, strict=True)))
+    declared = [name for name, kind in frame.schema.items() if kind in (pl.Categorical, pl.Enum)]
+    return Table(frame, np.arange(frame.height), "Row", header=header, categorical=declared)
+
+
+def _from_pandas(column: Any) -> pl.Series:
+    """Column by column, because Polars' own conversion needs PyArrow."""
+    if getattr(column.dtype, "tz", None):
+        column = column.dt.tz_convert(None)
+    if isinstance(column.dtype, np.dtype) and column.dtype != object:
+        return _from_numpy(column.to_numpy())
+    cells = _from_numpy(column.to_numpy(object))
+    return cells.cast(pl.Categorical) if column.dtype.name == "category" else cells
+
+
+def _from_numpy(column: Any) -> pl.Series:
+    kind = column.dtype.kind
+    if kind in "OUS":
+        cells = column.astype(str).tolist() if kind == "S" else column.tolist()
+        text = [c if type(c) is str else None if is_missing(c) else str(c) for c in cells]
+        return pl.Series(text, dtype=pl.String)
+    if kind in "mM":
+        return pl.Series(column.astype(f"{kind}8[us]"))
+    numbers = as_numbers(column, "X")
+    return pl.Series(
+        numbers.astype(np.float64) if kind == "f" else numbers.copy(), nan_to_null=True
+    )

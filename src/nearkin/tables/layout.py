@@ -1,0 +1,148 @@
+"""Finds the header and the start of the data among the first rows of a file."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nearkin.tables.table import listed, plain_name
+from nearkin.tables.values import GAPS_AMONG_NUMBERS
+
+# Numbers and dates, however they are written.
+_FIGURE = re.compile(r"[-+\N{MINUS SIGN}($€£ ]*[.,]?\d[-+\d.,:/'\sTZeE]*[%)$€£]?")
+
+
+class Row(NamedTuple):
+    line: int  # Counted from 1, as an editor shows it.
+    cells: list[str]
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell.strip() for cell in self.cells if cell.strip()]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    has_header: bool | None = None  # None to decide by a look.
+    sheet: str | None = None
+    encoding: str | None = None
+    known_names: Collection[str] = ()  # Of a model's columns, which give a header away.
+    keeps_text: bool = (
+        True  # If not, columns of plain numbers may arrive as numbers, which is faster.
+    )
+
+
+class Layout(NamedTuple):
+    width: int
+    header: list[str] | None
+    last_line_above: int  # The data starts after it.
+    notes: list[str]
+
+
+def is_figure(cell: str) -> bool:
+    return _FIGURE.fullmatch(cell.strip()) is not None
+
+
+def usual_width(rows: list[Row]) -> int:
+    return Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+
+
+class _Body:
+    """What the later rows look like, column by column."""
+
+    def __init__(self, rows: list[Row], width: int) -> None:
+        self.width = width
+        regular = [row.cells for row in rows if len(row.cells) == width]
+        later = regular[len(regular) // 2 :]
+        self.values = [Counter(map(str.strip, cells)) for cells in zip(*regular, strict=True)]
+        columns = (
+            [cell for cell in cells if not _is_gap(cell)] for cells in zip(*later, strict=True)
+        )
+        self.figures = [
+            j for j, cells in enumerate(columns) if sum(map(is_figure, cells)) > 0.8 * len(cells)
+        ]
+
+    def is_wide(self, row: Row) -> bool:
+        fits = len(row.cells) >= self.width - 1 and not "".join(row.cells[self.width :]).strip()
+        return fits and 2 * len(row.filled) > sum(bool(set(one) - {""}) for one in self.values)
+
+    def is_data(self, row: Row) -> bool:
+        cells = [row.cells[j] for j in self.figures if j < len(row.cells)]
+        cells = [cell for cell in cells if not _is_gap(cell)]
+        if cells:
+            return 2 * sum(map(is_figure, cells)) > len(cells)
+        if self.figures and len(row.cells) == self.width:
+            return True  # Gaps where the numbers go.
+        recurring = [
+            seen[cell.strip()] > 1 for seen, cell in zip(self.values, row.cells, strict=False)
+        ]
+        return 2 * sum(recurring) >= self.width
+
+
+def _is_gap(cell: str) -> bool:
+    return cell.strip().casefold() in GAPS_AMONG_NUMBERS
+
+
+def _counts_columns(row: Row, rows: list[Row]) -> bool:
+    """Whether a row is like 0, 1, 2, ... or 2019, 2020, ..., as the rows below it are not."""
+
+    def counts(cells: list[str]) -> bool:
+        numbers = [int(cell) for cell in cells if cell.isdecimal() and len(cell) < 9]
+        is_mostly = len(numbers) >= max(3, sum(map(is_figure, cells)) - 1)
+        return is_mostly and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
+
+    if not counts(row.filled) or any(counts(other.filled) for other in rows if other is not row):
+        return False
+    # A short run such as 1, 2, 3 may well be data.
+    is_from_zero = row.filled[0] == "0" and any("." in "".join(other.cells) for other in rows)
+    return is_from_zero or sum(map(str.isdecimal, row.filled)) > 5
+
+
+def find_layout(rows: list[Row], options: ReadOptions, *, titles_may_be_wide: bool) -> Layout:
+    """`rows` are the first ones that hold anything."""
+    width = usual_width(rows)
+    body = _Body(rows, width)
+    wide = [row for row in rows if body.is_wide(row)] or rows
+    header = _named_header(rows, options.known_names)
+    if options.has_header is not None:
+        header = (header or wide[0]) if options.has_header else None
+    elif header is None:
+        header = _header_by_look(wide, body, titles_may_be_wide)
+
+    if header is None:
+        first = next(row for row in rows if row is wide[0] or all(map(is_figure, row.filled)))
+        above, names, notes = first.line - 1, None, ["no header was found"]
+    else:
+        first, above, notes = header, header.line, []
+        names = [""] * (width - len(header.cells)) + header.cells[
+            :width
+        ]  # R's row names have none.
+    if skipped := [row.line for row in rows if row.line < first.line]:
+        notes.append(f"skipped line{'s' * (len(skipped) > 1)} {listed(skipped)} above the table")
+    return Layout(width, names, above, notes)
+
+
+def _named_header(rows: list[Row], known_names: Collection[str]) -> Row | None:
+    names = {plain_name(name) for name in known_names if not is_figure(name)}
+    for row in rows[:50] if names else []:
+        if 2 * len(names & {plain_name(cell) for cell in row.cells}) > len(names):
+            return row
+    return None
+
+
+def _header_by_look(wide: list[Row], body: _Body, titles_may_be_wide: bool) -> Row | None:
+    if _counts_columns(wide[0], wide):
+        return wide[0]
+    if body.is_data(wide[0]):
+        return None
+    if not body.figures:
+        return wide[0]
+    start = next((i for i, row in enumerate(wide) if body.is_data(row)), 1)
+    header, before = wide[start - 1], wide[max(start - 2, 0)]
+    if start > 1 and not titles_may_be_wide and len(before.filled) >= len(header.filled):
+        raise ValueError(
+            f"Line {header.line} has text where numbers belong, or else both it and line "
+            f"{before.line} are headers. Keep one header, with the data right below it."
+        )
+    return header

@@ -1,0 +1,58 @@
+"""Names columns that give the label away, as one that is filled in after the outcome does."""
+
+import numpy as np
+
+from nearkin.arrays import Array, evenly_spaced
+from nearkin.labels import Labels
+from nearkin.tables.columns import Categories
+from nearkin.tables.encoding import Encoding
+
+MOST_ROWS = 5000
+FEWEST_ROWS = 30
+
+# The share of the majority guess's errors that one column must remove, by its value or by its gaps.
+BY_VALUE, BY_GAPS = 0.97, 0.8
+
+# Rows with a value (or without one) that are all of one class count if chance is below this.
+UNLIKELY = 1e-9
+
+
+def leaks(encoding: Encoding, X: Array, labels: Labels) -> dict[str, str]:
+    """For each such column, how it does so."""
+    rows = np.sort(evenly_spaced(len(X), MOST_ROWS))
+    codes = np.unique(labels.codes[rows], return_inverse=True)[1]
+    found: dict[str, str] = {}
+    if len(rows) < FEWEST_ROWS or codes.max() == 0:
+        return found
+    start = 0
+    for column in encoding.columns:
+        part = X[rows, start : start + len(column.outputs())]
+        start += part.shape[1]
+        values = part.argmax(axis=1) if isinstance(column, Categories) else part[:, 0]
+        if column.marks_gaps and _gaps_tell(part[:, -1] == 1, codes):
+            found[column.name] = "by being empty or not"
+        elif _errors_removed(values, codes) >= BY_VALUE:
+            found[column.name] = "by its value"
+    return found
+
+
+def _errors_removed(values: Array, codes: Array) -> float:
+    """By guessing each value's commonest class; or, among many values, the next row's class."""
+    distinct, places = np.unique(values, return_inverse=True)
+    classes = codes.max() + 1
+    if 5 * len(distinct) > len(values):
+        shuffled = np.random.default_rng(0).permutation(len(values))  # The file may be sorted.
+        ordered = codes[shuffled[np.argsort(values[shuffled], kind="stable")]]
+        errors = max(np.count_nonzero(np.diff(ordered)) - (classes - 1), 0)
+    else:
+        counts = np.bincount(places * classes + codes, minlength=len(distinct) * classes)
+        errors = len(codes) - counts.reshape(-1, classes).max(axis=1).sum()
+    return float(1 - errors / (len(codes) - np.bincount(codes).max()))
+
+
+def _gaps_tell(is_gap: Array, codes: Array) -> bool:
+    shares = np.bincount(codes) / len(codes)
+    for side in (codes[is_gap], codes[~is_gap]):
+        if len(side) and (side == side[0]).all() and shares[side[0]] ** len(side) < UNLIKELY:
+            return True
+    return _errors_removed(is_gap, codes) >= BY_GAPS

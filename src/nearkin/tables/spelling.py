@@ -1,0 +1,91 @@
+"""Decides which spellings are one value, for categories and for labels."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from nearkin.arrays import Array
+from nearkin.tables.values import is_gap
+
+GAP, UNSEEN = -1, -2
+
+# A spelling in another letter case is a value of its own if it has this share of the two, or if it
+# is a code of a letter or two that has this many rows.
+ESTABLISHED_SHARE = 0.25
+ESTABLISHED_ROWS = 10
+
+
+def factorised(cells: pl.Series) -> tuple[pl.Series, Array]:
+    """The distinct cells as text, and each cell's place among them."""
+    if cells.dtype.is_integer() and not cells.null_count():
+        numbers = cells.unique().sort()
+        return numbers.cast(pl.String), np.searchsorted(numbers.to_numpy(), cells.to_numpy())
+    text = cells.cast(pl.String).fill_null("")
+    distinct = text.unique()
+    return distinct, text.cast(pl.Enum(distinct)).to_physical().to_numpy()
+
+
+def tidied(text: pl.Series) -> pl.Series:
+    """Without differences of spacing, a final full stop, or the way a number is padded."""
+    text = text.str.normalize("NFKC").str.replace_all(r"\s+", " ").str.strip_chars()
+    text = text.str.replace(r"^(?:\+|(-))?0*(\d+)(?:\.0*|,0{1,2})?$", "$1$2")
+    return text.str.replace(r"^(-?\d+\.\d*[1-9])0+$", "$1").str.replace(r"([^.]) ?\.$", "$1")
+
+
+class Cells(NamedTuple):
+    """A column of categories."""
+
+    distinct: pl.Series
+    tidy: pl.Series  # For each distinct cell.
+    places: Array
+    is_gap: Array  # For each distinct cell.
+    counts: Array  # Likewise.
+
+    @classmethod
+    def of(cls, cells: pl.Series, gaps: Collection[str]) -> "Cells":
+        distinct, places = factorised(cells)
+        tidy, counts = tidied(distinct), np.bincount(places, minlength=len(distinct))
+        return cls(
+            distinct, tidy, places, (is_gap(distinct, gaps) | is_gap(tidy, gaps)).to_numpy(), counts
+        )
+
+    def usual_spellings(self) -> list[str]:
+        """One for each value, the most frequent first."""
+        frame = pl.DataFrame(
+            {"typed": self.distinct.str.strip_chars(), "tidy": self.tidy, "rows": self.counts}
+        )
+        frame = frame.filter(~self.is_gap).sort(["rows", "typed"], descending=[True, False])
+        frame = frame.group_by("tidy").agg(pl.col("typed").first(), pl.col("rows").sum())
+        frame = frame.sort(["rows", "typed"], descending=[True, False])
+        rows, key = pl.col("rows"), pl.col("tidy").str.to_lowercase()
+        is_common = (rows >= ESTABLISHED_SHARE * (rows + rows.first().over(key))) & (rows > 1)
+        is_code = (rows >= ESTABLISHED_ROWS) & (key.str.len_chars() <= 2)
+        return frame.filter(key.is_first_distinct() | is_common | is_code)["typed"].to_list()
+
+    def match(self, values: Sequence[str]) -> Array:
+        """For each distinct cell its place in `values`, or GAP, or UNSEEN."""
+        known, tidy = tidied(pl.Series(values, dtype=pl.String)), self.tidy
+        loose = _places_in(known.str.to_lowercase(), tidy.str.to_lowercase())
+        found = _places_in(known, tidy).fill_null(loose).fill_null(UNSEEN).to_numpy()
+        return np.where(self.is_gap, GAP, found)
+
+    def respellings(self, values: Sequence[str], matches: Array) -> list[str]:
+        """Such as "'Cat.' as 'cat'". Spaces around a cell are not worth a mention."""
+        (matched,) = (matches >= 0).nonzero()
+        typed = self.distinct.gather(matched).str.strip_chars()
+        usual = pl.Series(values, dtype=pl.String).gather(matches[matched])
+        pairs = zip(typed.filter(typed != usual), usual.filter(typed != usual), strict=True)
+        return sorted({f"{first!r:.40} as {second!r:.40}" for first, second in pairs})
+
+
+def _places_in(known: pl.Series, cells: pl.Series) -> pl.Series:
+    is_first = known.is_first_distinct()
+    places = is_first.arg_true().cast(pl.Int64)
+    return cells.replace_strict(known.filter(is_first), places, default=None, return_dtype=pl.Int64)
+
+
+def respelling_note(name: str, respellings: list[str]) -> list[str]:
+    more = f" and {len(respellings) - 4:,} more" * (len(respellings) > 4)
+    return [f"in {name!r}, read {', '.join(respellings[:4])}{more}"] * bool(respellings)

@@ -1,0 +1,101 @@
+"""A table as it was read: named columns whose cells are still as they were typed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import polars as pl
+
+from nearkin.arrays import Array
+
+MOST_COLUMNS = 20_000
+
+
+@dataclass(frozen=True)
+class Table:
+    frame: pl.DataFrame
+    lines: Array  # For each row, its number in the source.
+    line_word: str = "Line"
+    notes: list[str] = field(default_factory=list)  # What was decided, for the user.
+    header: Sequence[str] | None = None  # As typed. None if the names were made up.
+    separator: str = ","
+    label: str | None = None  # Where the format says which column that is.
+    categorical: Sequence[str] = ()  # Where the format says so.
+    absent_is_zero: bool = False  # Whether the format leaves out columns of zeros.
+
+    def place(self, row: int) -> str:
+        return f"{self.line_word} {self.lines[row]}"
+
+    def where(self, is_kept: Array) -> Table:
+        if is_kept.all():
+            return self
+        return replace(self, frame=self.frame.filter(is_kept), lines=self.lines[is_kept])
+
+    def part(self, rows: slice) -> Table:
+        return replace(self, frame=self.frame[rows], lines=self.lines[rows])
+
+    def is_blank(self) -> Array:
+        """For each row, whether all its cells are empty."""
+        rows = np.arange(self.frame.height)
+        for column in self.frame:
+            cells = column if len(rows) == len(column) else column.gather(rows)
+            is_empty = (
+                cells.str.strip_chars() == "" if cells.dtype == pl.String else cells.is_null()
+            )
+            rows = rows[is_empty.fill_null(True).to_numpy()]
+            if not len(rows):
+                break
+        return np.isin(np.arange(self.frame.height), rows)
+
+    def find(self, wanted: str) -> str:
+        """The column of this name, in any case, or else of this number."""
+        names = self.frame.columns
+        matches = matching_names(wanted, names)
+        if not matches and wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+            return names[int(wanted) - 1]
+        if len(matches) != 1:
+            problem = "Several columns are" if matches else "No column is"
+            raise ValueError(f"{problem} named {wanted!r}. The columns are {listed(names, 30)}.")
+        return matches[0]
+
+
+def plain_name(name: str) -> str:
+    return " ".join(name.replace("_", " ").casefold().split())
+
+
+def matching_names(wanted: str, names: Sequence[str]) -> list[str]:
+    if wanted in names:
+        return [wanted]
+    return [name for name in names if plain_name(name) == plain_name(wanted)]
+
+
+def unique_names(header: Iterable[str]) -> list[str]:
+    names: dict[str, None] = {}
+    for position, typed in enumerate(header, 1):
+        name = base = typed.strip() or f"column {position}"
+        repeat = 1
+        while name in names:
+            repeat += 1
+            name = f"{base} ({repeat})"
+        names[name] = None
+    require_width(len(names))
+    return list(names)
+
+
+def require_width(columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise ValueError(
+            f"The table has {columns:,} columns, and the limit is {MOST_COLUMNS:,}. The estimators "
+            "take wider arrays and sparse matrices."
+        )
+
+
+def listed(values: Sequence[object], most: int = 8) -> str:
+    shown = ", ".join(f"{value!r:.60}" for value in values[:most])
+    return shown + f" and {len(values) - most:,} more" * (len(values) > most)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

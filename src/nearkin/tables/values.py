@@ -1,0 +1,177 @@
+"""Reads cells as numbers, whichever country's way they are written."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+import polars as pl
+
+from nearkin.arrays import Array, evenly_spaced
+from nearkin.tables.table import Table
+
+# In lower case. The first kind are gaps in any column, while "none" may well be a category.
+GAPS = frozenset(
+    {"", "?", "na", "n/a", "nan", "null", "<na>", "nat"}
+    | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+)
+GAPS_AMONG_NUMBERS = GAPS | {"none", "-", "--", ".", "n.a.", "\N{EN DASH}", "\N{EM DASH}"}
+
+# A column's kind is first guessed from this many of its cells.
+SAMPLE_CELLS = 1000
+
+_EXPONENT = r"([eE][-+]?\d+)?$"
+_BY_MARK = {
+    ".": r"^[-+]?(([1-9]\d{0,2}([, ']\d{3})+|\d+)(\.\d*)?|\.\d+)" + _EXPONENT,
+    ",": r"^[-+]?(([1-9]\d{0,2}([. ']\d{3})+|\d+)(,\d*)?|,\d+)" + _EXPONENT,
+}
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """What the user has said about the cells."""
+
+    na: Sequence[str] = ()  # More spellings of a gap.
+    decimal: str | None = None  # "." or ","
+    dates: str | None = None  # "dmy" or "mdy"
+
+
+class Reading(NamedTuple):
+    numbers: Array  # NaN for gaps and for strays.
+    strays: Array  # The rows whose cells are neither numbers nor gaps.
+
+
+def is_gap(cells: pl.Series, spellings: Collection[str]) -> pl.Series:
+    wanted = [spelling.strip().lower() for spelling in spellings]
+    return cells.str.strip_chars().str.to_lowercase().is_in(wanted).fill_null(True)
+
+
+def sample_of(cells: pl.Series) -> pl.Series:
+    cells = cells.drop_nulls()
+    return cells.gather(evenly_spaced(len(cells), SAMPLE_CELLS)) if len(cells) else cells
+
+
+def with_strays(cells: pl.Series, numbers: Array, na: Collection[str]) -> Reading:
+    (unread,) = np.isnan(numbers).nonzero()
+    if len(unread):
+        unread = unread[~is_gap(cells.gather(unread), [*GAPS_AMONG_NUMBERS, *na]).to_numpy()]
+    return Reading(numbers, unread)
+
+
+def _floats(cells: pl.Series) -> Array:
+    return cells.cast(pl.Float64, strict=False).to_numpy(writable=True)
+
+
+def _under_each_mark(cells: pl.Series) -> dict[str, Array]:
+    """The numbers if the point marks decimals, and if the comma does."""
+    text = cells.str.normalize("NFKC").str.strip_chars()
+    text = text.str.replace(r"^[\x{2212}\x{2013}]", "-").str.replace(r"^\((.*)\)$", "-$1")
+    text = text.str.replace(r"^([-+]?)\p{Sc} ?", "$1").str.replace(r" ?\p{Sc}$", "")
+    divisors = np.where(text.str.ends_with("%").fill_null(False).to_numpy(), 100, 1)
+    text = text.str.replace(r" ?%$", "").str.replace_all(r"\x{2019}", "'")
+    found = {}
+    for mark, pattern in _BY_MARK.items():
+        digits = text.str.replace_all(f"[{',' if mark == '.' else '.'} ']", "")
+        numbers = _floats(digits.str.replace(",", ".", literal=True)) / divisors
+        found[mark] = np.where(
+            text.str.contains(pattern).fill_null(False).to_numpy(), numbers, np.nan
+        )
+    return found
+
+
+def _certain_marks(by_mark: dict[str, Array]) -> set[str]:
+    """The marks that some cell can be read with, and not with the other."""
+    point, comma = (np.isfinite(by_mark[mark]) for mark in ".,")
+    return {mark for mark, only in [(".", point > comma), (",", comma > point)] if only.any()}
+
+
+def numeric_share(cells: pl.Series) -> float:
+    """Of a sample of the cells that are not gaps."""
+    sample = sample_of(cells)
+    sample = sample.filter(~is_gap(sample, GAPS_AMONG_NUMBERS))
+    is_number = np.isfinite(_floats(sample))
+    if not is_number.all() and sample.str.contains(r"\d").any():
+        is_number |= np.isfinite(np.fmax(*_under_each_mark(sample).values()))
+    return float(is_number.mean()) if len(sample) else 1.0
+
+
+class NumberReader:
+    """Where 1,234 or 1.234 could mean two things, its column decides, or else the whole table."""
+
+    def __init__(self, table: Table, conventions: Conventions) -> None:
+        self.table, self.conventions = table, conventions
+
+    @cached_property
+    def _comma_columns(self) -> list[str]:
+        """Those that certainly have decimal commas."""
+        samples = (sample_of(one) for one in self.table.frame if one.dtype == pl.String)
+        return [
+            sample.name
+            for sample in samples
+            if sample.str.contains(",", literal=True).any()
+            and numeric_share(sample) > 0.9
+            and "," in _certain_marks(_under_each_mark(sample))
+        ]
+
+    def _has_decimal_points(self) -> bool:
+        samples = (sample_of(one) for one in self.table.frame if one.dtype == pl.String)
+        return any(
+            numeric_share(sample) > 0.9 and "." in _certain_marks(_under_each_mark(sample))
+            for sample in samples
+        )
+
+    @property
+    def has_decimal_commas(self) -> bool:
+        given = self.conventions.decimal
+        return given == "," if given else bool(self._comma_columns)
+
+    def read(self, cells: pl.Series) -> Reading:
+        na = self.conventions.na
+        if cells.dtype != pl.String:
+            numbers = _floats(cells)
+            numbers[np.isin(numbers, _floats(pl.Series(list(na), dtype=pl.String)))] = np.nan
+            return Reading(numbers, np.empty(0, np.intp))
+        numbers = self._plain_numbers(cells)
+        if na:
+            numbers[is_gap(cells, na).to_numpy()] = np.nan
+        reading = with_strays(cells, numbers, na)
+        if not len(reading.strays):
+            return reading
+        numbers = self._formatted_numbers(cells)
+        numbers[is_gap(cells, na).to_numpy()] = np.nan
+        return with_strays(cells, numbers, na)
+
+    def _plain_numbers(self, cells: pl.Series) -> Array:
+        """The quick way, for cells that cannot be misread. The others are left as NaN."""
+        cells = cells.str.strip_chars()
+        if not self.has_decimal_commas:
+            return _floats(cells)
+        if cells.name not in self._comma_columns:
+            return _floats(cells.str.replace(".", "#", literal=True))
+        return _floats(cells.str.replace_many([".", ","], ["#", "."]))
+
+    def _formatted_numbers(self, cells: pl.Series) -> Array:
+        by_mark = _under_each_mark(cells)
+        if self.conventions.decimal:
+            return by_mark[self.conventions.decimal]
+        numbers: Array = np.fmax(*by_mark.values())
+        (doubtful,) = (abs(by_mark["."] - by_mark[","]) > 0).nonzero()
+        if len(doubtful):
+            marks = _certain_marks(by_mark) or self._tables_marks(cells[int(doubtful[0])])
+            if len(marks) != 1:
+                self._refuse_doubt(cells, int(doubtful[0]))
+            numbers[doubtful] = by_mark[marks.pop()][doubtful]
+        return numbers
+
+    def _tables_marks(self, cell: str) -> set[str]:
+        if not self._comma_columns:
+            return {"."} if "," not in cell or self._has_decimal_points() else set()
+        # Among decimal commas, 1.234 is as often pasted from elsewhere as it is a thousand.
+        return {","} if "," in cell and not self._has_decimal_points() else set()
+
+    def _refuse_doubt(self, cells: pl.Series, row: int) -> NoReturn:
+        raise ValueError(
+            f"{self.table.place(row)} has {cells[row]!r} in column {cells.name!r}, whose mark may "
+            "be for decimals or thousands. Say which marks decimals with --decimal."
+        )

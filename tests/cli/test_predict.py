@@ -1,0 +1,100 @@
+import csv
+import io
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import nearkin
+from nearkin.jobs import predicting
+from nearkin.tables import decoding
+
+
+@pytest.fixture
+def model(run, pets):
+    run("fit", "pets.csv", "-o", "model")
+    return "model"
+
+
+def cells(text, separator=","):
+    return list(csv.reader(io.StringIO(text), delimiter=separator))
+
+
+@pytest.mark.parametrize("options", [[], ["--learn-metric"], ["--class-weight", "Cat=3", "-k", 7]])
+def test_the_command_and_the_library_predict_alike(run, pets, options):
+    run("fit", "pets.csv", "-o", "model", *options)
+    run("predict", "model", "pets.csv", "--proba", "-o", "out.csv")
+    out, loaded, frame = pd.read_csv("out.csv"), nearkin.load("model"), pd.read_csv("pets.csv")
+    assert_array_equal(out.prediction, loaded.predict(frame))
+    assert_allclose(out.filter(like="proba_"), loaded.predict_proba(frame), atol=1e-6)
+    assert_array_equal(out.vote_share, out.filter(like="proba_").max(axis=1))
+
+
+def test_every_row_comes_back_as_typed_however_it_is_sliced(run, model, monkeypatch):
+    whole = run("predict", model, "pets.csv").stdout
+    assert [row[:-2] for row in cells(whole)] == cells(Path("pets.csv").read_text())
+    assert cells(whole)[0][-2:] == ["prediction", "vote_share"]
+    monkeypatch.setattr(decoding, "BLOCK_BYTES", 512)
+    monkeypatch.setattr(predicting, "PART_CELLS", 40)
+    assert run("predict", model, "-", stdin=Path("pets.csv").read_bytes()).stdout == whole
+
+
+def test_columns_are_found_by_name(run, pets, model):
+    expected = [row[-2] for row in cells(run("predict", model, "pets.csv").stdout)]
+    other = pets[["born", "coat", "weight"]].assign(extra="x").rename(columns=str.upper)
+    text = other.to_csv(index=False, sep=";", decimal=",")
+    assert [
+        row[-2] for row in cells(run("predict", model, "-", stdin=text).stdout, ";")
+    ] == expected
+    text = pets.drop(columns="kind").to_csv(index=False, header=False)
+    assert [row[-2] for row in cells(run("predict", model, "-", stdin=text).stdout)] == expected
+
+
+def test_missing_columns_are_named_and_the_old_output_stays(run, model):
+    Path("out.csv").write_text("old")
+    result = run("predict", model, "-", "-o", "out.csv", stdin="weight,x\n1,2\n", fails=True)
+    assert "lacks 2 columns: 'coat', 'born'" in result.stderr
+    assert Path("out.csv").read_text() == "old"
+    assert {path.name for path in Path().iterdir()} == {"pets.csv", "model", "out.csv"}
+
+
+def test_formulas_stay_text_and_new_categories_are_counted(run, model):
+    text = "weight,coat,born,=note\n-1.5,=1+1,2020-05-05,@SUM(A1)\n,,,\n+2,curly,2020-05-05,-\n"
+    result = run("predict", model, "-", stdin=text)
+    assert [row[:4] for row in cells(result.stdout)] == [
+        ["weight", "coat", "born", "'=note"],
+        ["-1.5", "'=1+1", "2020-05-05", "'@SUM(A1)"],
+        [""] * 4,
+        ["+2", "curly", "2020-05-05", "-"],
+    ]
+    assert [bool(row[4]) for row in cells(result.stdout)[1:]] == [True, False, True]
+    assert "in 'coat', 2 cells had a category not seen" in result.stderr
+
+
+def test_an_explanation_names_lines_of_the_training_file(run, model):
+    rows = cells(run("predict", model, "pets.csv", "--explain").stdout)
+    assert rows[5][-1].startswith("line 6: dog (distance 0, share ")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["fit", "pets.csv", "-o", "./pets.csv"],
+        ["predict", "model", "pets.csv", "-o", "pets.csv"],
+        ["predict", "model", "pets.csv", "-o", "model"],
+    ],
+)
+def test_no_command_overwrites_its_input(run, model, arguments):
+    before = Path(arguments[-1]).read_bytes()
+    assert "is an input" in run(*arguments, fails=True).stderr
+    assert Path(arguments[-1]).read_bytes() == before
+
+
+def test_a_model_saved_by_the_library(run, pets):
+    frame = pets.dropna()
+    fitted = nearkin.KNeighborsClassifierCV().fit(frame[["weight"]], frame.kind)
+    nearkin.save(fitted, "model")
+    out = cells(run("predict", "model", "-", stdin=frame[["weight"]].to_csv(index=False)).stdout)
+    assert [row[1] for row in out[1:]] == fitted.predict(frame[["weight"]]).tolist()
+    assert "Line 2 has a gap" in run("predict", "model", "pets.csv", fails=True).stderr

@@ -1,0 +1,114 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.pipeline import make_pipeline
+
+from nearkin import KNeighborsClassifier, TableEncoder
+from nearkin.labels import encode_labels
+from nearkin.tables.encoding import fit_encoding
+from nearkin.tables.frames import as_table
+from nearkin.tables.leaks import leaks
+from nearkin.tables.values import Conventions
+
+RANDOM = np.random.default_rng(0)
+ROWS = 400
+SIZE = RANDOM.normal(50, 10, ROWS).round(1)
+
+
+def outputs(**columns):
+    encoder = TableEncoder().fit(pd.DataFrame({"size": SIZE, **columns}))
+    return encoder.get_feature_names_out().tolist()[1:]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"n": np.arange(ROWS)},
+        {"n": RANDOM.permutation(ROWS) + 1000},
+        {"n": np.sort(RANDOM.choice(500, ROWS, replace=False))},
+        {"PatientID": RANDOM.integers(50, size=ROWS)},
+        {"name": [f"person {i}" for i in range(ROWS)]},
+        {"same": "yes"},
+        {"blank": None},
+    ],
+)
+def test_columns_that_say_nothing_are_dropped(columns):
+    assert outputs(**columns) == []
+
+
+def test_whole_numbers_that_measure_something_stay():
+    columns = {
+        "price": RANDOM.integers(10**6, size=ROWS),
+        "mass index": RANDOM.integers(40, size=ROWS),
+    }
+    assert outputs(**columns) == ["price", "mass index"]
+
+
+def test_rare_categories_are_pooled_and_gaps_marked():
+    pet = ["cat"] * 300 + [" Cat.", "newt", "eel", None] + ["dog"] * 96
+    assert outputs(pet=pet) == ["pet=cat", "pet=dog", "pet is rare", "pet is missing"]
+
+
+@pytest.mark.parametrize("values", [["007", "120"], ["2", "3", "5more"]])
+def test_codes_and_mixed_values_are_categories(values):
+    assert outputs(c=np.resize(values, ROWS)) == [f"c={value}" for value in values]
+
+
+def test_only_measures_are_standardised():
+    frame = {"size": np.where(SIZE > 60, np.nan, SIZE), "flag": SIZE // 70, "old": SIZE > 40}
+    X = TableEncoder().fit_transform(pd.DataFrame(frame))
+    assert_allclose([X[:, 0].mean(), X[:, 0].std()], [0, 1], atol=1e-12)
+    assert set(X[:, 1:].ravel()) == {0, 1}
+
+
+def test_frames_of_any_library_and_type_encode_alike():
+    days = np.datetime64("2020-01-01") + np.arange(ROWS) % 50
+    grade = np.where(SIZE > 65, np.nan, np.arange(ROWS) % 3)
+    typed = pd.DataFrame({"size": SIZE, "day": days, "grade": grade, "ok": SIZE > 50})
+    encoder = TableEncoder(categorical="grade").fit(typed)
+    expected, text = encoder.transform(typed), typed.to_csv(index=False).encode()
+    for frame in [
+        pl.read_csv(text, infer_schema=False),
+        pl.read_csv(text, try_parse_dates=True),
+        typed.convert_dtypes(),
+        typed[["ok", "grade", "day", "size"]].assign(extra="ignored"),
+        typed.astype(object).to_numpy(),
+    ]:
+        assert_array_equal(encoder.transform(frame), expected)
+    with pytest.raises(ValueError, match="lacks 2 columns: 'day', 'ok'"):
+        encoder.transform(typed[["size", "grade"]])
+
+
+def test_a_new_category_and_a_new_gap():
+    encoder = TableEncoder(scale=False).fit([[1, "a"], [2, "b"], [7, "a"], [9, "b"], [8, "a"]])
+    assert encoder.transform([[None, "z"]]).tolist() == [[7, 0, 0]]
+    with pytest.raises(ValueError, match=r"Row 0 has 'many'.*not a number"):
+        encoder.transform([["many", "a"]])
+
+
+def test_in_a_pipeline():
+    frame, y = (
+        pd.DataFrame({"size": SIZE, "pet": np.resize(["cat", "dog"], ROWS)}),
+        np.arange(ROWS) % 2,
+    )
+    model = make_pipeline(TableEncoder(), KNeighborsClassifier()).set_output(transform="pandas")
+    assert model.fit(frame, y).score(frame, y) > 0.98
+
+
+def test_columns_that_give_the_label_away():
+    y = np.arange(ROWS) < 150
+    frame = {
+        "size": SIZE,
+        "useful": SIZE + 25 * y,
+        "copy": np.where(y, "lived", "died"),
+        "payout": SIZE + 1000 * y,
+        "boat": np.where(y ^ (SIZE > 72), SIZE, np.nan),
+        "body": np.where(~y & (SIZE > 57), SIZE, np.nan),
+    }
+    encoding, encoded = fit_encoding(as_table(pd.DataFrame(frame)), Conventions())
+    assert leaks(encoding, encoded.X, encode_labels(y)) == {
+        **dict.fromkeys(["copy", "payout"], "by its value"),
+        **dict.fromkeys(["boat", "body"], "by being empty or not"),
+    }
