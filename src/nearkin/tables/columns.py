@@ -25,13 +25,16 @@ class Measure:
     median: float | None  # None if gaps are not allowed.
     marks_gaps: bool
     date_order: str | None = None
+    unit: str | None = None  # What may follow each number.
 
     @classmethod
-    def fit(cls, name: str, numbers: Array, is_date: bool, date_order: str | None) -> "Measure":
+    def fit(
+        cls, name: str, numbers: Array, is_date: bool, date_order: str | None, unit: str | None
+    ) -> "Measure":
         known = numbers[~np.isnan(numbers)]
         # One of the values, so that a column of 0s and 1s stays one.
         median = np.partition(known, (len(known) - 1) // 2)[(len(known) - 1) // 2]
-        return cls(name, is_date, float(median), len(known) < len(numbers), date_order)
+        return cls(name, is_date, float(median), len(known) < len(numbers), date_order, unit)
 
     def outputs(self) -> list[str]:
         return [self.name, f"{self.name} is missing"][: 1 + self.marks_gaps]

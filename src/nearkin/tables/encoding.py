@@ -20,9 +20,11 @@ from nearkin.tables.values import (
     Conventions,
     NumberReader,
     Reading,
+    common_unit,
     is_gap,
     numeric_share,
     sample_of,
+    without_unit,
 )
 
 # Words in up to this share of a column of numbers are slips, not categories.
@@ -161,7 +163,9 @@ def _read(column: Column, cells: pl.Series, reader: _Reader) -> Array | Cells:
         return reader.categories(cells) if column.values else reader.presence(cells)
     if column.is_date:
         return reader.checked(cells, reader.dates(cells, column.date_order).reading, "date")
-    numbers = reader.checked(cells, reader.numbers.read(_simplified(cells)), "number")
+    numbers = reader.checked(
+        cells, reader.numbers.read(without_unit(_simplified(cells), column.unit)), "number"
+    )
     if column.median is None and np.isnan(numbers).any():
         place = reader.table.place(int(np.isnan(numbers).argmax()))
         raise ValueError(
@@ -196,20 +200,22 @@ def _fit_column(cells: pl.Series, reader: _Reader) -> tuple[Column | None, Array
     is_date = dates.is_temporal(cells)
     cells = cells if is_date else _simplified(cells)
     is_text, order = cells.dtype == pl.String, None
+    unit = common_unit(cells) if is_text else None
+    bare = without_unit(cells, unit)
     is_numeric = not is_date and (
-        not is_text or (numeric_share(cells) > 0 and not _are_codes(cells))
+        not is_text or (numeric_share(bare) > 0 and not _are_codes(cells))
     )
     if is_text and dates.date_share(cells) > 0.5:
         is_date, is_numeric = True, False
     if is_date:
         reading, order = reader.dates(cells, None)
     elif is_numeric:
-        reading = reader.numbers.read(cells)
+        reading = reader.numbers.read(bare)
     if not (is_date or is_numeric) or (len(reading.strays) and not _are_slips(cells, reading)):
         return _fit_categories(cells, reader)
     numbers = reader.checked(cells, reading, "date" if is_date else "number")
     is_empty = np.isnan(numbers).all()
-    return None if is_empty else Measure.fit(cells.name, numbers, is_date, order), numbers
+    return None if is_empty else Measure.fit(cells.name, numbers, is_date, order, unit), numbers
 
 
 def _fit_categories(cells: pl.Series, reader: _Reader) -> tuple[Column, Cells]:

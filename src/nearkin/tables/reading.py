@@ -23,6 +23,7 @@ from nearkin.tables.layout import ReadOptions
 from nearkin.tables.table import Table, counted
 
 STANDARD_INPUT = "-"
+TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
 GZIP, ZIP, OLD_EXCEL, PARQUET = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
 
 
@@ -97,4 +98,17 @@ def read_table(source: str | Path, options: ReadOptions) -> Table:
     if is_blank.all():
         raise ValueError("The table has a header but no rows.")
     notes = [f"dropped {counted(is_blank.sum(), 'empty row')}"] * bool(is_blank.any())
-    return replace(table.where(~is_blank), notes=table.notes + notes)
+    return _without_totals(replace(table.where(~is_blank), notes=table.notes + notes))
+
+
+def _without_totals(table: Table) -> Table:
+    """Drops last rows that are headed Total or the like, unless that word is a value above too."""
+    last = table.frame.height - 1
+    heading = next((one for one in table.frame if one[last] not in (None, "")), table.frame[:, 0])
+    word = heading[last]
+    if not (last and isinstance(word, str) and word.strip(" :").casefold() in TOTALS):
+        return table
+    if (heading == word).sum() > 1:
+        return table
+    note = f"dropped {table.place(last).lower()}, which is headed {word.strip()!r}"
+    return _without_totals(replace(table.part(slice(last)), notes=[*table.notes, note]))

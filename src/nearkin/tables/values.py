@@ -86,6 +86,21 @@ def _certain_marks(by_mark: dict[str, Array]) -> set[str]:
     return {mark for mark, only in [(".", point > comma), (",", comma > point)] if only.any()}
 
 
+def common_unit(cells: pl.Series) -> str | None:
+    """Such as "kg", where nearly every cell is a number followed by it."""
+    sample = sample_of(cells)
+    sample = sample.filter(~is_gap(sample, GAPS_AMONG_NUMBERS))
+    units = sample.str.extract(r"^\s*[-+]?[\d.,]*\d\s?([\p{L}°][\p{L}\p{No}/]{0,9})\s*$")
+    counts = units.drop_nulls().value_counts(sort=True)
+    return counts[0, 0] if len(counts) and counts[0, 1] > 0.8 * len(sample) else None
+
+
+def without_unit(cells: pl.Series, unit: str | None) -> pl.Series:
+    if unit is None or cells.dtype != pl.String:
+        return cells
+    return cells.str.strip_chars().str.strip_suffix(unit)
+
+
 def numeric_share(cells: pl.Series) -> float:
     """Of a sample of the cells that are not gaps."""
     sample = sample_of(cells)
