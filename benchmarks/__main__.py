@@ -22,9 +22,14 @@ def main():
     parser.add_argument("names", nargs="*", help="suites or cases to run (default: all)")
     options = parser.parse_args()
     give_peers_their_best()
-    from benchmarks import cases, honesty, report, selection, tables, timing
+    from benchmarks import cases, figures, honesty, report, selection, tables, timing
 
-    studies = {"selection": selection.lines, "honesty": honesty.lines, "tables": tables.lines}
+    studies = {
+        "selection": selection.lines,
+        "honesty": honesty.lines,
+        "tables": tables.lines,
+        "figures": figures.lines,
+    }
 
     known = {
         *studies,

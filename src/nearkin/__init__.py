@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from nearkin import plot as plot
     from nearkin.distances.divergence import divergence as divergence
     from nearkin.estimators.classifier import KNeighborsClassifier as KNeighborsClassifier
     from nearkin.estimators.encoder import TableEncoder as TableEncoder
@@ -39,10 +40,12 @@ _MODULES = {
     "save": "estimators.saving",
 }
 
-__all__ = list(_MODULES)
+__all__ = [*_MODULES, "plot"]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return importlib.import_module("nearkin.plot")
     if name not in _MODULES:
         raise AttributeError(f"module 'nearkin' has no attribute {name!r}")
     value = getattr(importlib.import_module(f"nearkin.{_MODULES[name]}"), name)

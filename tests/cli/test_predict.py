@@ -1,8 +1,10 @@
 import csv
+import datetime
 import io
 from pathlib import Path
 
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -98,3 +100,22 @@ def test_a_model_saved_by_the_library(run, pets):
     out = cells(run("predict", "model", "-", stdin=frame[["weight"]].to_csv(index=False)).stdout)
     assert [row[1] for row in out[1:]] == fitted.predict(frame[["weight"]]).tolist()
     assert "Line 2 has a gap" in run("predict", "model", "pets.csv", fails=True).stderr
+
+
+@pytest.mark.parametrize("header", ["h,,c", "h,h,c", ",h,c"])
+def test_blank_and_repeated_names_survive_pandas(run, header):
+    Path("odd.csv").write_text(header + "\n0,1.5,a\n1,2.5,a\n2,8.5,b\n3,9.5,b\n")
+    run("fit", "odd.csv", "-o", "model")
+    assert nearkin.load("model").predict(pd.read_csv("odd.csv")).tolist() == list("aabb")
+
+
+def test_parquet_with_durations(run):
+    times = [datetime.timedelta(hours=hours) for hours in (1, 2, 8, 9)]
+    pl.DataFrame({"time": times, "c": list("aabb")}).write_parquet("times.parquet")
+    run("fit", "times.parquet", "-o", "model")
+    assert cells(run("predict", "model", "times.parquet").stdout)[4][:3] == ["9:00:00", "b", "b"]
+
+
+def test_one_short_libsvm_row(run):
+    run("fit", "-", "-o", "model", stdin="1 1:1 3:2\n1 1:2\n-1 2:5 3:1\n-1 2:6\n")
+    assert cells(run("predict", "model", "-", stdin="1 2:5\n").stdout)[1][-2] == "-1"

@@ -112,3 +112,20 @@ def test_columns_that_give_the_label_away():
         **dict.fromkeys(["copy", "payout"], "by its value"),
         **dict.fromkeys(["boat", "body"], "by being empty or not"),
     }
+
+
+def test_numbered_columns_are_matched_by_their_number():
+    frame = pd.DataFrame({1: [1.5, 2, 8, 9], 0: [80.5, 90, 10, 20]})
+    encoder = TableEncoder().fit(frame)
+    assert_array_equal(encoder.transform(frame[[0, 1]]), encoder.transform(frame))
+
+
+def test_true_is_1():
+    encoder = TableEncoder().fit(pd.DataFrame({"ok": [True, True, False, False]}))
+    encoded = (encoder.transform(pd.DataFrame({"ok": one})) for one in ([1, 0], [True, False]))
+    assert_array_equal(*encoded)
+
+
+def test_messages_name_parameters():
+    with pytest.raises(ValueError, match="with na=, or train with categorical="):
+        TableEncoder().fit([["1"], ["2"], ["3"], ["many"]])

@@ -96,6 +96,11 @@ SAVED_AS = {
     "row names from R": lambda text: numbered(text, ""),
     "an unlabelled row": lambda text: text + "1 2 3 4 NA\n",
     "totals": lambda text: text + "Total 458.6 563.7 179.9 300\n",
+    "rows that end in a separator": lambda text: (
+        text.replace("\n", ";\n").replace(" ", ";").replace("c;", "c")
+    ),
+    "two exports joined": lambda text: text.replace("\n7.0", "\nsl sw pl pw c\n7.0"),
+    "arff with comments": lambda text: as_arff(text).replace(",3\n", ",3 % checked\n"),
     "gzip": lambda text: gzip.compress(text.encode()),
     "xlsx": as_xlsx,
     "parquet": as_parquet,
@@ -140,19 +145,29 @@ def test_accents_that_come_late_and_cells_of_several_lines(read, monkeypatch, en
     dataset = read(text.encode(encoding))
     assert labels_of(dataset) == ["tea"] * 60 + ["café"] * 60
     assert 'note=two\nlines, "quoted"' in dataset.encoding.outputs()
-    assert dataset.lines[[0, 1, -1]].tolist() == [2, 4, 181]
+    assert dataset.table.lines[[0, 1, -1]].tolist() == [2, 4, 181]
 
 
 @pytest.mark.parametrize(("header", "name"), [("", "column 1"), ("sky,wind,play\n", "sky")])
 def test_a_table_of_nothing_but_words(read, header, name):
     dataset = read(header + "sun,low,yes\nrain,high,no\nsun,high,no\nrain,low,yes\n" * 2)
-    assert (len(dataset.lines), dataset.encoding.columns[0].name) == (8, name)
+    assert (len(dataset.table.lines), dataset.encoding.columns[0].name) == (8, name)
 
 
-@pytest.mark.parametrize("header", ["0,1,2", "0,1,label"])
+@pytest.mark.parametrize("header", ["0,1,2", "400,410,label"])
 def test_a_header_of_numbers(read, header):
-    how = ReadOptions(has_header=True if "label" in header else None)
-    assert len(read(header + "\n" + "0.5,1.5,3\n2.5,0.5,4\n" * 5, how).lines) == 10
+    assert len(read(header + "\n" + "0.5,1.5,3\n2.5,0.5,4\n" * 5).table.lines) == 10
+
+
+@pytest.mark.parametrize(
+    ("how", "rows"), [(ReadOptions(), 10), (ReadOptions(has_header=False), 11)]
+)
+def test_a_header_of_numbers_and_a_word(read, how, rows):
+    assert len(read("400,410,label\n" + "0.5,1.5,a\n2.5,0.5,b\n" * 5, how).table.lines) == rows
+
+
+def test_a_first_row_of_rare_words_is_data_if_one_of_them_recurs(read):
+    assert len(read("fog,calm,no\n" + "sun,low,yes\nrain,high,no\n" * 5).table.lines) == 11
 
 
 def test_a_sheet_by_name_with_dates(read):
@@ -168,7 +183,9 @@ def test_a_sheet_by_name_with_dates(read):
         (["1.234,5", "12", "1.000"], [1234.5, 12, 1000]),
         (["1,5", "1,234", "2"], [1.5, 1.234, 2]),
         (["$1 200.50", "(3)", "\N{MINUS SIGN}4"], [1200.5, -3, -4]),
-        (["50%", "2.5%", "1e2"], [0.5, 0.025, 100]),
+        (["50%", "2.5 %", "100%"], [50, 2.5, 100]),
+        (["1970-02", "1970-03", "1971-01"], [31, 59, 365]),
+        (["06:00", "12:00", "6:00 pm"], [0.25, 0.5, 0.75]),
         (["1.5 kg", "2kg", "3 kg"], [1.5, 2, 3]),
         (["1.5", "2,5", "3"], [1.5, 2.5, 3]),
         (["1970-01-02", "3 Jan 1970", "January 4th, 1970"], [1, 2, 3]),
@@ -195,6 +212,13 @@ def test_doubts_are_settled_by_options(read):
         ("a,b,c\n1,2,x\n1,two,y\n3,4,y\n", "Line 3 has 'two' in column 'b'"),
         ("a,c\n" + "".join(f"{i}.5,x\nunknown,y\n" for i in range(30)), "Line 3 has 'unknown'"),
         ("a,c\n" + "1 kg,x\n2 kg,y\n" * 5 + "3 lb,x\n", "Line 12 has '3 lb'"),
+        ("a,c\n" + "1%,x\n2%,y\n" * 5 + "0.5,x\n", "Line 12 has '0.5'.*not a number in %"),
+        ("a,c\n" + "1,x\n2,y\n" * 5 + "50%,x\n", "Line 12 has '50%'"),
+        ("a,c\n1,2,x\n1,3,y\n2,4,y\n", "2 names, but the rows have 3"),
+        (
+            'n,w,c\nbig,1,a\n",2,a\nbig,2,a\nsmall,8,b\n",9,b\nsmall,9,b\n',
+            "Line 3 has a stray quote",
+        ),
         ("a,b,c\n1,2,x\n1,inf,y\n3,4,y\n", "Line 3 has 'inf'"),
         ("a,b,c\none,two,x\n1,2,y\n3,4,y\n", "Line 2"),
         ("a,b,c\n1,2\n1,2,y\n3,4,y\n", "Line 2"),

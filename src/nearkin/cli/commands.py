@@ -1,32 +1,15 @@
 """The commands. They import the library when they run, so that --help does not wait for it."""
 
 import contextlib
-import dataclasses
 import json
-import os
 import sys
-import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from nearkin.cli import options
-
-if TYPE_CHECKING:
-    from nearkin.jobs.dataset import Dataset
-    from nearkin.tables.layout import ReadOptions
-    from nearkin.tables.values import Conventions
-
-# Work that ends sooner than this shows no progress.
-QUIET_SECONDS = 3.0
-
-
-def say(text: str, *, err: bool = False) -> None:
-    """Control characters in a user's cells must not reach the terminal."""
-    shown = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
-    encoding = (sys.stderr if err else sys.stdout).encoding or "ascii"
-    click.echo(shown.encode(encoding, "backslashreplace").decode(encoding), err=err)
+from nearkin.cli import options, plots
+from nearkin.cli.shared import Progress, read_dataset, reading_options, refuse_overwriting, say
 
 
 class Commands(click.Group):
@@ -40,19 +23,6 @@ class Commands(click.Group):
             ctx.exit(1)
 
 
-class Progress:
-    def __init__(self) -> None:
-        from nearkin.kernels.compiling import announcing_compilation
-
-        self.start = time.monotonic()
-        notice = announcing_compilation(lambda: say("Compiling for this CPU, once...", err=True))
-        click.get_current_context().with_resource(notice)
-
-    def __call__(self, line: str) -> None:
-        if time.monotonic() - self.start > QUIET_SECONDS:
-            say(line, err=True)
-
-
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="nearkin")
 def main() -> None:
@@ -63,44 +33,21 @@ def main() -> None:
     """
 
 
-def _reading(given: dict[str, Any], names: list[str]) -> tuple["ReadOptions", "Conventions"]:
-    from nearkin.tables.layout import ReadOptions
-    from nearkin.tables.values import Conventions
-
-    how = ReadOptions(given["header"], given["sheet"], given["encoding"], names)
-    return how, Conventions(given["na"], given["decimal"], given["dates"])
-
-
-def _dataset(given: dict[str, Any]) -> "Dataset":
-    from nearkin.jobs.dataset import ColumnOptions, prepare
-    from nearkin.tables.reading import read_table
-
-    how, conventions = _reading(given, [])
-    how = dataclasses.replace(how, keeps_text=conventions.decimal == ",")
-    columns = {name: given[name] for name in ("label", "group", "drop", "keep", "categorical")}
-    return prepare(
-        read_table(given["table"], how), ColumnOptions(**columns, conventions=conventions)
-    )
-
-
-def _refuse_overwriting(output: str | None, *inputs: str | None) -> None:
-    if output is None or output == "-" or not Path(output).is_file():
-        return
-    for source in filter(None, inputs):
-        with contextlib.suppress(OSError):  # Standard input need not be a file.
-            known = os.fstat(sys.stdin.fileno()) if source == "-" else os.stat(source)
-            if os.path.samestat(known, os.stat(output)):
-                raise click.ClickException(f"{output} is an input. Choose another name with -o.")
-
-
 def _train(given: dict[str, Any], output: str | None) -> None:
     from nearkin.cli import summary
     from nearkin.jobs import model, testing, training
     from nearkin.storage import archive
     from nearkin.tables.reading import read_table
 
-    progress, dataset = Progress(), _dataset(given)
-    how, conventions = _reading(given, [column.name for column in dataset.encoding.columns])
+    report = given["report"]
+    refuse_overwriting(report, given["table"], given["test"])
+    for path in filter(None, [output, report]):
+        if path == "-" or not Path(path).resolve().parent.is_dir():
+            raise ValueError(f"Cannot write {path}: it must be a file in a folder that exists.")
+    if output and report and Path(output).resolve() == Path(report).resolve():
+        raise ValueError("The model and the report need different names.")
+    progress, dataset = Progress(), read_dataset(given)
+    how, conventions = reading_options(given, [column.name for column in dataset.encoding.columns])
     test_table = read_table(given["test"], how) if given["test"] else None
     names = ("k", "p", "weights", "scale", "scoring", "class_weight", "learn_metric")
     found = training.train(
@@ -114,10 +61,22 @@ def _train(given: dict[str, Any], output: str | None) -> None:
             raise ValueError(f"In the test table: {error}") from None
     if output:
         archive.write(output, content)
+    if report:
+        _write_report(report, found, test, given["table"])
     if given["as_json"]:
         click.echo(json.dumps(summary.as_data(found, test)))
     else:
-        say("\n".join(summary.as_lines(found, test) + [f"\nSaved {output}"] * bool(output)))
+        saved = [f"\nSaved {path}" for path in (output, report) if path]
+        say("\n".join(summary.as_lines(found, test) + saved))
+
+
+def _write_report(path: str, training: Any, test: Any, table: str) -> None:
+    from nearkin.files import replacing
+    from nearkin.report.page import page
+
+    text = page(training, test, "standard input" if table == "-" else Path(table).name)
+    with replacing(path) as stream:
+        stream.write(text.encode())
 
 
 @main.command()
@@ -147,9 +106,7 @@ def evaluate(**given: Any) -> None:
 @options.as_json
 def fit(output: str, **given: Any) -> None:
     """Do what evaluate does, and save the model. The file holds the training rows."""
-    _refuse_overwriting(output, given["table"], given["test"])
-    if output == "-" or not Path(output).resolve().parent.is_dir():
-        raise ValueError(f"Cannot write {output}: a model needs a file in a folder that exists.")
+    refuse_overwriting(output, given["table"], given["test"])
     _train(given, output)
 
 
@@ -169,12 +126,12 @@ def predict(
     from nearkin.jobs.predicting import Extras, predict_into
     from nearkin.tables.reading import read_slices
 
-    _refuse_overwriting(output, model, table)
+    refuse_overwriting(output, model, table)
     suffix = Path(output or "").suffix.casefold()
     if suffix in (".xlsx", ".xls", ".ods", ".parquet", ".npz", ".arff", ".gz", ".json"):
         raise ValueError(f"predict writes delimited text, so name the output .csv, not {suffix}.")
     progress, fitted = Progress(), load_model(model)
-    how, conventions = _reading(given, [column.name for column in fitted.encoding.columns])
+    how, conventions = reading_options(given, [column.name for column in fitted.encoding.columns])
     is_printed, separator = output in (None, "-"), "\t" if suffix == ".tsv" else None
     with contextlib.nullcontext(sys.stdout.buffer) if is_printed else replacing(str(output)) as out:
         slices, extras = read_slices(table, how), Extras(proba, explain)
@@ -197,9 +154,12 @@ def audit(top: int, **given: Any) -> None:
     from nearkin.jobs.auditing import find_suspects
 
     Progress()
-    dataset = _dataset(given)
+    dataset = read_dataset(given)
     suspects = find_suspects(dataset, given["k"], given["p"], given["scale"])
     if given["as_json"]:
         click.echo(json.dumps(summary.audit_as_data(dataset, suspects)))
     else:
         say("\n".join(summary.audit_as_lines(dataset, suspects, top)))
+
+
+main.add_command(plots.plot)

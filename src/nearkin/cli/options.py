@@ -15,7 +15,7 @@ def _choice(names: list[str]) -> click.Choice[str]:
     return click.Choice(names, case_sensitive=False)
 
 
-def _parse_p(text: str) -> Any:
+def parse_p(text: str) -> Any:
     try:
         p = json.loads(text) if text.lstrip().startswith("[") else float(text)
         return int(p) if isinstance(p, float) and p.is_integer() else p
@@ -65,14 +65,17 @@ columns = _together(
     click.option("--group", metavar="COLUMN", help="Rows that share it are held out together."),
 )
 
+weights = click.option("--weights", type=_choice(WEIGHTS), help="How votes fall off with distance.")
+scale = click.option("--scale", type=_choice(["none", "standard"]), help="Of the numeric columns.")
+
 distance = _together(
     click.option("-k", type=click.IntRange(1), help="How many neighbours vote."),
-    click.option("-p", type=_parse_p, metavar="P", help="Above 0, inf, or W as '[[2,1],[1,2]]'."),
-    click.option("--scale", type=_choice(["none", "standard"]), help="Of the numeric columns."),
+    click.option("-p", type=parse_p, metavar="P", help="Above 0, inf, or W as '[[2,1],[1,2]]'."),
+    scale,
 )
 
 choosing = _together(
-    click.option("--weights", type=_choice(WEIGHTS), help="How votes fall off with distance."),
+    weights,
     click.option("--scoring", type=_choice(SCORES), help="What the choice is judged by."),
     click.option(
         "--class-weight",
@@ -84,6 +87,7 @@ choosing = _together(
         "--learn-metric", is_flag=True, help="Also try a distance learned from the labels."
     ),
     click.option("--test", type=TABLE, help="A labelled table to score the model on."),
+    click.option("--report", type=click.Path(dir_okay=False), help="Also write this HTML page."),
 )
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")

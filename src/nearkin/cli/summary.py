@@ -41,7 +41,7 @@ def _sizes_and_recalls(training: Training) -> tuple[Array, Array]:
 
 def _table_as_data(dataset: Dataset) -> dict[str, Any]:
     return {
-        "rows": len(dataset.lines),
+        "rows": len(dataset.table.lines),
         "label": dataset.encoding.label,
         "features": [column.name for column in dataset.encoding.columns],
         "classes": [str(name) for name in dataset.data.labels.classes],
@@ -75,7 +75,10 @@ def as_data(training: Training, test: TestResult | None) -> dict[str, Any]:
 
 
 def _table_as_lines(dataset: Dataset) -> list[str]:
-    sizes = counted(len(dataset.lines), "row"), counted(len(dataset.encoding.columns), "feature")
+    sizes = (
+        counted(len(dataset.table.lines), "row"),
+        counted(len(dataset.encoding.columns), "feature"),
+    )
     classes = f"{len(dataset.data.labels.classes):,} classes in column {dataset.encoding.label!r}"
     return [", ".join([*sizes, classes]), *(f"Note: {note}" for note in dataset.notes)]
 
@@ -161,7 +164,9 @@ def _aligned(table: list[list[str]]) -> list[str]:
 
 
 def audit_as_data(dataset: Dataset, suspects: list[Suspect]) -> dict[str, Any]:
-    return _table_as_data(dataset) | {"suspects": [suspect._asdict() for suspect in suspects]}
+    fields = ("line", "label", "suggested", "suspicion")
+    listing = [{name: getattr(suspect, name) for name in fields} for suspect in suspects]
+    return _table_as_data(dataset) | {"suspects": listing}
 
 
 def audit_as_lines(dataset: Dataset, suspects: list[Suspect], top: int) -> list[str]:
@@ -171,7 +176,7 @@ def audit_as_lines(dataset: Dataset, suspects: list[Suspect], top: int) -> list[
         [str(one.line), _short(one.label), _short(one.suggested), f"{one.suspicion:.2f}"]
         for one in suspects[:top]
     ]
-    header = [dataset.line_word.lower(), "label", "suggested", "suspicion"]
+    header = [dataset.table.line_word.lower(), "label", "suggested", "suspicion"]
     return [
         *_table_as_lines(dataset),
         "",

@@ -1,6 +1,8 @@
 """A transformer from mixed tables to numbers."""
 
-from collections.abc import Sequence
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -84,22 +86,28 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         chosen = {
             name: _named(table, getattr(self, name)) for name in ("drop", "keep", "categorical")
         }
-        encoding, encoded = fit_encoding(table, self._conventions(), label=None, **chosen)
+        with _naming_parameters():
+            encoding, encoded = fit_encoding(table, self._conventions(), label=None, **chosen)
         self._adopt(
             encoding, fit_scale("nonbinary" if self.scale else None, encoded.X), encoded.notes
         )
         self.__dict__.pop("feature_names_in_", None)
-        if table.header is not None:
-            self.feature_names_in_ = np.array(table.header, object)
+        if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
+            self.feature_names_in_ = np.array(X.columns, object)
         self.n_features_in_ = table.frame.width
         return encoded.X
 
     def _adopt(self, encoding: Encoding, transform: Transform, notes: list[str]) -> None:
-        self._encoding, self._transform, self.notes_ = encoding, transform, notes
+        self._encoding, self._transform, self.notes_ = (
+            encoding,
+            transform,
+            [*map(_as_parameters, notes)],
+        )
 
     def transform(self, X: Any) -> Array:
         check_is_fitted(self)
-        encoded = self._encoding.encode(as_table(X), self._conventions())
+        with _naming_parameters():
+            encoded = self._encoding.encode(as_table(X), self._conventions())
         return as_dense(self._transform.apply(encoded.X))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
@@ -112,9 +120,26 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return tags
 
 
+def _as_parameters(text: str) -> str:
+    """Messages name the command's options, which are parameters here."""
+    return re.sub(r"--(na|drop|keep|categorical|decimal|dates)\b", r"\1=", text)
+
+
+@contextlib.contextmanager
+def _naming_parameters() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(_as_parameters(str(error))) from None
+
+
 def _several(given: Any) -> list[Any]:
     return [] if given is None else [given] if isinstance(given, str | int | float) else list(given)
 
 
 def _named(table: Table, given: Any) -> list[str]:
-    return [table.find(one if isinstance(one, str) else str(one + 1)) for one in _several(given)]
+    names = table.frame.columns
+    for one in _several(given):
+        if not isinstance(one, str) and one not in range(-len(names), len(names)):
+            raise ValueError(f"There is no column at position {one!r} among {len(names)}.")
+    return [table.find(one) if isinstance(one, str) else names[one] for one in _several(given)]

@@ -29,8 +29,7 @@ class ColumnOptions:
 class Dataset(NamedTuple):
     data: Data
     encoding: Encoding
-    lines: Array  # Each row's number in the source.
-    line_word: str
+    table: Table  # The rows that have a label.
     notes: list[str]
 
 
@@ -44,11 +43,11 @@ def _columns(table: Table, given: Sequence[str]) -> list[str]:
 def prepare(table: Table, options: ColumnOptions) -> Dataset:
     na, group = options.conventions.na, options.group and table.find(options.group)
     spare = _columns(table, options.drop) + ([group] if group else [])
-    label = find_label(table, options.label, na, spare)
+    label, label_cells = find_label(table, options.label, na, spare)
     if label in spare:
         raise ValueError(f"Column {label!r} cannot be the label and also be dropped or the group.")
     notes = [*table.notes, *[f"took {label!r} as the label (--label)"] * (options.label is None)]
-    classes = read_classes(table.frame[label], na)
+    classes = read_classes(label, label_cells)
     if unlabelled := int(np.count_nonzero(~classes.is_labelled)):
         notes.append(f"dropped {counted(unlabelled, 'row')} without a label")
     table = table.where(classes.is_labelled)
@@ -61,9 +60,7 @@ def prepare(table: Table, options: ColumnOptions) -> Dataset:
         categorical=_columns(table, options.categorical),
     )
     data = Data(encoded.X, classes.labels, _groups(table, group, na) if group else NO_GROUPS)
-    return Dataset(
-        data, encoding, table.lines, table.line_word, notes + classes.notes + encoded.notes
-    )
+    return Dataset(data, encoding, table, notes + classes.notes + encoded.notes)
 
 
 def _groups(table: Table, name: str, na: Sequence[str]) -> Array:

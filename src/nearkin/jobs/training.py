@@ -121,7 +121,7 @@ def _without_duplicates(training: Training, holding: LeavingOut) -> float | None
 
 def to_records(training: Training) -> Record:
     """What `nearkin.load` makes into a pipeline of a TableEncoder and a KNeighborsClassifierCV."""
-    (data, encoding, lines, line_word, _), choice = training.dataset, training.choice
+    (data, encoding, table, _), choice = training.dataset, training.choice
     space, weights, k = training.setting
     index = index_in(space, transformed(choice.transform, data.values))
     columns, voting = data.values.shape[1], training.voting._asdict()
@@ -145,7 +145,12 @@ def to_records(training: Training) -> Record:
         "choice": records.of_choice(choice, columns),
         "model": classifier,
     }
-    return {"steps": [encoder, tuned], "is_pipeline": True, "lines": lines, "line_word": line_word}
+    return {
+        "steps": [encoder, tuned],
+        "is_pipeline": True,
+        "lines": table.lines,
+        "line_word": table.line_word,
+    }
 
 
 def _step(kind: str, columns: int) -> Record:

@@ -63,7 +63,7 @@ class Grid(NamedTuple):
         return np.lexsort((-ks, is_weighted, is_learned))
 
 
-def _listed(given: Any, name: str) -> list[Any]:
+def listed_values(given: Any, name: str) -> list[Any]:
     """One value stands for a sequence of one."""
     if isinstance(given, str) or not isinstance(given, Iterable):
         return [given]
@@ -73,8 +73,8 @@ def _listed(given: Any, name: str) -> list[Any]:
     return values
 
 
-def _listed_p(given: Any) -> list[Any]:
-    values = _listed(given, "p")
+def listed_p(given: Any) -> list[Any]:
+    values = listed_values(given, "p")
     # A sequence of rows is one matrix, and a sequence of matrices is a grid.
     if all(metrics.is_matrix(value) and np.ndim(value) == 1 for value in values):
         return [given]
@@ -94,18 +94,20 @@ def checked_grid(
     ks = None
     if n_neighbors is not None:
         ks = np.unique(
-            [checked_count(k, "n_neighbors") for k in _listed(n_neighbors, "n_neighbors")]
+            [checked_count(k, "n_neighbors") for k in listed_values(n_neighbors, "n_neighbors")]
         )
-    weights = _listed(weights, "weights")
+    weights = listed_values(weights, "weights")
     weightings = [one for one in map(resolve_weighting, weights) if isinstance(one, Weighting)]
     if len(weightings) < len(weights):
         raise ValueError("A grid of weights takes names and Softmax objects, but no functions.")
     spaces = []
-    for one_scale, name in itertools.product(_listed(scale, "scale"), _listed(metric, "metric")):
+    for one_scale, name in itertools.product(
+        listed_values(scale, "scale"), listed_values(metric, "metric")
+    ):
         if one_scale not in SCALES:
             raise ValueError(f"scale must be one of {SCALES}, not {one_scale!r}.")
         if name in ("precomputed", "nan_euclidean") or (name == "haversine" and one_scale):
             raise ValueError(f"Settings cannot be chosen for metric={name!r}, scale={one_scale!r}.")
-        for one_p in _listed_p(p) if name == "minkowski" else [2]:
+        for one_p in listed_p(p) if name == "minkowski" else [2]:
             spaces.append(Space(name, one_p, one_scale))
     return Grid(spaces + [LEARNED] * bool(learn_metric), weights, weightings, ks)

@@ -1,5 +1,6 @@
 """Finds the column of classes, and reads its labels."""
 
+import functools
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -41,10 +42,11 @@ def _unlikeness(cells: Cells, is_named: bool) -> str:
 
 def find_label(
     table: Table, wanted: str | None, na: Collection[str], spare: Collection[str]
-) -> str:
+) -> tuple[str, Cells]:
     """The named column, or the format's, or else the last one that holds anything."""
     frame = table.frame
 
+    @functools.cache
     def cells_of(name: str) -> Cells:
         return Cells.of(frame[name], [*GAPS, *na])
 
@@ -72,12 +74,11 @@ def find_label(
         )
         which = f"Column {name!r}" if is_named else f"The last column, {name!r},"
         raise ValueError(f"{which} {fault}, so it does not look like classes. {advice}")
-    return name
+    return name, cells_of(name)
 
 
-def read_classes(column: pl.Series, na: Collection[str]) -> Classes:
+def read_classes(name: str, cells: Cells) -> Classes:
     """Labels are whole numbers if all of them are written as such, and otherwise text."""
-    cells = Cells.of(column, [*GAPS, *na])
     values = cells.usual_spellings()
     matches = cells.match(values)
     typed = pl.Series(values, dtype=pl.String)
@@ -87,5 +88,5 @@ def read_classes(column: pl.Series, na: Collection[str]) -> Classes:
         numbers.to_numpy() if are_numbers else np.array(values, object)
     )
     places = matches[cells.places]
-    notes = respelling_note(column.name, cells.respellings(values, matches))
+    notes = respelling_note(name, cells.respellings(values, matches))
     return Classes(Labels(classes, code_of[places[places != GAP]]), places != GAP, notes)

@@ -43,14 +43,16 @@ def date_share(cells: pl.Series) -> float:
     """Of a sample of the cells that are not gaps."""
     sample = sample_of(cells)
     sample = sample.filter(~is_gap(sample, GAPS_AMONG_NUMBERS))
-    if not sample.str.contains(r"\w[-/. ]+\w+[-/., ]+\d").any():
+    if not sample.str.contains(r"\w[-/. ]+\w+[-/., ]+\d|\d[-:]\d\d").any():
         return 0.0
     return float(np.isfinite(np.fmax(*_under_each_order(sample).values())).mean())
 
 
 def _under_each_order(cells: pl.Series) -> dict[str, Array]:
     """The dates if 01/02/2024 has the day first, and if it has the month first."""
-    parts = cells.str.strip_chars().str.to_lowercase().str.extract_groups(_DATE).struct.unnest()
+    typed = cells.str.strip_chars().str.to_lowercase().str.replace(r"^(\d{4}-\d\d)$", "${1}-01")
+    typed = typed.str.replace(r"^(([01]?\d|2[0-3]):[0-5]\d)", "1970-01-01 $1")  # A time of day.
+    parts = typed.str.extract_groups(_DATE).struct.unnest()
 
     def text(name: str) -> pl.Series:
         return parts[name].fill_null("")

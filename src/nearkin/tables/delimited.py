@@ -174,6 +174,11 @@ def _fitted(row: Row, width: int, separator: str) -> list[str]:
     cells = row.cells
     if not row.filled:
         return [""] * width
+    for lines in (cell.split("\n")[1:-1] for cell in cells if "\n" in cell and separator != " "):
+        if lines and all(line.count(separator) == width - 1 > 0 for line in lines):
+            raise ValueError(
+                f"Line {row.line} has a stray quote, which takes in the rows after it."
+            )
     if len(cells) > width and separator == "\t" and len(row.filled) == width:
         return row.filled  # Tabs were doubled to line the columns up.
     if len(cells) < width or "".join(cells[width:]).strip():

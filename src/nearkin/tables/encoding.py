@@ -93,7 +93,9 @@ class Encoding:
 
     def named(self, table: Table) -> Table:
         """A table without a header is taken to have the training columns, or all but the label."""
-        if table.header is not None:
+        is_numbered = table.frame.columns == [str(j) for j in range(table.frame.width)]
+        has_names = all(column.name in table.frame for column in self.columns)
+        if table.header is not None and (has_names or not is_numbered):
             return table
         unlabelled = [name for name in self.source_names if name != self.label]
         for names in (self.source_names, unlabelled, [column.name for column in self.columns]):
@@ -164,7 +166,9 @@ def _read(column: Column, cells: pl.Series, reader: _Reader) -> Array | Cells:
     if column.is_date:
         return reader.checked(cells, reader.dates(cells, column.date_order).reading, "date")
     numbers = reader.checked(
-        cells, reader.numbers.read(without_unit(_simplified(cells), column.unit)), "number"
+        cells,
+        reader.numbers.read(without_unit(_simplified(cells), column.unit)),
+        _noun(column.unit),
     )
     if column.median is None and np.isnan(numbers).any():
         place = reader.table.place(int(np.isnan(numbers).argmax()))
@@ -172,6 +176,10 @@ def _read(column: Column, cells: pl.Series, reader: _Reader) -> Array | Cells:
             f"{place} has a gap in column {cells.name!r}, which this model cannot fill."
         )
     return numbers
+
+
+def _noun(unit: str | None) -> str:
+    return f"number in {unit}" if unit else "number"
 
 
 def _simplified(cells: pl.Series) -> pl.Series:
@@ -213,7 +221,7 @@ def _fit_column(cells: pl.Series, reader: _Reader) -> tuple[Column | None, Array
         reading = reader.numbers.read(bare)
     if not (is_date or is_numeric) or (len(reading.strays) and not _are_slips(cells, reading)):
         return _fit_categories(cells, reader)
-    numbers = reader.checked(cells, reading, "date" if is_date else "number")
+    numbers = reader.checked(cells, reading, "date" if is_date else _noun(unit))
     is_empty = np.isnan(numbers).all()
     return None if is_empty else Measure.fit(cells.name, numbers, is_date, order, unit), numbers
 
@@ -229,12 +237,14 @@ def _fit_categories(cells: pl.Series, reader: _Reader) -> tuple[Column, Cells]:
     return Categories.fit(cells.name, content), content
 
 
-def _reason_to_drop(column: Column | None, content: Array | Cells, is_unnamed_first: bool) -> str:
+def _reason_to_drop(
+    column: Column | None, content: Array | Cells, is_unnamed_first: bool, has_header: bool
+) -> str:
     if column is None:
         return "empty"
     if isinstance(column, Measure) and not isinstance(content, Cells):
         is_id = not column.is_date and identifiers.identifies_rows(
-            column.name, content, is_unnamed_first
+            column.name, content, is_unnamed_first, has_header
         )
         return "only identifies the rows" if is_id else ""
     if identifiers.is_named_as_id(column.name):
@@ -272,7 +282,7 @@ def fit_encoding(
     for (position, cells), (column, content) in zip(wanted, fitted, strict=True):
         name = cells.name
         is_unnamed_first = position == 0 and not (table.header and table.header[0].strip())
-        reason = _reason_to_drop(column, content, is_unnamed_first)
+        reason = _reason_to_drop(column, content, is_unnamed_first, table.header is not None)
         if column and (not reason or name in keep or name in categorical):
             columns.append(column)
             contents.append(content)

@@ -75,7 +75,10 @@ def read_npz(stream: IO[bytes]) -> Table:
             raise ValueError(
                 f"An npz file needs the arrays X and y, but has {listed(arrays.files)}."
             )
-        X, y = (arrays[names[name]] if name in names else None for name in found)
+        try:
+            X, y = (arrays[names[name]] if name in names else None for name in found)
+        except ValueError as error:
+            raise ValueError(f"{error}. Save text labels as y.astype(str).") from None
     if X is None or X.ndim < 2 or X.dtype.kind not in "fiub" or not X.size:
         raise ValueError(f"{names[found[0]]} in the npz file must be a table of numbers.")
     X = X.reshape(len(X), -1)

@@ -1,5 +1,6 @@
 """Makes tables of the data frames and arrays that programs pass."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,7 @@ def as_table(given: Any) -> Table:
     if isinstance(given, pl.DataFrame):
         header, columns = given.columns, given.get_columns()
     elif hasattr(given, "iloc") and given.ndim == 2:
-        is_named = all(isinstance(name, str) for name in given.columns)
-        header = list(given.columns) if is_named else None
+        header = [_as_in_its_file(str(name), given.columns) for name in given.columns]
         columns = [_from_pandas(given.iloc[:, j]) for j in range(given.shape[1])]
     else:
         if is_sparse(given):
@@ -29,6 +29,14 @@ def as_table(given: Any) -> Table:
     frame = pl.DataFrame(dict(zip(names, columns, strict=True)))
     declared = [name for name, kind in frame.schema.items() if kind in (pl.Categorical, pl.Enum)]
     return Table(frame, np.arange(frame.height), "Row", header=header, categorical=declared)
+
+
+def _as_in_its_file(name: str, names: Any) -> str:
+    """pandas.read_csv makes up names for blank and repeated ones."""
+    if re.fullmatch(r"Unnamed: \d+", name):
+        return ""
+    repeat = re.fullmatch(r"(.+)\.[1-9]", name)
+    return repeat[1] if repeat and repeat[1] in names else name
 
 
 def _from_pandas(column: Any) -> pl.Series:

@@ -28,7 +28,7 @@ def is_named_as_id(name: str) -> bool:
     return bool(words) and (words[-1] in _ID_WORDS or words[0] == "id")
 
 
-def identifies_rows(name: str, numbers: Array, is_unnamed_first: bool) -> bool:
+def identifies_rows(name: str, numbers: Array, is_unnamed_first: bool, has_header: bool) -> bool:
     """For a column of numbers."""
     sample = numbers[:: max(len(numbers) // 1000, 1)]
     sample = sample[~np.isnan(sample)]
@@ -41,12 +41,12 @@ def identifies_rows(name: str, numbers: Array, is_unnamed_first: bool) -> bool:
     known = numbers[~np.isnan(numbers)]
     ordered = np.sort(known)
     distinct, span = np.count_nonzero(np.diff(ordered)) + 1, ordered[-1] - ordered[0] + 1
-    if distinct == len(known) and (set(_words(name)) <= _COUNTER_WORDS and _words(name)):
+    is_counter = (is_unnamed_first and has_header) or set(_words(name) or [""]) <= _COUNTER_WORDS
+    if distinct == len(known) and is_counter:
         return True
     if len(known) < FEWEST_ROWS:
         return False
     # Row numbers may have been shuffled, and may have lost some rows.
     is_counting = distinct == len(known) and span <= 2 * distinct
-    is_rising = distinct == len(known) and ordered[0] >= 0 and (known == ordered).all()
     is_long = np.median(ordered) >= 1e5 and distinct >= 0.85 * len(known)
-    return bool(is_counting or (is_unnamed_first and (is_long or is_rising)))
+    return bool(is_counting or (is_unnamed_first and is_long))

@@ -54,6 +54,7 @@ class _Body:
     def __init__(self, rows: list[Row], width: int) -> None:
         self.width = width
         regular = [row.cells for row in rows if len(row.cells) == width]
+        regular = regular[:1] + [cells for cells in regular[1:] if cells != regular[0]]
         later = regular[len(regular) // 2 :]
         self.values = [Counter(map(str.strip, cells)) for cells in zip(*regular, strict=True)]
         columns = (
@@ -77,7 +78,21 @@ class _Body:
         recurring = [
             seen[cell.strip()] > 1 for seen, cell in zip(self.values, row.cells, strict=False)
         ]
-        return 2 * sum(recurring) >= self.width
+        return any(recurring)
+
+    def is_scale(self, row: Row) -> bool:
+        """Whether a row is like 400, 410, label: ordered numbers, and a word that never recurs."""
+        numbers = [float(cell) for cell in row.filled if re.fullmatch(r"\d+(\.\d+)?", cell)]
+        is_ordered = numbers in (sorted(set(numbers)), sorted(set(numbers), reverse=True))
+        return (
+            len(numbers) > 1
+            and is_ordered
+            and any(
+                not (is_figure(cell) or _is_gap(cell) or seen[cell.strip()] > 1)
+                and (j in self.figures or list(seen.values()).count(1) == 1 < len(seen) - 1)
+                for j, (seen, cell) in enumerate(zip(self.values, row.cells, strict=False))
+            )
+        )
 
 
 def _is_gap(cell: str) -> bool:
@@ -115,12 +130,21 @@ def find_layout(rows: list[Row], options: ReadOptions, *, titles_may_be_wide: bo
         above, names, notes = first.line - 1, None, ["no header was found"]
     else:
         first, above, notes = header, header.line, []
-        names = [""] * (width - len(header.cells)) + header.cells[
-            :width
-        ]  # R's row names have none.
+        names = _names(header, [row for row in rows if row.line > above], width)
     if skipped := [row.line for row in rows if row.line < first.line]:
         notes.append(f"skipped line{'s' * (len(skipped) > 1)} {listed(skipped)} above the table")
     return Layout(width, names, above, notes)
+
+
+def _names(header: Row, below: list[Row], width: int) -> list[str]:
+    cells, missing = header.cells[:width], [""] * (width - len(header.cells))
+    if not missing or not any("".join(row.cells[len(cells) :]).strip() for row in below):
+        return cells + missing  # The rows end in a separator.
+    if len(missing) == 1 and len({row.cells[0] for row in below}) == len(below):
+        return missing + cells  # R writes no name over its row names.
+    raise ValueError(
+        f"The header on line {header.line} has {len(cells)} names, but the rows have {width} cells."
+    )
 
 
 def _named_header(rows: list[Row], known_names: Collection[str]) -> Row | None:
@@ -132,7 +156,7 @@ def _named_header(rows: list[Row], known_names: Collection[str]) -> Row | None:
 
 
 def _header_by_look(wide: list[Row], body: _Body, titles_may_be_wide: bool) -> Row | None:
-    if _counts_columns(wide[0], wide):
+    if _counts_columns(wide[0], wide) or body.is_scale(wide[0]):
         return wide[0]
     if body.is_data(wide[0]):
         return None

@@ -83,7 +83,7 @@ def _text_slices(blocks: Iterator[str], options: ReadOptions) -> Iterator[Table]
     head, blocks = first[: 2**20], itertools.chain([first], blocks)
     if text_formats.is_arff(head):
         return text_formats.read_arff(blocks)
-    if text_formats.is_libsvm(head):
+    if text_formats.is_libsvm(head, options.known_names):
         return text_formats.read_libsvm(blocks)
     return read_delimited(blocks, options)
 
@@ -98,7 +98,21 @@ def read_table(source: str | Path, options: ReadOptions) -> Table:
     if is_blank.all():
         raise ValueError("The table has a header but no rows.")
     notes = [f"dropped {counted(is_blank.sum(), 'empty row')}"] * bool(is_blank.any())
-    return _without_totals(replace(table.where(~is_blank), notes=table.notes + notes))
+    table = replace(table.where(~is_blank), notes=table.notes + notes)
+    return _without_totals(_without_repeated_headers(table))
+
+
+def _without_repeated_headers(table: Table) -> Table:
+    """They are left where exports were joined."""
+    if not table.header or set(table.frame.dtypes) != {pl.String}:
+        return table
+    pairs = zip(table.frame, table.header, strict=True)
+    tests = [cells.fill_null("") == name for cells, name in pairs]
+    is_header = pl.select(pl.all_horizontal(tests)).to_series().to_numpy()
+    if not is_header.any() or is_header.all():
+        return table
+    note = f"dropped {counted(is_header.sum(), 'repeat')} of the header"
+    return replace(table.where(~is_header), notes=[*table.notes, note])
 
 
 def _without_totals(table: Table) -> Table:

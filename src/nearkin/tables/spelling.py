@@ -67,7 +67,7 @@ class Cells(NamedTuple):
     def match(self, values: Sequence[str]) -> Array:
         """For each distinct cell its place in `values`, or GAP, or UNSEEN."""
         known, tidy = tidied(pl.Series(values, dtype=pl.String)), self.tidy
-        loose = _places_in(known.str.to_lowercase(), tidy.str.to_lowercase())
+        loose = _places_in(_loosened(known), _loosened(tidy))
         found = _places_in(known, tidy).fill_null(loose).fill_null(UNSEEN).to_numpy()
         return np.where(self.is_gap, GAP, found)
 
@@ -78,6 +78,10 @@ class Cells(NamedTuple):
         usual = pl.Series(values, dtype=pl.String).gather(matches[matched])
         pairs = zip(typed.filter(typed != usual), usual.filter(typed != usual), strict=True)
         return sorted({f"{first!r:.40} as {second!r:.40}" for first, second in pairs})
+
+
+def _loosened(tidy: pl.Series) -> pl.Series:
+    return tidy.str.to_lowercase().replace({"true": "1", "false": "0"})
 
 
 def _places_in(known: pl.Series, cells: pl.Series) -> pl.Series:

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -53,12 +53,16 @@ def read_arff(blocks: Iterator[str]) -> Iterator[Table]:
 def _arff_cells(number: int, line: str) -> list[str]:
     if line.startswith("{"):
         raise ValueError(f"Line {number} is sparse ARFF. Save the file as plain ARFF or LIBSVM.")
+    if "%" in line:  # Outside quotes it starts a comment, unless it ends a word such as 50%.
+        line = re.sub(r"""('(?:\\.|[^'])*'|"[^"]*")|\s+%.*""", r"\1", line)
     quote = '"' if re.search(r'(^|,)\s*"', line) else "'"
     return next(csv.reader([line], quotechar=quote, escapechar="\\", skipinitialspace=True))
 
 
-def is_libsvm(head: str) -> bool:
+def is_libsvm(head: str, known_names: Collection[str]) -> bool:
     lines = [line.partition("#")[0].strip() for line in head.split("\n")[:-1][:50]]
+    if known_names and all(re.fullmatch(r"x\d+", name) for name in known_names):
+        return any(re.search(r"(^|\s)\d+:", line) for line in lines[:2]) and "," not in lines[0]
     # With one pair on each line, they might be times of day.
     has_pairs = any(line.count(":") > 1 or re.search(r"\s1:(?!\d\d$)", line) for line in lines)
     return has_pairs and all(_LIBSVM_LINE.fullmatch(line) for line in lines[:2] if line)

@@ -68,12 +68,11 @@ def _under_each_mark(cells: pl.Series) -> dict[str, Array]:
     text = cells.str.normalize("NFKC").str.strip_chars()
     text = text.str.replace(r"^[\x{2212}\x{2013}]", "-").str.replace(r"^\((.*)\)$", "-$1")
     text = text.str.replace(r"^([-+]?)\p{Sc} ?", "$1").str.replace(r" ?\p{Sc}$", "")
-    divisors = np.where(text.str.ends_with("%").fill_null(False).to_numpy(), 100, 1)
-    text = text.str.replace(r" ?%$", "").str.replace_all(r"\x{2019}", "'")
+    text = text.str.replace_all(r"\x{2019}", "'")
     found = {}
     for mark, pattern in _BY_MARK.items():
         digits = text.str.replace_all(f"[{',' if mark == '.' else '.'} ']", "")
-        numbers = _floats(digits.str.replace(",", ".", literal=True)) / divisors
+        numbers = _floats(digits.str.replace(",", ".", literal=True))
         found[mark] = np.where(
             text.str.contains(pattern).fill_null(False).to_numpy(), numbers, np.nan
         )
@@ -90,12 +89,15 @@ def common_unit(cells: pl.Series) -> str | None:
     """Such as "kg", where nearly every cell is a number followed by it."""
     sample = sample_of(cells)
     sample = sample.filter(~is_gap(sample, GAPS_AMONG_NUMBERS))
-    units = sample.str.extract(r"^\s*[-+]?[\d.,]*\d\s?([\p{L}°][\p{L}\p{No}/]{0,9})\s*$")
+    units = sample.str.extract(r"^\s*[-+]?[\d.,]*\d\s?(%|[\p{L}°][\p{L}\p{No}/]{0,9})\s*$")
     counts = units.drop_nulls().value_counts(sort=True)
     return counts[0, 0] if len(counts) and counts[0, 1] > 0.8 * len(sample) else None
 
 
 def without_unit(cells: pl.Series, unit: str | None) -> pl.Series:
+    if unit == "%":  # A bare 0.5 might be 50% or 0.5%, so it is made unreadable.
+        text = cells.cast(pl.String).str.strip_chars()
+        return text.str.replace(r"(\d)$", "${1}?").str.strip_suffix(unit)
     if unit is None or cells.dtype != pl.String:
         return cells
     return cells.str.strip_chars().str.strip_suffix(unit)

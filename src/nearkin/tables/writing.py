@@ -14,7 +14,7 @@ def as_safe_text(cells: pl.Series) -> pl.Series:
     """An apostrophe in front tells a spreadsheet that a cell is text."""
     if cells.dtype.is_numeric():
         return cells
-    if cells.dtype.is_nested() or cells.dtype == pl.Binary:
+    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Duration):
         cells = pl.Series(cells.name, [None if c is None else str(c) for c in cells.to_list()])
     text = cells.cast(pl.String)
     is_formula = (text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)).fill_null(False)

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from nearkin.arrays import Array
 from nearkin.inputs import checked_choice, checked_count
 from nearkin.search.driver import Request
 from nearkin.voting.weightings import WeightFunction, Weighting, resolve_weighting
@@ -15,10 +16,11 @@ class Rules(NamedTuple):
     weighting: Weighting | WeightFunction
     ties: str
     tie_break: str
+    only: Array | None = None  # See `Request`.
 
     @property
     def request(self) -> Request:
-        return Request(self.k, keep_ties=self.ties != "first", weighted=True)
+        return Request(self.k, keep_ties=self.ties != "first", weighted=True, only=self.only)
 
 
 def checked_rules(

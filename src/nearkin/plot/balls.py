@@ -1,0 +1,132 @@
+"""Curves of equal distance."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from nearkin.arrays import Array
+from nearkin.distances import metrics, quadratic
+from nearkin.inputs import as_numbers, require_finite
+from nearkin.plot import canvas
+from nearkin.selection.grid import listed_p
+
+GALLERY = [
+    *(quarters / 4 for quarters in range(1, 21)),
+    math.inf,
+    [[2, 0], [0, 1]],
+    [[2, 1], [1, 2]],
+]
+POINTS_A_QUARTER = 201
+
+
+class Contours(NamedTuple):
+    figure: Any
+    axes: list[Axes]
+    lines: list[Line2D]  # For each p, one for each level.
+
+
+def unit_curve(p: Any) -> Array:
+    """Points at distance 1 from the origin. A row of NaN parts two branches."""
+    if metrics.is_matrix(p):
+        return _conic(quadratic.checked_form(p, 2))
+    power = metrics.checked_p(p)
+    # Even steps in the angle miss the spikes of a small p, and even steps in |x|^p the sides of a
+    # large one. So take both.
+    shares = np.linspace(0, 1, POINTS_A_QUARTER)
+    with np.errstate(under="ignore"):
+        spiky = np.arctan2(shares ** (1 / power), shares[::-1] ** (1 / power))
+        angles = np.unique([shares * np.pi / 2, np.nan_to_num(spiky)])
+        directions = np.column_stack([np.sin(np.pi / 2 - angles), np.sin(angles)])
+        directions /= directions.max(axis=1, keepdims=True)
+        quarter = directions * (directions**power).sum(axis=1, keepdims=True) ** (-1 / power)
+    half = np.vstack([quarter, quarter[::-1] * [-1, 1]])
+    return np.vstack([half, -half])
+
+
+def _conic(form: Array) -> Array:
+    values, vectors = np.linalg.eigh(form)
+    if values[1] <= 0:
+        raise ValueError("W is all zeros, so every distance is 0 and there is no contour.")
+    if values[0] > 1e-12 * values[1]:
+        angles = np.linspace(0, 2 * np.pi, 4 * POINTS_A_QUARTER)
+        points = np.column_stack([np.cos(angles), np.sin(angles)]) / np.sqrt(values)
+    else:  # Two parallel lines.
+        points = np.array([[-50, 1], [50, 1], [np.nan] * 2, [-50, -1], [50, -1]]) / values[1] ** 0.5
+    return points @ vectors.T
+
+
+def reach_of(curve: Array) -> float:
+    """How far the view should go from the centre to show a unit curve."""
+    is_open = np.isnan(curve).any()
+    return float(2 * np.hypot(*curve[:2].mean(axis=0)) if is_open else abs(curve).max())
+
+
+def contours(
+    p: Any = None, *, center: Any = (0, 0), levels: Any = None, ax: Any = None
+) -> Contours:
+    """Draws the points that are at equal distances from `center`.
+
+    Parameters
+    ----------
+    p : number above 0, inf, 2 x 2 matrix W, or a sequence of these, optional
+        Each gets a panel. Without it, a gallery of unit balls.
+    center : pair of numbers, default=(0, 0)
+    levels : number or sequence of numbers, optional
+        The distances: by default 0.5, 1, 1.5 and 2 for one p, and 1 for several.
+    ax : Axes, or one for each p, optional
+        Several p on a single Axes are drawn over each other.
+    """
+    ps = GALLERY if p is None else listed_p(p)
+    curves = [unit_curve(one) for one in ps]
+    middle = as_numbers(center, "center").astype(float)
+    default = [1] if len(ps) > 1 else [0.5, 1, 1.5, 2]
+    radii = np.sort(np.ravel(as_numbers(default if levels is None else levels, "levels"))).astype(
+        float
+    )
+    require_finite(np.append(middle, radii), "center or levels")
+    if middle.shape != (2,) or not len(radii) or radii[0] <= 0:
+        raise ValueError("center must be two numbers, and levels must be above 0.")
+
+    is_overlay = isinstance(ax, Axes) and len(ps) > 1
+    size = (4.6, 4.6) if len(ps) == 1 else (2.9, 2.9) if len(ps) <= 6 else (1.75, 1.8)
+    axes = (
+        [ax] * len(ps) if is_overlay else canvas.panels(ax, len(ps), size, 3 if len(ps) <= 6 else 6)
+    )
+    reach = 1.15 * radii[-1] * max(map(reach_of, curves))
+    lines: list[Line2D] = []
+    for number, (one, curve, panel) in enumerate(zip(ps, curves, axes, strict=True)):
+        colour = canvas.colour_of(number if is_overlay else metrics.is_matrix(one) * 5)
+        style = ("-", "--", ":")[number // len(canvas.COLOURS) % 3 if is_overlay else 0]
+        for radius in radii:
+            lines += panel.plot(*(middle + radius * curve).T, style, color=colour, lw=1.5)
+        lines[-1].set_label(canvas.name_of_p(one))
+        if not is_overlay:
+            _decorate(panel, one, middle, curve, radii, colour, is_small=len(ps) > 6)
+        panel.set(
+            xlim=middle[0] + [-reach, reach], ylim=middle[1] + [-reach, reach], aspect="equal"
+        )
+    if is_overlay:
+        ax.legend(fontsize="small")
+    return Contours(axes[0].figure, axes, lines)
+
+
+def _decorate(
+    ax: Axes, p: Any, middle: Array, curve: Array, radii: Array, colour: str, is_small: bool
+) -> None:
+    ax.set_title(canvas.name_of_p(p), fontsize="medium")
+    ax.plot(*middle, "+", color=canvas.INK)
+    ax.grid(color="#e4e4e4")
+    ax.locator_params(nbins=3 if is_small else 6)
+    ax.tick_params(labelsize="x-small" if is_small else "small")
+    is_open = np.isnan(curve).any()
+    if len(radii) == 1 and not is_open:
+        ax.fill(*(middle + radii[0] * curve).T, color=colour, alpha=0.15, lw=0)
+    if not is_small and radii.tolist() != [1]:
+        tip = curve[:2].mean(axis=0) if is_open else curve[curve[:, 1].argmax()]
+        box = {"boxstyle": "round,pad=0.1", "color": "white"}
+        for radius in radii:
+            x, y = middle + radius * tip
+            ax.text(x, y, f"{radius:g}", ha="center", va="center", fontsize="small", bbox=box)

@@ -1,0 +1,125 @@
+"""Scores against k, and confusion matrices."""
+
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.image import AxesImage
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from nearkin.arrays import Array
+from nearkin.labels import single_labels
+from nearkin.plot import canvas
+from nearkin.plot.plane import name_of_weights
+from nearkin.selection.choice import Choice
+from nearkin.selection.grid import Space
+
+# Of more classes than this, a confusion matrix shows those with the most errors.
+MOST_CLASSES = 30
+
+
+class ScoreCurve(NamedTuple):
+    figure: Any
+    ax: Axes
+    lines: list[Line2D]  # One for each distance, scaling and weighting.
+    choice: Line2D
+
+
+class Confusion(NamedTuple):
+    figure: Any
+    ax: Axes
+    classes: Array
+    counts: Array
+    image: AxesImage
+
+
+def _name_of(space: Space) -> str:
+    if space.is_learned:
+        return "learned"
+    is_norm = space.metric == "minkowski"
+    distance = canvas.name_of_p(space.p) if is_norm else canvas.as_text(space.metric)
+    return f"{distance}, {'scaled' if space.scale else 'raw'}"
+
+
+def score_curve(model: Any, *, ax: Any = None) -> ScoreCurve:
+    """Draws a fitted `KNeighborsClassifierCV`'s held-out score against k, and marks its choice."""
+    model = model.steps[-1][1] if hasattr(model, "steps") else model
+    if not hasattr(model, "_choice"):
+        raise ValueError("score_curve needs a fitted KNeighborsClassifierCV.")
+    weighted = "weighted accuracy" if model.class_weight else "accuracy"
+    return draw_choice(model._choice, model.scoring or weighted, ax)
+
+
+def draw_choice(choice: Choice, scoring: str, ax: Any) -> ScoreCurve:
+    (panel,) = canvas.panels(ax, 1, (5.6, 3.9))
+    names = [(_name_of(space), name_of_weights(weights)) for space, weights, _ in choice.settings]
+    spaces, weightings = (list(dict.fromkeys(part)) for part in zip(*names, strict=True))
+    ks, dashes, lines = np.array([one.k for one in choice.settings]), ["-", "--", ":", "-."], []
+    # A curve starts wherever k stops rising.
+    for start, stop in itertools.pairwise([0, *np.flatnonzero(np.diff(ks) <= 0) + 1, len(ks)]):
+        space, weighting = names[start]
+        look: dict[str, Any] = {
+            "color": canvas.colour_of(spaces.index(space)),
+            "ls": dashes[weightings.index(weighting) % len(dashes)],
+            "marker": "o" if stop - start < 8 else "",
+        }
+        lines += panel.plot(ks[start:stop], choice.scores[start:stop], lw=1.3, ms=4, **look)
+    score = choice.scores[choice.best]
+    (mark,) = panel.plot(
+        ks[choice.best], score, "*", ms=14, color=canvas.INK, mec="white", zorder=4
+    )
+    expected = panel.axhline(choice.expected.score, color="#999999", lw=3, alpha=0.4, zorder=0)
+
+    handles = [Line2D([], [], color=canvas.colour_of(j)) for j in range(len(spaces))]
+    handles += [Line2D([], [], color=canvas.INK, ls=dashes[j % 4]) for j in range(len(weightings))]
+    labels = [*spaces, *weightings, "chosen", "expected"]
+    canvas.legend_below(panel, [*handles, mark, expected], labels, canvas.is_own(ax))
+    space, weighting = names[choice.best]
+    panel.set_title(f"Chosen: k = {ks[choice.best]}, {weighting}, {space}", fontsize="medium")
+    panel.set(xlabel="k, the number of neighbours", ylabel=f"held-out {scoring.replace('_', ' ')}")
+    panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    panel.grid(color="#eeeeee")
+    return ScoreCurve(panel.figure, panel, lines, mark)
+
+
+def confusion(y: Any, predictions: Any, *, ax: Any = None) -> Confusion:
+    """Draws how often each true class was taken for each class.
+
+    Cells show counts, and are shaded by their share of the true class. Of more than 30 classes,
+    those with the most errors are shown.
+    """
+    count = len(y)
+    truth, guesses = (single_labels(one, count) for one in (y, predictions))
+    both = np.concatenate([truth.classes[truth.codes], guesses.classes[guesses.codes]])
+    every, codes = single_labels(both, 2 * count)
+    true, guessed = codes[:count], codes[count:]
+    errors = np.bincount(codes, np.tile(true != guessed, 2), len(every))
+    shown = np.sort(np.argsort(-errors, kind="stable")[:MOST_CLASSES])
+    size, is_shown = len(shown), np.isin(true, shown) & np.isin(guessed, shown)
+    cells = shown.searchsorted(true[is_shown]) * size + shown.searchsorted(guessed[is_shown])
+    counts = np.bincount(cells, minlength=size * size).reshape(size, size)
+    shares = counts / np.bincount(true, minlength=len(every))[shown, None].clip(1)
+
+    names = [canvas.as_text(name, 18) for name in every[shown]]
+    longest, digits = max(map(len, names)), len(str(counts.max()))
+    side = max(2.6, size * max(0.22, 0.06 * digits + 0.07)) + 0.07 * longest
+    (panel,) = canvas.panels(ax, 1, (side + 1.7, side + 0.6))
+    image = panel.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    for row, column in np.argwhere(counts):
+        colour = "white" if shares[row, column] > 0.55 else canvas.INK
+        style: dict[str, Any] = {"color": colour, "fontsize": "medium" if size < 8 else "x-small"}
+        panel.text(column, row, str(counts[row, column]), ha="center", va="center", **style)
+    is_crowded = 0.09 * longest * size > side - 0.07 * longest
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    panel.set_xticks(range(size), names, **slant if is_crowded else {})
+    panel.set_yticks(range(size), names)
+    panel.set(xlabel="predicted class", ylabel="true class")
+    part = f"\nthe {size} of {len(every):,} classes with the most errors" * (size < len(every))
+    panel.set_title(
+        f"{np.mean(true == guessed):.1%} of {count:,} rows right{part}", fontsize="medium"
+    )
+    bar = panel.figure.colorbar(image, ax=panel, shrink=0.7, format=PercentFormatter(1))
+    bar.set_label("share of the true class")
+    return Confusion(panel.figure, panel, every[shown], counts, image)

@@ -1,0 +1,94 @@
+"""One query and the rows that vote on it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from nearkin.inputs import as_numbers, require_finite
+from nearkin.plot import balls, canvas
+from nearkin.plot import plane as planes
+from nearkin.search.results import nearest_rows
+from nearkin.selection.scaling import Scaling
+from nearkin.voting.classify import Wanted, classify
+from nearkin.voting.explain import Explanation, explain
+from nearkin.voting.rules import checked_rules
+
+
+class Neighbors(NamedTuple):
+    figure: Any
+    ax: Axes
+    columns: list[int]
+    explanation: Explanation
+    contour: Line2D
+
+
+def neighbors(
+    X: Any,
+    y: Any,
+    query: Any,
+    *,
+    columns: Any = None,
+    n_neighbors: int = 5,
+    weights: Any = "uniform",
+    p: Any = 2,
+    scale: str | None = None,
+    zoom: float | None = 3.0,
+    feature_names: Sequence[str] | None = None,
+    ax: Any = None,
+) -> Neighbors:
+    """Draws a query, the rows that vote on it, and the contour through its k-th neighbour.
+
+    The query has a value for every column of X, or for the two that are drawn. The view reaches
+    `zoom` times as far as the contour, or with None covers all the rows. The other parameters are
+    those of `decision_regions`.
+    """
+    plane = planes.make_plane(X, y, columns, feature_names)
+    point = np.ravel(as_numbers(query, "query")).astype(np.float64)
+    require_finite(point, "query")
+    if len(point) != len(plane.names) and (len(point) != 2 or columns is None):
+        raise ValueError(f"query must have {len(plane.names)} values, or 2 if columns is given.")
+    point = point[plane.pair] if len(point) == len(plane.names) else point
+    fit, rules = planes.fit_plane(plane, p, scale), checked_rules(n_neighbors, weights)
+    mapped = fit.transform.apply(point[None])
+    (why,) = explain(fit.known, fit.voters, mapped, rules, 1)
+    (outcome,) = classify(fit.known, [fit.voters], mapped, rules, 1, Wanted(probabilities=True))
+    units = fit.transform.divisors if isinstance(fit.transform, Scaling) else np.ones(2)
+    radii = nearest_rows(fit.known, mapped, rules.k, 1)[0][0, -1] * units
+
+    (panel,) = canvas.panels(ax, 1)
+    _, sample_note = planes.draw_points(panel, plane, alpha=0.45)
+    limits: Any = panel.get_xlim(), panel.get_ylim()
+    curve = balls.unit_curve(p)
+    (contour,) = panel.plot(*(point + radii * curve).T, "--", color=canvas.INK, lw=1)
+    _draw_voters(panel, plane, point, why)
+    if zoom and radii.all():
+        limits = (point + np.outer([-1, 1], zoom * balls.reach_of(curve) * radii)).T
+        panel.set_box_aspect(1)
+    panel.set(xlim=limits[0], ylim=limits[1])
+
+    winner = canvas.as_text(plane.labels.classes[outcome.winners[0]], 24)
+    setting = [
+        f"k = {rules.k}",
+        planes.name_of_weights(weights),
+        canvas.name_of_p(p),
+        "scaled" * bool(scale),
+    ]
+    verdict = f"class {winner} wins with {outcome.probabilities.max():.0%} of the vote"
+    planes.set_title(panel, setting, [plane.refit_note, sample_note], verdict)
+    planes.class_legend(panel, plane.labels.classes, canvas.is_own(ax))
+    return Neighbors(panel.figure, panel, plane.pair, why, contour)
+
+
+def _draw_voters(ax: Axes, plane: planes.Plane, point: Any, why: Explanation) -> None:
+    places, codes = plane.points[why.rows], plane.labels.codes[why.rows]
+    spokes = np.stack([np.broadcast_to(point, places.shape), places, places * np.nan], axis=1)
+    ax.plot(*spokes.reshape(-1, 2).T, color="#888888", lw=0.8, zorder=2)
+    sizes = 25 + 75 * why.shares / why.shares.max()
+    for code in np.unique(codes):
+        look: dict[str, Any] = {"color": canvas.colour_of(code), "marker": canvas.marker_of(code)}
+        x, y = places[codes == code].T
+        ax.scatter(x, y, sizes[codes == code], edgecolors=canvas.INK, zorder=4, **look)
+    ax.scatter(point[0], point[1], 150, marker="*", color=canvas.INK, edgecolors="white", zorder=5)

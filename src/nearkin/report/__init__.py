@@ -1,0 +1,1 @@
+"""Pictures of a table, and the page that `nearkin evaluate --report` writes."""
