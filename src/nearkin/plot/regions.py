@@ -231,7 +231,7 @@ def _pixels(winners: Array, shares: Array | None, class_count: int) -> Array:
     inks = 255 * (1 - to_rgba_array([canvas.colour_of(j) for j in range(class_count)]))
     inks[:, 3] = 0
     if shares is None:
-        return (255 - 0.3 * inks).astype(np.uint8)[winners]
+        return (255 - 0.3 * inks).astype(np.uint8).take(winners, axis=0)
     strength = 0.04 + 0.46 * (shares - 1 / class_count) / (1 - 1 / max(class_count, 2))
     pixels: Array = 255 - strength[..., None].astype(np.float32) * inks.astype(np.float32)[winners]
     return pixels.astype(np.uint8)

@@ -34,7 +34,7 @@ CACHED_BYTES = 64 * 1024
 
 
 class Tree(Finder):
-    batch_size = 1536
+    batch_size = 3072
     fewest_to_share = 128
 
     def __init__(self, points: Points, thread_count: int) -> None:
