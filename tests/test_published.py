@@ -9,19 +9,8 @@ import pytest
 from nearkin import KNeighborsClassifier
 
 CORRECT_TEST_ROWS = {  # For k = 1, 2, ...
-    "optdigits": [
-        1761,
-        1750,
-        1758,
-        1754,
-        1759,
-        1757,
-        1755,
-        1755,
-        1756,
-        1753,
-        1759,
-    ],  # Alpaydin, Kaynak
+    # Alpaydin and Kaynak
+    "optdigits": [1761, 1750, 1758, 1754, 1759, 1757, 1755, 1755, 1756, 1753, 1759],
     "mnist": [9691],  # LeCun, Cortes, Burges
     "vowel": [260],  # Deterding; Robinson
     "ucr_GunPoint": [137],  # Ratanamahatana, Keogh

@@ -7,7 +7,7 @@ from sklearn.pipeline import make_pipeline
 
 from nearkin import KNeighborsClassifier, TableEncoder
 from nearkin.labels import encode_labels
-from nearkin.tables.encoding import fit_encoding
+from nearkin.tables.deciding import fit_encoding
 from nearkin.tables.frames import as_table
 from nearkin.tables.leaks import leaks
 from nearkin.tables.values import Conventions

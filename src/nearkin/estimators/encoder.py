@@ -12,7 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 from nearkin.arrays import Array
 from nearkin.selection.scaling import Transform, fit_scale
 from nearkin.sparse import as_dense
-from nearkin.tables.encoding import Encoding, fit_encoding
+from nearkin.tables.deciding import fit_encoding
+from nearkin.tables.encoding import Encoding
 from nearkin.tables.frames import as_table
 from nearkin.tables.table import Table
 from nearkin.tables.values import Conventions

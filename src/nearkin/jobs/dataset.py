@@ -10,7 +10,8 @@ from nearkin.arrays import Array
 from nearkin.search.census import NO_GROUPS
 from nearkin.selection.trials import Data
 from nearkin.tables.classes import find_label, read_classes
-from nearkin.tables.encoding import Encoding, fit_encoding
+from nearkin.tables.deciding import fit_encoding
+from nearkin.tables.encoding import Encoding
 from nearkin.tables.spelling import GAP, Cells
 from nearkin.tables.table import Table, counted
 from nearkin.tables.values import GAPS, Conventions
