@@ -157,3 +157,9 @@ def single_labels(given: Any, row_count: int) -> Labels:
     if columns.shape[1] > 1:
         raise ValueError(f"y should be a 1d array of labels, but has {columns.shape[1]} columns.")
     return encode_labels(columns[:, 0])
+
+
+def confusion_counts(true: Array, guessed: Array, class_count: int) -> Array:
+    """From class numbers, with the true class down and the guessed one across."""
+    cells = true.astype(np.int64) * class_count + guessed
+    return np.bincount(cells, minlength=class_count**2).reshape(class_count, class_count)

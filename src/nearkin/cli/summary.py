@@ -10,6 +10,7 @@ from nearkin.jobs.auditing import Suspect
 from nearkin.jobs.dataset import Dataset
 from nearkin.jobs.testing import TestResult
 from nearkin.jobs.training import SCALES, Training
+from nearkin.labels import confusion_counts
 from nearkin.tables.table import counted, listed
 
 # A confusion matrix with more classes than this is unreadable in a terminal, and huge in JSON.
@@ -30,8 +31,7 @@ def _params(training: Training) -> dict[str, Any]:
 
 def _confusion(training: Training) -> Array:
     classes, codes = training.dataset.data.labels
-    cells = codes.astype(np.int64) * len(classes) + training.winners
-    return np.bincount(cells, minlength=len(classes) ** 2).reshape(len(classes), -1)
+    return confusion_counts(codes, training.winners, len(classes))
 
 
 def _sizes_and_recalls(training: Training) -> tuple[Array, Array]:

@@ -11,7 +11,13 @@ from nearkin.estimators import checks, compatibility
 from nearkin.inputs import checked_count
 from nearkin.search import results
 from nearkin.search.index import Index
-from nearkin.search.options import additions_for, checked_threads, make_index, queries_for
+from nearkin.search.options import (
+    SEARCH_PARAMS,
+    additions_for,
+    checked_threads,
+    make_index,
+    queries_for,
+)
 from nearkin.sparse import Rows, SparseRows
 
 
@@ -41,8 +47,9 @@ class NeighborsMixin:
         checked_count(self.leaf_size, "leaf_size")
         if self.n_neighbors is not None:
             checked_count(self.n_neighbors, "n_neighbors")
-        names = ("p", "metric", "metric_params", "algorithm", "n_jobs")
-        index = make_index(X, sample_weight, **{name: getattr(self, name) for name in names})
+        index = make_index(
+            X, sample_weight, **{name: getattr(self, name) for name in SEARCH_PARAMS}
+        )
         compatibility.check_settings(self, X)
         return index
 

@@ -103,13 +103,15 @@ def _class_weight(given: str | dict[str, float] | None, classes: Array) -> Any:
 def _without_duplicates(training: Training, holding: LeavingOut) -> float | None:
     """None where that would say nothing new, or where groups already say what belongs together."""
     data, (space, weights, k) = training.dataset.data, training.setting
+    if len(data.groups):
+        return None
     rows = np.ascontiguousarray(as_dense(data.values) + 0.0)  # Which makes -0.0 into 0.0.
     _, groups, sizes = np.unique(
         rows.view(f"V{rows[0].nbytes}"), return_inverse=True, return_counts=True
     )
     is_rare = sizes[sizes > 1].sum() < NOTABLE * len(rows)
     # With a handful of distinct rows, new rows will be duplicates too.
-    if len(data.groups) or is_rare or len(rows) - sizes.max() < k or 4 * len(sizes) < len(rows):
+    if is_rare or len(rows) - sizes.max() < k or 4 * len(sizes) < len(rows):
         return None
     grouped = data._replace(groups=groups.ravel().astype(np.int32))
     holding = LeavingOut(grouped, holding.seed, holding.thread_count)

@@ -159,3 +159,7 @@ def set_title(ax: Axes, setting: Sequence[str], notes: Sequence[str], last: str)
 def name_of_weights(weights: Any) -> str:
     name = weights or "uniform"
     return f"{name if isinstance(name, str) else getattr(name, '__name__', 'softmax')} weights"
+
+
+def name_of_setting(k: int, weights: Any, p: Any, scale: str | None) -> list[str]:
+    return [f"k = {k}", name_of_weights(weights), canvas.name_of_p(p), "scaled" * bool(scale)]

@@ -1,7 +1,6 @@
 """Decision regions."""
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -109,8 +108,7 @@ def decision_regions(
         if len(ks) * len(ps) > MOST_PANELS:
             raise ValueError(f"That makes {len(ks) * len(ps)} panels; the limit is {MOST_PANELS}.")
         wanted = [
-            _refit(plane, k, weights, one, scale, class_weight)
-            for one, k in itertools.product(ps, ks)
+            panel for one in ps for panel in _refits(plane, ks, weights, one, scale, class_weight)
         ]
     else:
         wanted = [_slice(plane, model, X)]
@@ -146,19 +144,13 @@ def _mesh(points: Array, step: float | None, resolution: int, margin: float | No
     return [low[j] + steps[j] * np.arange(max(counts[j], 2)) for j in range(2)]
 
 
-def _refit(
-    plane: Plane, k: Any, weights: Any, p: Any, scale: str | None, class_weight: Any
-) -> _Panel:
-    voter = partial(
-        _vote, planes.fit_plane(plane, p, scale, class_weight), checked_rules(k, weights)
-    )
-    setting = [
-        f"k = {k}",
-        planes.name_of_weights(weights),
-        canvas.name_of_p(p),
-        "scaled" * bool(scale),
-    ]
-    return _Panel(voter, setting, plane.refit_note)
+def _refits(
+    plane: Plane, ks: list[Any], weights: Any, p: Any, scale: str | None, class_weight: Any
+) -> Iterator[_Panel]:
+    fit = planes.fit_plane(plane, p, scale, class_weight)
+    for k in ks:
+        voter = partial(_vote, fit, checked_rules(k, weights))
+        yield _Panel(voter, planes.name_of_setting(k, weights, p, scale), plane.refit_note)
 
 
 def _vote(fit: Fit, rules: Rules, points: Array, shade: bool) -> tuple[Array, Array | None]:

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from nearkin.arrays import Array
-from nearkin.labels import single_labels
+from nearkin.labels import confusion_counts, single_labels
 from nearkin.plot import canvas
 from nearkin.plot.plane import name_of_weights
 from nearkin.selection.choice import Choice
@@ -48,11 +48,11 @@ def score_curve(model: Any, *, ax: Any = None) -> ScoreCurve:
     model = model.steps[-1][1] if hasattr(model, "steps") else model
     if not hasattr(model, "_choice"):
         raise ValueError("score_curve needs a fitted KNeighborsClassifierCV.")
-    weighted = "weighted accuracy" if model.class_weight else "accuracy"
-    return draw_choice(model._choice, model.scoring or weighted, ax)
+    return draw_choice(model._choice, model.scoring, model.class_weight, ax)
 
 
-def draw_choice(choice: Choice, scoring: str, ax: Any) -> ScoreCurve:
+def draw_choice(choice: Choice, scoring: str | None, class_weight: Any, ax: Any) -> ScoreCurve:
+    scoring = scoring or ("weighted accuracy" if class_weight else "accuracy")
     (panel,) = canvas.panels(ax, 1, (5.6, 3.9))
     names = [(_name_of(space), name_of_weights(weights)) for space, weights, _ in choice.settings]
     spaces, weightings = (list(dict.fromkeys(part)) for part in zip(*names, strict=True))
@@ -98,8 +98,9 @@ def confusion(y: Any, predictions: Any, *, ax: Any = None) -> Confusion:
     errors = np.bincount(codes, np.tile(true != guessed, 2), len(every))
     shown = np.sort(np.argsort(-errors, kind="stable")[:MOST_CLASSES])
     size, is_shown = len(shown), np.isin(true, shown) & np.isin(guessed, shown)
-    cells = shown.searchsorted(true[is_shown]) * size + shown.searchsorted(guessed[is_shown])
-    counts = np.bincount(cells, minlength=size * size).reshape(size, size)
+    counts = confusion_counts(
+        shown.searchsorted(true[is_shown]), shown.searchsorted(guessed[is_shown]), size
+    )
     shares = counts / np.bincount(true, minlength=len(every))[shown, None].clip(1)
 
     names = [canvas.as_text(name, 18) for name in every[shown]]

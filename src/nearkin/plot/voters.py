@@ -70,12 +70,7 @@ def neighbors(
     panel.set(xlim=limits[0], ylim=limits[1])
 
     winner = canvas.as_text(plane.labels.classes[outcome.winners[0]], 24)
-    setting = [
-        f"k = {rules.k}",
-        planes.name_of_weights(weights),
-        canvas.name_of_p(p),
-        "scaled" * bool(scale),
-    ]
+    setting = planes.name_of_setting(rules.k, weights, p, scale)
     verdict = f"class {winner} wins with {outcome.probabilities.max():.0%} of the vote"
     planes.set_title(panel, setting, [plane.refit_note, sample_note], verdict)
     planes.class_legend(panel, plane.labels.classes, canvas.is_own(ax))

@@ -73,9 +73,6 @@ def page(training: Training, test: TestResult | None, title: str) -> str:
     suspects = find_suspects(dataset, None, None, None, MOST_SUSPECTS)
     # Names and ids were dropped from the model, and stay out of the page too.
     names = [column.name for column in dataset.encoding.columns[:MOST_COLUMNS]]
-    scoring = training.wishes.scoring or (
-        "weighted accuracy" if training.voting.class_weight else "accuracy"
-    )
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("nearkin.report", ""),
         autoescape=True,
@@ -97,7 +94,11 @@ def page(training: Training, test: TestResult | None, title: str) -> str:
         missed=[one["name"] for one in by_class if one["recall"] < POOR_RECALL],
         notes=dataset.notes[:MOST_LINES],
         leaks=list(training.leaks.items())[:MOST_COLUMNS],
-        curve=_picture(partial(draw_choice, training.choice, scoring)),
+        curve=_picture(
+            partial(
+                draw_choice, training.choice, training.wishes.scoring, training.voting.class_weight
+            )
+        ),
         confusion=_picture(
             lambda figure: confusion(classes[codes], classes[training.winners], ax=figure)
         ),

@@ -24,9 +24,8 @@ MOST_GAPS = 0.3
 
 def measures_of(dataset: Dataset) -> dict[int, Measure]:
     """By their place among the encoded columns. Categories make poor axes."""
-    columns = dataset.encoding.columns
-    starts = np.cumsum([0, *(len(column.outputs()) for column in columns)]).tolist()
-    return {at: one for at, one in zip(starts, columns, strict=False) if isinstance(one, Measure)}
+    pairs = zip(dataset.encoding.spans(), dataset.encoding.columns, strict=True)
+    return {span.start: column for span, column in pairs if isinstance(column, Measure)}
 
 
 def _pair(dataset: Dataset, names: Sequence[str]) -> list[int]:

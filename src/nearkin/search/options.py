@@ -20,6 +20,9 @@ PLANS: dict[str, plan.Plan] = {
     "brute": plan.scan,
 }
 
+# The estimators' parameters that `make_index` takes.
+SEARCH_PARAMS = ("p", "metric", "metric_params", "algorithm", "n_jobs")
+
 
 def checked_threads(n_jobs: Any) -> int:
     if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):

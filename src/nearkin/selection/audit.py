@@ -11,7 +11,7 @@ from nearkin.arrays import Array
 from nearkin.inputs import as_borrowed_rows, checked_count
 from nearkin.search.options import checked_threads
 from nearkin.selection.bootstrap import first_best
-from nearkin.selection.grid import checked_grid
+from nearkin.selection.grid import DEFAULT_SCALES, checked_grid
 from nearkin.selection.sweep import Voting, sweep
 from nearkin.selection.trials import Data, LeavingOut
 from nearkin.voting.classify import Wanted
@@ -51,7 +51,7 @@ def audit(
     groups: ArrayLike | None = None,
     p: Any = 2,
     metric: Any = "minkowski",
-    scale: Any = (None, "standard"),
+    scale: Any = DEFAULT_SCALES,
     n_jobs: int | None = None,
 ) -> AuditResult:
     """Lets each row's neighbours, weighted by distance, judge its label.

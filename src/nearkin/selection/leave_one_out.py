@@ -47,11 +47,8 @@ class LeaveOneOutResult:
 
     @functools.cached_property
     def confusion(self) -> Array:
-        count = len(self.classes)
-        cells = self._true_codes.astype(np.int64) * count + np.searchsorted(
-            self.classes, self.predictions
-        )
-        return np.bincount(cells, minlength=count * count).reshape(count, count)
+        guessed = np.searchsorted(self.classes, self.predictions)
+        return labels.confusion_counts(self._true_codes, guessed, len(self.classes))
 
 
 def leave_one_out(

@@ -14,7 +14,7 @@ from nearkin.distances import formulas, metrics, quadratic
 from nearkin.inputs import as_numbers, require_finite
 from nearkin.labels import Labels
 from nearkin.search.index import Index
-from nearkin.search.options import make_index
+from nearkin.search.options import SEARCH_PARAMS, make_index
 from nearkin.selection.bootstrap import Expectation
 from nearkin.selection.choice import Choice, Setting
 from nearkin.selection.grid import Space
@@ -26,7 +26,6 @@ from nearkin.voting.electorate import Electorate
 
 Record = dict[str, Any]
 
-SEARCH_PARAMS = ("p", "metric", "metric_params", "algorithm", "n_jobs")
 COLUMN_KINDS = {"measure": Measure, "categories": Categories}
 
 

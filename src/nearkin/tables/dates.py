@@ -8,7 +8,7 @@ import polars as pl
 from nearkin.arrays import Array
 from nearkin.tables.spelling import factorised
 from nearkin.tables.table import Table
-from nearkin.tables.values import GAPS_AMONG_NUMBERS, Reading, is_gap, sample_of, with_strays
+from nearkin.tables.values import Reading, filled_sample, is_gap, sample_of, with_strays
 
 MICROSECONDS_A_DAY = 86_400e6
 
@@ -41,8 +41,7 @@ def is_temporal(cells: pl.Series) -> bool:
 
 def date_share(cells: pl.Series) -> float:
     """Of a sample of the cells that are not gaps."""
-    sample = sample_of(cells)
-    sample = sample.filter(~is_gap(sample, GAPS_AMONG_NUMBERS))
+    sample = filled_sample(cells)
     if not sample.str.contains(r"\w[-/. ]+\w+[-/., ]+\d|\d[-:]\d\d").any():
         return 0.0
     return float(np.isfinite(np.fmax(*_under_each_order(sample).values())).mean())

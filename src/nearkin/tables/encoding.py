@@ -1,5 +1,6 @@
 """Turns tables into numbers, once it is decided what each column is."""
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -38,6 +39,11 @@ class Encoding:
 
     def outputs(self) -> list[str]:
         return [name for column in self.columns for name in column.outputs()]
+
+    def spans(self) -> list[slice]:
+        """For each column, where its outputs stand."""
+        edges = itertools.accumulate((len(column.outputs()) for column in self.columns), initial=0)
+        return [slice(*pair) for pair in itertools.pairwise(edges)]
 
     def named(self, table: Table) -> Table:
         """A table without a header is taken to have the training columns, or all but the label."""
@@ -97,12 +103,12 @@ class Encoding:
                 sources.append(column.columns_for(matches).astype(np.int8).take(content.places))
             elif not isinstance(content, Cells):
                 sources.append(content)
-        edges = np.cumsum([0, *(len(column.outputs()) for column in self.columns)])
-        X = np.zeros((len(sources[0]), edges[-1]))
+        spans = self.spans()
+        X = np.zeros((len(sources[0]), spans[-1].stop))
 
         def write(rows: slice) -> None:
-            for j, column in enumerate(self.columns):
-                column.write(sources[j][rows], X[rows, edges[j] : edges[j + 1]])
+            for column, source, span in zip(self.columns, sources, spans, strict=True):
+                column.write(source[rows], X[rows, span])
 
         threads.run_each(write, threads.split(len(X), WRITTEN_ROWS), threads.thread_count())
         return Encoded(X, notes, unseen)

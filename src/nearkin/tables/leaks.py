@@ -24,10 +24,8 @@ def leaks(encoding: Encoding, X: Array, labels: Labels) -> dict[str, str]:
     found: dict[str, str] = {}
     if len(rows) < FEWEST_ROWS or codes.max() == 0:
         return found
-    start = 0
-    for column in encoding.columns:
-        part = X[rows, start : start + len(column.outputs())]
-        start += part.shape[1]
+    for column, span in zip(encoding.columns, encoding.spans(), strict=True):
+        part = X[rows, span]
         values = part.argmax(axis=1) if isinstance(column, Categories) else part[:, 0]
         if column.marks_gaps and _gaps_tell(part[:, -1] == 1, codes):
             found[column.name] = "by being empty or not"

@@ -52,6 +52,11 @@ def sample_of(cells: pl.Series) -> pl.Series:
     return cells.gather(evenly_spaced(len(cells), SAMPLE_CELLS)) if len(cells) else cells
 
 
+def filled_sample(cells: pl.Series) -> pl.Series:
+    sample = sample_of(cells)
+    return sample.filter(~is_gap(sample, GAPS_AMONG_NUMBERS))
+
+
 def with_strays(cells: pl.Series, numbers: Array, na: Collection[str]) -> Reading:
     (unread,) = np.isnan(numbers).nonzero()
     if len(unread):
@@ -87,8 +92,7 @@ def _certain_marks(by_mark: dict[str, Array]) -> set[str]:
 
 def common_unit(cells: pl.Series) -> str | None:
     """Such as "kg", where nearly every cell is a number followed by it."""
-    sample = sample_of(cells)
-    sample = sample.filter(~is_gap(sample, GAPS_AMONG_NUMBERS))
+    sample = filled_sample(cells)
     units = sample.str.extract(r"^\s*[-+]?[\d.,]*\d\s?(%|[\p{L}°][\p{L}\p{No}/]{0,9})\s*$")
     counts = units.drop_nulls().value_counts(sort=True)
     return counts[0, 0] if len(counts) and counts[0, 1] > 0.8 * len(sample) else None
@@ -105,8 +109,7 @@ def without_unit(cells: pl.Series, unit: str | None) -> pl.Series:
 
 def numeric_share(cells: pl.Series) -> float:
     """Of a sample of the cells that are not gaps."""
-    sample = sample_of(cells)
-    sample = sample.filter(~is_gap(sample, GAPS_AMONG_NUMBERS))
+    sample = filled_sample(cells)
     is_number = np.isfinite(_floats(sample))
     if not is_number.all() and sample.str.contains(r"\d").any():
         is_number |= np.isfinite(np.fmax(*_under_each_mark(sample).values()))
