@@ -5,7 +5,7 @@ import io
 from matplotlib.figure import Figure
 from sklearn import datasets, inspection, neighbors
 
-from benchmarks.selection import best
+from benchmarks.timing import best
 from nearkin import plot
 
 X, Y = datasets.load_iris(return_X_y=True)

@@ -7,12 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.cases import K
-
 
 class Fitted(NamedTuple):
     answer: Callable  # What is timed: `predict`, or the bare search of a library that cannot vote.
-    rows: Callable  # The numbers of the K nearest rows, for checking.
+    rows: Callable  # The numbers of the k nearest rows, for checking.
 
 
 def _classifier(model, data):
@@ -21,58 +19,58 @@ def _classifier(model, data):
 
 
 def _search(query):
-    return Fitted(query, lambda queries: query(queries)[1])
+    return Fitted(query, lambda queries: query(queries)[1].reshape(queries.shape[0], -1))
 
 
 def nearkin(case, data):
     from nearkin import KNeighborsClassifier
 
-    return _classifier(KNeighborsClassifier(K, **case.params), data)
+    return _classifier(KNeighborsClassifier(case.k, **case.params), data)
 
 
 def scikit_learn(case, data):
     from sklearn.neighbors import KNeighborsClassifier
 
-    return _classifier(KNeighborsClassifier(K, n_jobs=-1, **case.params), data)
+    return _classifier(KNeighborsClassifier(case.k, n_jobs=-1, **case.params), data)
 
 
 def intelex(case, data, algorithm):
     from sklearnex.neighbors import KNeighborsClassifier
 
-    return _classifier(KNeighborsClassifier(K, algorithm=algorithm, n_jobs=-1, **case.params), data)
+    return _classifier(KNeighborsClassifier(case.k, algorithm=algorithm, n_jobs=-1, **case.params), data)
 
 
 def faiss_flat(case, data):
     import faiss
 
     if case.metric == "cosine":
-        return _faiss_cosine(data)
+        return _faiss_cosine(case, data)
     named = {2: faiss.METRIC_L2, 1: faiss.METRIC_L1, np.inf: faiss.METRIC_Linf}
     index = faiss.IndexFlat(data.X.shape[1], named.get(case.p, faiss.METRIC_Lp))
     index.metric_arg = case.p
     index.add(data.X)
-    return _search(partial(index.search, k=K))
+    return _search(partial(index.search, k=case.k))
 
 
-def _faiss_cosine(data):
+def _faiss_cosine(case, data):
     import faiss
 
     index, units = faiss.IndexFlatIP(data.X.shape[1]), data.X.copy()
     faiss.normalize_L2(units)
     index.add(units)
-    return _search(partial(index.search, k=K))  # A query's length does not change its ranking.
+    return _search(partial(index.search, k=case.k))  # A query's length does not change its ranking.
 
 
 def scipy_tree(case, data):
     from scipy.spatial import cKDTree
 
-    return _search(partial(cKDTree(data.X).query, k=K, p=case.p, workers=-1))
+    return _search(partial(cKDTree(data.X).query, k=case.k, p=case.p, workers=-1))
 
 
 def pykdtree(case, data):
     from pykdtree.kdtree import KDTree
 
-    return _search(partial(KDTree(data.X).query, k=K))
+    return _search(partial(KDTree(data.X).query, k=case.k))
 
 
 def peers_for(case, data):

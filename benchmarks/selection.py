@@ -11,14 +11,10 @@ from sklearn import datasets, model_selection, neighbors
 
 from benchmarks import peers, report
 from benchmarks.cases import stored
-from benchmarks.timing import REPEATS, seconds
+from benchmarks.timing import best, seconds
 from nearkin import KNeighborsClassifier, KNeighborsClassifierCV, MetricLearner
 
 NCA_ROWS = 4000
-
-
-def best(job):
-    return min(seconds(job) for _ in range(REPEATS))
 
 
 def _line(job, ours, peer, theirs):

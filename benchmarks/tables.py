@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.selection import best
+from benchmarks.timing import best
 from nearkin.jobs.dataset import ColumnOptions, prepare
 from nearkin.tables.layout import ReadOptions
 from nearkin.tables.reading import read_table

@@ -3,6 +3,7 @@
 import gc
 import time
 import tracemalloc
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,15 +11,14 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import pairwise_distances
 
 from benchmarks import peers
-from benchmarks.cases import K
 
 CHECKED_QUERIES = 64
-TRIAL_QUERIES = 512
 REPEATS = 3
-LEAST_SECONDS = 1.5  # Short jobs repeat until they have had this long.
+LEAST_SECONDS = 1.0  # Short jobs repeat until they have had this long.
+TRIAL_SECONDS = 0.3
 
 # A peer whose trial points to this many times the best peer's time is not run in full.
-HOPELESS = 6
+HOPELESS = 4
 
 
 class Row(NamedTuple):
@@ -39,30 +39,43 @@ class Row(NamedTuple):
 
 
 def seconds(job):
-    gc.collect()
-    time.sleep(0.1)  # Lets the last library's threads stop spinning.
     start = time.perf_counter()
     job()
     return time.perf_counter() - start
 
 
-def best_time(fit, case, data):
-    times = []
-    while len(times) < REPEATS or (sum(times) < LEAST_SECONDS and len(times) < 5 * REPEATS):
-        times.append(seconds(lambda: fit(case, data).answer(data.queries)))
+def best(job):
+    gc.collect()
+    time.sleep(0.2)  # Lets the last library's threads stop spinning.
+    times = [seconds(job) for _ in range(REPEATS)]
+    stop = time.perf_counter() + LEAST_SECONDS - sum(times)
+    while time.perf_counter() < stop:
+        times.append(seconds(job))
     return min(times)
 
 
+def best_time(fit, case, data):
+    return best(lambda: fit(case, data).answer(data.queries))
+
+
 def is_right(rows, distances, tolerance):
-    """Whether the rows are at the true K smallest distances. Ties may fall either way."""
+    """Whether the rows are at the true smallest distances. Ties may fall either way."""
     found = np.sort(np.take_along_axis(distances, rows.astype(np.intp), axis=1))
-    return np.allclose(found, np.sort(distances)[:, :K], rtol=tolerance, atol=0)
+    return np.allclose(found, np.sort(distances)[:, : rows.shape[1]], rtol=tolerance, atol=0)
 
 
-def trial(fitted, queries):
-    """Estimates the time for all the queries from a few of them."""
-    some = queries[:: max(queries.shape[0] // TRIAL_QUERIES, 4)].copy()
-    return seconds(lambda: fitted.answer(some)) * queries.shape[0] / some.shape[0]
+def trial(fit, case, data, distances):
+    """A peer's time as estimated from some of the queries, and whether it answers rightly."""
+    start = time.perf_counter()
+    fitted, total = fit(case, data), data.queries.shape[0]
+    fitting = time.perf_counter() - start
+    is_exact = is_right(fitted.rows(data.queries[:CHECKED_QUERIES]), distances, 1e-3)
+    count, taken = CHECKED_QUERIES // 2, 0.0
+    while not taken or (taken < TRIAL_SECONDS and count < total):
+        count *= 4
+        some = data.queries[:: max(total // count, 1)].copy()
+        taken = seconds(partial(fitted.answer, some))
+    return fitting + taken * total / some.shape[0], is_exact
 
 
 def check_nearkin(case, data, distances):
@@ -89,24 +102,23 @@ def peak_megabytes(fit, case, data):
     return peak / 1e6
 
 
-def run_case(case, data):
-    checked = data.queries[:CHECKED_QUERIES]
-    distances = true_distances(case, checked, data.X)
-    check_nearkin(case, data, distances)
-
-    contenders, estimates, inexact = peers.peers_for(case, data), {}, set()
-    for name, fit in contenders.items():
-        fitted = fit(case, data)
-        if not is_right(fitted.rows(checked), distances, 1e-3):
-            inexact.add(name)  # It still competes.
-        estimates[name] = trial(fitted, data.queries)
-    del fitted
-
+def time_peers(case, data, distances, always):
+    """The times of the peers that might be the fastest, and those that answered wrongly."""
+    contenders = peers.peers_for(case, data)
+    trials = {name: trial(fit, case, data, distances) for name, fit in contenders.items()}
     times = {}
-    for name in sorted(estimates, key=estimates.get):
-        best = min(times.values(), default=np.inf)
-        if name == "scikit-learn" or estimates[name] < HOPELESS * best:
+    for name in sorted(trials, key=trials.get):
+        # A first call can be slow for reasons of its own, so short jobs are always run in full.
+        worth_trying = max(HOPELESS * min(times.values(), default=np.inf), TRIAL_SECONDS)
+        if name in always or trials[name][0] < worth_trying:
             times[name] = best_time(contenders[name], case, data)
+    return times, {name for name, (_, is_exact) in trials.items() if not is_exact}
+
+
+def run_case(case, data, always=()):
+    distances = true_distances(case, data.queries[:CHECKED_QUERIES], data.X)
+    check_nearkin(case, data, distances)
+    times, inexact = time_peers(case, data, distances, always)
     shape = (*data.X.shape, data.queries.shape[0])
     measured = (peers.nearkin, peers.scikit_learn) if case.shows_memory else ()
     megabytes = [peak_megabytes(fit, case, data) for fit in measured]
