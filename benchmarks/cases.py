@@ -94,7 +94,9 @@ def _stored(name):
 def _pixels(name, convert):
     def load(folder):
         data = stored("mnist", folder)
-        return data and Data(convert(data.X[:30_000]), data.y[:30_000], convert(data.queries[:3000]))
+        return data and Data(
+            convert(data.X[:30_000]), data.y[:30_000], convert(data.queries[:3000])
+        )
 
     return Case(name, load)
 

@@ -37,7 +37,9 @@ def scikit_learn(case, data):
 def intelex(case, data, algorithm):
     from sklearnex.neighbors import KNeighborsClassifier
 
-    return _classifier(KNeighborsClassifier(case.k, algorithm=algorithm, n_jobs=-1, **case.params), data)
+    return _classifier(
+        KNeighborsClassifier(case.k, algorithm=algorithm, n_jobs=-1, **case.params), data
+    )
 
 
 def faiss_flat(case, data):

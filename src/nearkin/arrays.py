@@ -31,7 +31,8 @@ def evenly_spaced(count: int, most: int) -> Array:
     stride = int(count * 0.6180339887498949) or 1
     while math.gcd(stride, count) != 1:
         stride += 1
-    return np.arange(min(count, most), dtype=np.int64) * stride % count
+    positions = np.arange(0, min(count, most) * stride, stride, dtype=np.int64)
+    return positions - positions // count * count  # NumPy's % is several times slower.
 
 
 def ranges(starts: Array, sizes: Array) -> Array:

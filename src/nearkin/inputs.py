@@ -84,6 +84,8 @@ def _place(position: tuple[int, ...]) -> str:
 def _within(values: Array, limit: float) -> bool:
     if values.dtype.kind != "f" or values.size == 0:
         return True
+    if values.size <= 64 and sum(map(abs, values.ravel().tolist())) <= limit:
+        return True  # For one row this is quicker than starting two reductions.
     return -limit <= float(values.min()) and float(values.max()) <= limit  # False for NaN.
 
 

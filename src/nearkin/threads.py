@@ -15,8 +15,9 @@ from nearkin.arrays import ceil_div
 
 T = TypeVar("T")
 
-# A block of rows this large stays in a core's own cache between two passes over it.
-BLOCK_BYTES = 256 * 1024
+# A block of rows this large stays in the cache between two passes over it. With smaller ones,
+# threads spend their time waiting for the GIL.
+BLOCK_BYTES = 1024 * 1024
 
 
 def thread_count(n_jobs: int | None = None) -> int:

@@ -1,5 +1,7 @@
 """Tiles that this CPU cannot run are compiled for their own CPU, and run here in imitation."""
 
+from functools import partial
+
 import pytest
 from llvmlite import binding, ir
 
@@ -7,6 +9,7 @@ from nearkin.kernels import cpu, terms, tiles
 from nearkin.kernels.vectors import I8, I32, Vector
 from nearkin.search import plan
 from tests import awkward
+from tests.paths import scans
 from tests.search.test_paths import check
 
 TARGETS = {
@@ -85,5 +88,6 @@ def test_the_layout_for_another_cpu(monkeypatch, isa, unsigned_rows):
     for kind in awkward.KINDS:
         for seed in range(4):
             check(
-                *awkward.draw(kind, seed), lambda points, threads: plan.scan(points, threads, isa)
+                *awkward.draw(kind, seed),
+                partial(scans, rungs=[plan.byte_scan, plan.float_scan], isa=isa),
             )

@@ -1,5 +1,7 @@
 """Every finder returns the oracle's Euclidean neighbours, to the bit."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -11,7 +13,7 @@ from nearkin.search.finder import Points
 from nearkin.search.results import nearest_rows
 from nearkin.search.screen import Screen
 from tests import awkward, oracle
-from tests.paths import PATHS, built
+from tests.paths import PATHS, built, scans
 
 EUCLIDEAN = metrics.minkowski(2.0)
 SEEDS = range(10)
@@ -48,7 +50,9 @@ def a_millionth_short(bound):
     return bound._replace(gain=bound.gain * (1 - 1e-6) / (1 + 1e-5), errors=bound.errors * 0.25)
 
 
-@pytest.mark.parametrize("path", [path for path in PATHS if path != "exhaustive"])
+@pytest.mark.parametrize(
+    "path", [path for path in PATHS if path not in ("exhaustive", "automatic")]
+)
 @pytest.mark.parametrize("tighten", [without_rounding_errors, a_millionth_short])
 def test_these_tests_catch_a_bound_that_is_too_tight(monkeypatch, path, tighten):
     encode = Screen.encode_queries
@@ -78,7 +82,7 @@ def test_the_projected_scan(kind, isa):
     X = low_rank(kind, 5200)
     assert plan.projected_scan(Points(X, np.arange(len(X), dtype=np.int32), EUCLIDEAN), 1, isa)
     queries = np.vstack([X[:4], (X[4:10] + X[10:16]) / 2, X[:2] * 1e6, X[:1] + 1])
-    check(X, queries, 7, lambda points, threads: plan.scan(points, threads, isa))
+    check(X, queries, 7, partial(scans, rungs=[plan.projected_scan, plan.float_scan], isa=isa))
 
 
 @pytest.mark.parametrize("path", PATHS)

@@ -5,20 +5,28 @@ import pytest
 
 from nearkin import KNeighborsClassifier, leave_one_out
 from nearkin.distances import metrics
+from nearkin.kernels import cpu
 from nearkin.search import plan, scan
+from nearkin.search.exhaustive import Exhaustive
 from nearkin.search.finder import Points
+from nearkin.search.ladder import Ladder
 from nearkin.search.results import nearest_rows
 from nearkin.search.scan import Scan
 from nearkin.search.tree import Tree
+from nearkin.search.twins import Twins
 from tests import awkward
 from tests.paths import built
 
 EUCLIDEAN = metrics.minkowski(2.0)
 
 
-def first_finder(X):
+def ladder_for(X):
     points = Points(X.astype(np.float32), np.arange(len(X), dtype=np.int32), EUCLIDEAN)
-    return next(filter(None, (recipe() for recipe in plan.automatic(points, 1))))
+    return Ladder(Twins(), plan.automatic(points, 1), len(X))
+
+
+def first_finder(X):
+    return ladder_for(X).climb(0, 100_000)[1]
 
 
 def test_the_choice_follows_the_data_and_not_the_column_count():
@@ -26,6 +34,13 @@ def test_the_choice_follows_the_data_and_not_the_column_count():
     flat = random.standard_normal((30_000, 2)) @ random.standard_normal((2, 40))
     assert isinstance(first_finder(flat), Tree)
     assert isinstance(first_finder(random.standard_normal((30_000, 16))), Scan)
+
+
+def test_single_queries_build_more_as_they_add_up_and_keep_no_stopgap():
+    ladder = ladder_for(np.random.default_rng(0).standard_normal((100_000, 3)))
+    kinds = [type(ladder.climb(0, 1)[1]) for _ in range(2000)]
+    assert (kinds[0], kinds[-1]) == (Exhaustive, Tree)
+    assert [type(rung.finder) for rung in ladder.rungs if rung.finder] == [Tree]
 
 
 @pytest.mark.parametrize(
@@ -39,7 +54,7 @@ def test_float32_takes_over_only_where_8_bits_do_not_prune(monkeypatch, kind, ti
         lambda tile: used.append("bytes" if tile.code_limit else "floats") or sweep_with(tile),
     )
     X = kind(np.random.default_rng(0), (8000, 20))
-    nearest_rows(built(X, EUCLIDEAN, plan.scan), X[:10], 5, 1)
+    nearest_rows(built(X, EUCLIDEAN, f"bytes-{cpu.fastest().name}"), X[:10], 5, 1)
     assert used == tiles
 
 

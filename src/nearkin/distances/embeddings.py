@@ -37,9 +37,16 @@ class Embedding(Protocol):
         """The stage for training rows like these."""
 
 
+def sorted_columns(sample: Array) -> Array:
+    """Of shape (columns, rows), in which a column is sorted many times faster."""
+    columns = sample.T.copy()
+    columns.sort()
+    return columns
+
+
 def middle_values(sample: Array) -> Array:
     """A median of each column that is one of its values, so that whole numbers stay whole."""
-    return np.sort(sample, axis=0)[len(sample) // 2].astype(np.float64)
+    return sorted_columns(sample)[:, len(sample) // 2].astype(np.float64)
 
 
 def row_norms(values: Array) -> Array:

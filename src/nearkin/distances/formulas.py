@@ -5,14 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import Array
+from nearkin.arrays import CACHE_LINE, Array
 from nearkin.kernels import sums
-from nearkin.kernels.compiling import inlined, routine
+from nearkin.kernels.compiling import inlined, routine, unsigned
+from nearkin.kernels.scalars import prefetch
 
 EUCLIDEAN, MINKOWSKI, QUADRATIC, SQUARED, COSINE, HAMMING, HAVERSINE, NAN_EUCLIDEAN = range(8)
 
 # A sum of powers outside this range may have lost terms to underflow or overflow.
 SAFE_LOW, SAFE_HIGH = 1e-280, 1e300
+
+# More than this, and the requests only queue up.
+PREFETCHED_LINES = 24
 
 
 class Formula(NamedTuple):
@@ -36,6 +40,17 @@ def measure(formula: Formula, x: Array, y: Array) -> float:
         if total > SAFE_LOW:
             return math.sqrt(total)
     return _measure_any(formula, x, y)
+
+
+@inlined
+def measure_rows(formula: Formula, values: Array, rows: Array, y: Array, out: Array) -> None:
+    """Wide rows come from memory more slowly than they are measured, so the next is sent for."""
+    columns, line = values.shape[1], CACHE_LINE // values.itemsize
+    for position in range(len(rows)):
+        if columns > 2 * line and position + 1 < len(rows):
+            for j in range(2 * line, min(columns, PREFETCHED_LINES * line), line):
+                prefetch(values, rows[position + 1] * columns + j)
+        out[position] = measure(formula, values[unsigned(rows[position])], y)
 
 
 @routine

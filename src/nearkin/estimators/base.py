@@ -4,7 +4,7 @@ import copy
 import numbers
 from typing import Any
 
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from nearkin.arrays import Array
 from nearkin.estimators import checks, compatibility
@@ -56,7 +56,7 @@ class NeighborsMixin:
     def _adopt(self, index: Index, X: Any) -> None:
         """The last step of `fit` that can fail, so that a failure leaves the old model whole."""
         if X is not None:
-            validate_data(self, X, skip_check_array=True)
+            checks.check_names(self, X, reset=True)
         self._index = index
         distance = {"p": self.p, "metric": self.metric, "metric_params": self.metric_params}
         self._distance = distance if index.metric.calls_python else copy.deepcopy(distance)

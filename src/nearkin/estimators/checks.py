@@ -15,10 +15,10 @@ from nearkin.labels import Labels
 from nearkin.sparse import Rows
 
 
-def check_names(model: Any, X: Any) -> None:
+def check_names(model: Any, X: Any, *, reset: bool = False) -> None:
     # Scikit-learn's check takes longer than a small search, and arrays have no names.
     if type(X) is not np.ndarray or hasattr(model, "feature_names_in_"):
-        validate_data(model, X, reset=False, skip_check_array=True, ensure_2d=False)
+        validate_data(model, X, reset=reset, skip_check_array=True, ensure_2d=False)
 
 
 def check_width(model: Any, rows: Rows) -> None:

@@ -11,6 +11,7 @@ from nearkin.estimators.base import NeighborsMixin
 from nearkin.estimators.docstrings import documented
 from nearkin.labels import Labels
 from nearkin.search.options import checked_threads
+from nearkin.voting.booth import Booths
 from nearkin.voting.classify import Wanted, classify
 from nearkin.voting.electorate import Electorate
 from nearkin.voting.explain import explain
@@ -126,7 +127,7 @@ class KNeighborsClassifier(NeighborsMixin, neighbors.KNeighborsClassifier):
         return [labels.with_classes(*pair) for pair in zip(outputs, declared, strict=True)]
 
     def _adopt_voters(self, voters: list[Electorate]) -> Self:
-        self._voters = voters
+        self._voters, self._booths = voters, Booths(self._index, voters[0])
         self.outputs_2d_ = len(voters) > 1
         self.classes_ = self._for_outputs([output.labels.classes for output in voters])
         return self
@@ -135,8 +136,10 @@ class KNeighborsClassifier(NeighborsMixin, neighbors.KNeighborsClassifier):
         return arrays if self.outputs_2d_ else arrays[0]
 
     def _vote(self, X: Any, *, probabilities: bool) -> list[Outcome]:
-        queries, threads = self._queries(X), checked_threads(self.n_jobs)
-        rules = self._rules(self.n_neighbors)
+        queries, rules = self._queries(X), self._rules(self.n_neighbors)
+        if not self.outputs_2d_ and (outcome := self._booths.vote(queries, rules, probabilities)):
+            return [outcome]
+        threads = checked_threads(self.n_jobs)
         return classify(self._index, self._voters, queries, rules, threads, Wanted(probabilities))
 
     def predict(self, X: Any) -> Any:

@@ -11,8 +11,6 @@ from numba.core import cgutils, types
 from nearkin.kernels import terms
 from nearkin.kernels.vectors import (
     F32,
-    F64,
-    I1,
     I32,
     I64,
     Memory,
@@ -25,7 +23,6 @@ from nearkin.kernels.vectors import (
 
 FANOUT = 16
 LEAF_ROWS = 32
-KEY_BLOCK = 16
 TAKEN = 2**31 - 1
 
 
@@ -79,15 +76,13 @@ def estimate_boxes(
 @primitive(types.int64)
 def take_nearest(builder: ir.IRBuilder, estimates: Memory, cutoff: ir.Value) -> ir.Value:
     """Crosses off the lowest of FANOUT estimates and returns its place, or -1 past the cutoff."""
-    values = estimates.load(FANOUT)
-    lowest = values
+    lowest = estimates.load(FANOUT)
     for distance in (8, 4, 2, 1):
         lowest = lowest.min(lowest.pick([lane ^ distance for lane in range(FANOUT)]))
-    estimates.store(values.compare("==", lowest).choose(values.filled(TAKEN), values))
-    is_within = builder.icmp_signed("<=", builder.sext(lowest.first(), I64), cutoff)
-    return builder.select(
-        is_within, builder.and_(builder.zext(lowest.first(), I64), I64(FANOUT - 1)), I64(-1)
-    )
+    estimate = builder.sext(lowest.first(), I64)
+    place = builder.and_(estimate, I64(FANOUT - 1))
+    builder.store(I32(TAKEN), estimates.at(place).pointer)
+    return builder.select(builder.icmp_signed("<=", estimate, cutoff), place, I64(-1))
 
 
 @primitive(types.int64)
@@ -116,33 +111,3 @@ def screen_leaf(
     estimates = _estimate(query, family, p, LEAF_ROWS, gaps)
     out.store(estimates)
     return builder.and_(_within(estimates, cutoff).mask(), real_rows)
-
-
-# In registers a block is held transposed, as four vectors of every fourth key. Moving every key up
-# one place then only renames three of them. The transposition is its own inverse.
-_TRANSPOSED = [place % 4 * 4 + place // 4 for place in range(KEY_BLOCK)]
-_PREVIOUS = [_TRANSPOSED[max(place - 1, 0)] for place in _TRANSPOSED]
-
-
-def _inserted(block: Vector, key: Vector) -> Vector:
-    """A sorted, transposed block with a key put in, and its largest dropped."""
-    flags = ir.Constant(ir.VectorType(I1, KEY_BLOCK), [place == 0 for place in _TRANSPOSED])
-    before = Vector(block.builder, flags).choose(block.filled(0), block.pick(_PREVIOUS))
-    return before.max(block.min(key))
-
-
-@primitive(types.none)
-def insert_keys(builder: ir.IRBuilder, block: Memory, keys: Memory, count: ir.Value) -> None:
-    """Puts `count` keys into a sorted block, and replaces each by the one that dropped out.
-
-    Keys are int64s that are also the bits of positive, normal float64s. Those order alike, and
-    every CPU has a vector minimum for them.
-    """
-
-    def step(position: ir.Value, blocks: list[Vector]) -> list[Vector]:
-        key = keys.at(position).broadcast(KEY_BLOCK).view(F64)
-        keys.at(position).store(blocks[0].max(key).pick([KEY_BLOCK - 1]).view(I64))
-        return [_inserted(blocks[0], key)]
-
-    (filled,) = fold(I64(0), count, [block.load(KEY_BLOCK).view(F64).pick(_TRANSPOSED)], step)
-    block.store(filled.pick(_TRANSPOSED).view(I64))

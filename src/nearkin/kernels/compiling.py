@@ -14,6 +14,7 @@ from numba import njit
 from numba.core import event
 
 from nearkin.kernels import cache
+from nearkin.kernels.pipeline import Pipeline
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -24,6 +25,7 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "_nrt": False,
     "no_cfunc_wrapper": True,
+    "pipeline_class": Pipeline,
 }
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 
 from nearkin.kernels.vectors import F64, I64, Memory, Vector, constant, fold, primitive, spread
 
@@ -42,9 +42,12 @@ def _over_columns(
 
         columns = arrays[0].shape[0]
         blocks = builder.udiv(columns, I64(LANES))
-        (running,) = fold(I64(0), blocks, [constant(builder, F64, LANES, start)], step)
+        merged = cgutils.alloca_once_value(builder, constant(builder, F64, 1, start).value)
+        with builder.if_then(builder.icmp_unsigned("!=", blocks, I64(0))):
+            (running,) = fold(I64(0), blocks, [constant(builder, F64, LANES, start)], step)
+            builder.store(running.merge_pairs(combine).value, merged)
         rest = builder.mul(blocks, I64(LANES))
-        (total,) = fold(rest, columns, [running.merge_pairs(combine)], step)
+        (total,) = fold(rest, columns, [Vector(builder, builder.load(merged))], step)
         return total.first()
 
     return reduce_columns

@@ -3,15 +3,17 @@
 import functools
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 
 from nearkin.arrays import Array
 from nearkin.kernels.compiling import inlined, kernel_variant, signed, unsigned
+from nearkin.kernels.keys import Candidates, make_key
 from nearkin.kernels.scalars import lowest_bit
-from nearkin.kernels.tiles import NARROW_RUN, TILE_QUERIES, Tile
+from nearkin.kernels.tiles import TILE_QUERIES, Tile
 from nearkin.kernels.vectors import (
     F32,
     I64,
@@ -26,8 +28,6 @@ from nearkin.kernels.vectors import (
 # Every group of queries passes over this much of the rows before the next part is fetched.
 CHUNK_BYTES = 128 * 1024
 
-SLOT_MASK = 2**32 - 1
-
 
 class Panels(NamedTuple):
     """The training rows. The last panel is padded, and `slots` counts the real rows."""
@@ -36,6 +36,7 @@ class Panels(NamedTuple):
     bias: Array  # int32 (panels, panel_rows); read by product tiles only.
     slots: int
     p: float
+    run: int  # Words; read by narrow tiles only.
 
 
 class Groups(NamedTuple):
@@ -44,20 +45,19 @@ class Groups(NamedTuple):
     words: Array  # (groups, words, TILE_QUERIES)
     seeds: Array  # int32 (groups, runs, TILE_QUERIES); read by narrow tiles only.
     next_panel: Array  # (groups,)
-    estimates: Array  # int32 (TILE_QUERIES, panel_rows); scratch.
-    masks: Array  # int64 (TILE_QUERIES,); scratch.
-
-
-class Candidates(NamedTuple):
-    """The rows that each query has yet to measure."""
-
-    keys: Array  # int64 (queries, room): estimate << 32 | slot, so they sort by estimate.
-    counts: Array
-    thresholds: Array  # int32
+    estimates: Array  # int32 (TILE_QUERIES * panel_rows,); scratch.
+    masks: Array  # int64 (TILE_QUERIES,): a bit for each estimate; scratch.
 
 
 def _estimates(
-    tile: Tile, panel: Memory, bias: Memory, group: Memory, seeds: Memory, p: Vector
+    tile: Tile,
+    panel: Memory,
+    bias: Memory,
+    group: Memory,
+    seeds: Memory,
+    p: Vector,
+    run_words: ir.Value,
+    scratch: Memory,
 ) -> list[Vector]:
     """One panel against one group: a vector for each query and register, query by query."""
     builder, lanes, registers = panel.builder, tile.lanes, range(tile.isa.registers)
@@ -73,23 +73,57 @@ def _estimates(
             ]
         return updated
 
-    def add_run(run: ir.Value, stop: ir.Value, totals: list[Vector]) -> list[Vector]:
-        starts = [seeds.at(run, TILE_QUERIES).at(q).broadcast(lanes) for q in range(TILE_QUERIES)]
-        first = builder.mul(run, I64(NARROW_RUN))
-        sums = fold(first, stop, [start for start in starts for _ in registers], step)
-        return [total + tile.finish(part) for total, part in zip(totals, sums, strict=True)]
-
-    def add_full_run(run: ir.Value, totals: list[Vector]) -> list[Vector]:
-        return add_run(run, builder.mul(builder.add(run, I64(1)), I64(NARROW_RUN)), totals)
-
-    if tile.is_product:
-        totals = [bias.at(r, lanes).load(lanes) for r in registers] * TILE_QUERIES
-    else:
-        totals = [constant(builder, panel.element, lanes, 0)] * len(registers) * TILE_QUERIES
     if not tile.is_narrow:
-        return [tile.finish(total) for total in fold(I64(0), words, totals, step)]
+        starts = [
+            bias.at(r, lanes).load(lanes)
+            if tile.is_product
+            else constant(builder, panel.element, lanes, 0)
+            for r in registers
+        ]
+        return [tile.finish(total) for total in fold(I64(0), words, starts * TILE_QUERIES, step)]
+
+    # Between runs the totals wait in `scratch`. Left to spill, they may straddle a page of the
+    # stack, which slows the whole sweep by a third.
+    def add_run(run: ir.Value, stop: ir.Value) -> list[Vector]:
+        starts = [seeds.at(run, TILE_QUERIES).at(q).broadcast(lanes) for q in range(TILE_QUERIES)]
+        sums = fold(builder.mul(run, run_words), stop, [s for s in starts for _ in registers], step)
+        is_first = builder.icmp_unsigned("==", run, I64(0))
+        earlier = replace(bias, pointer=builder.select(is_first, bias.pointer, scratch.pointer))
+        stride = builder.select(is_first, I64(0), I64(tile.panel_rows))
+        places = [
+            earlier.at(q, stride).at(r, lanes) for q in range(TILE_QUERIES) for r in registers
+        ]
+        return [tile.finish(part) + at.load(lanes) for part, at in zip(sums, places, strict=True)]
+
     last_run = builder.sub(seeds.shape[1], I64(1))
-    return add_run(last_run, words, fold(I64(0), last_run, totals, add_full_run))
+    with cgutils.for_range(builder, last_run) as loop:
+        stop = builder.mul(builder.add(loop.index, I64(1)), run_words)
+        _store_all(add_run(loop.index, stop), scratch)
+    return add_run(last_run, words)
+
+
+def _store_all(vectors: list[Vector], out: Memory) -> None:
+    for position, vector in enumerate(vectors):
+        out.at(position, vector.lanes).store(vector)
+
+
+def _write_hits(
+    tile: Tile,
+    estimates: list[Vector],
+    thresholds: Memory,
+    estimates_out: Memory,
+    masks_out: Memory,
+) -> None:
+    builder = thresholds.builder
+    masks: dict[int, ir.Value] = {}
+    _store_all(estimates, estimates_out)
+    for query in range(TILE_QUERIES):
+        row = estimates_out.at(query, tile.panel_rows).load(tile.panel_rows)
+        mask = row.compare("<=", thresholds.at(query).broadcast(tile.panel_rows)).mask()
+        word, shift = divmod(query * tile.panel_rows, 64)
+        masks[word] = builder.or_(masks.get(word, I64(0)), builder.shl(mask, I64(shift)))
+    for word, mask in masks.items():
+        builder.store(mask, masks_out.at(word).pointer)
 
 
 def _screen_panel(tile: Tile) -> Any:
@@ -100,6 +134,7 @@ def _screen_panel(tile: Tile) -> Any:
         bias: Memory,
         panel: ir.Value,
         p: ir.Value,
+        run_words: ir.Value,
         groups: Memory,
         seeds: Memory,
         group: ir.Value,
@@ -107,7 +142,7 @@ def _screen_panel(tile: Tile) -> Any:
         estimates_out: Memory,
         masks_out: Memory,
     ) -> ir.Value:
-        """Whether any row survives. Only then are the estimates and masks written."""
+        """Whether any row survives. Only then do the estimates and masks hold."""
         estimates = _estimates(
             tile,
             panels.at(panel, builder.mul(panels.shape[1], I64(tile.panel_rows))),
@@ -115,6 +150,8 @@ def _screen_panel(tile: Tile) -> Any:
             groups.at(group, builder.mul(groups.shape[1], I64(TILE_QUERIES))),
             seeds.at(group, builder.mul(seeds.shape[1], I64(TILE_QUERIES))),
             spread(builder, builder.fptrunc(p, F32), tile.lanes),
+            run_words,
+            estimates_out,
         )
         thresholds = thresholds.at(group, TILE_QUERIES)
         width = tile.isa.registers
@@ -126,12 +163,7 @@ def _screen_panel(tile: Tile) -> Any:
         ]
         any_hit = builder.icmp_unsigned("!=", functools.reduce(operator.or_, hits).mask(), I64(0))
         with builder.if_then(any_hit, likely=False):
-            for position, estimate in enumerate(estimates):
-                estimates_out.at(position, tile.lanes).store(estimate)
-            for query in range(TILE_QUERIES):
-                row = estimates_out.at(query, tile.panel_rows).load(tile.panel_rows)
-                mask = row.compare("<=", thresholds.at(query).broadcast(tile.panel_rows)).mask()
-                builder.store(mask, masks_out.at(query).pointer)
+            _write_hits(tile, estimates, thresholds, estimates_out, masks_out)
         return any_hit
 
     return screen_panel
@@ -158,11 +190,11 @@ def sweep_with(tile: Tile) -> Callable[[Panels, Groups, Candidates, int], bool]:
                 fullest = _fullest(found, group)
                 while panel < reached and fullest <= room:
                     if screen_panel(
-                        panels.words, panels.bias, panel, panels.p, groups.words, groups.seeds,
-                        group, found.thresholds, groups.estimates, groups.masks,
+                        panels.words, panels.bias, panel, panels.p, panels.run, groups.words,
+                        groups.seeds, group, found.thresholds, groups.estimates, groups.masks,
                     ):  # fmt: skip
-                        _append(found, groups, group, panel * panel_rows, panels.slots)
-                        fullest = _fullest(found, group)
+                        longest = _append(found, groups, group, panel, panel_rows, panels.slots)
+                        fullest = max(fullest, longest)
                     panel += 1
                 groups.next_panel[group] = panel
                 arrived &= panel >= reached
@@ -180,19 +212,19 @@ def _fullest(found: Candidates, group: int) -> int:
 
 
 @inlined
-def _append(found: Candidates, groups: Groups, group: int, first_slot: int, slots: int) -> None:
-    members = 0
-    for member in range(TILE_QUERIES):
-        members |= (groups.masks[member] != 0) << member
-    while members:
-        member = unsigned(lowest_bit(members))
-        members &= members - 1
-        query = unsigned(group * TILE_QUERIES) + member
-        mask, count = groups.masks[member], found.counts[query]
+def _append(
+    found: Candidates, groups: Groups, group: int, panel: int, width: int, slots: int
+) -> int:
+    """Returns the length of the longest list that it has added to."""
+    longest = 0
+    for word in range((TILE_QUERIES * width + 63) // 64):
+        mask = groups.masks[word]
         while mask:
-            lane = lowest_bit(mask)
+            pair = unsigned(64 * word + lowest_bit(mask))
             mask &= mask - 1
-            estimate = signed(groups.estimates[member, unsigned(lane)])
-            found.keys[query, unsigned(count)] = estimate << 32 | (first_slot + lane)
-            count += first_slot + lane < slots
-        found.counts[query] = count
+            query = unsigned(group * TILE_QUERIES) + pair // unsigned(width)
+            slot, count = panel * width + signed(pair % unsigned(width)), found.counts[query]
+            found.keys[query, unsigned(count)] = make_key(groups.estimates[pair], slot)
+            found.counts[query] = count + (slot < slots)
+            longest = max(longest, count + 1)
+    return longest

@@ -11,6 +11,7 @@ not negative, so its bits serve.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -22,14 +23,23 @@ from nearkin.kernels.vectors import F32, I8, I16, I32, Vector, call
 
 TILE_QUERIES = 6
 
-# Totals of 8-bit products stay inside an int32: 32,768 * (255 * 127 + 127^2 / 2) < 2^31.
-MAX_BYTE_COLUMNS = 32_768
+# Totals of 8-bit products start from PRODUCT_START, so that they stay in the range of an estimate:
+# 24,576 * (255 * 127 + 127^2 / 2) < 2^30 - 2^22.
+MAX_BYTE_COLUMNS = 24_576
+PRODUCT_START = 2**30
 
 # AVX2 reaches its 8-bit peak only when it adds in 16-bit lanes. A lane takes two of the four codes
-# of each word for NARROW_RUN words. By Cauchy-Schwarz its sum fits if those codes have a norm of
-# at most 181 in both row and query; rounding 64 codes adds at most 4 to NARROW_NORM.
+# of each word, for a *run* of up to NARROW_RUN words.
 NARROW_RUN = 32
-NARROW_NORM = 176.9
+
+
+def narrow_norm(run: int) -> float:
+    """The most that the norm of a lane's codes may be before they are rounded.
+
+    By Cauchy-Schwarz a lane's sum fits if that norm is at most 181 in both row and query.
+    """
+    return 180.9 - math.sqrt(2 * run) / 2
+
 
 Step = Callable[[Vector, Vector, Vector, Vector], Vector]  # (total, rows, query, p) -> total
 

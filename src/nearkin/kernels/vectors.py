@@ -193,18 +193,7 @@ def fold(
     with cgutils.for_range(builder, stop, start=start) as loop:
         for cell, total in zip(cells, step(loop.index, totals()), strict=True):
             builder.store(total.value, cell)
-        latch = builder.basic_block
-    _forbid_unrolling(latch.terminator)
     return totals()
-
-
-def _forbid_unrolling(branch: ir.Instruction) -> None:
-    """The loops are already as wide as the registers allow; unrolled, they spill."""
-    module = branch.module
-    rule = module.add_metadata(["llvm.loop.unroll.disable"])
-    loop = module.add_metadata([f"loop {len(module.metadata)}"])
-    loop.operands = (loop, rule)  # LLVM wants a loop's node to name itself first.
-    branch.set_metadata("llvm.loop", loop)
 
 
 def primitive(returns: Any) -> Callable[[Callable[..., Any]], Any]:

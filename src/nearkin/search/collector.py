@@ -11,16 +11,22 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.arrays import Array
+from nearkin.distances.formulas import Formula, measure_rows
 from nearkin.kernels import accurate
 from nearkin.kernels.compiling import inlined, routine, unsigned
 from nearkin.search.census import Census, all_count_one, mass_of
+from nearkin.search.sorting import Entries, sort_in
 from nearkin.search.twins import NONE, look_up
 
 # Distances this close, relative to the k-th, are tied with it.
 TIE_TOLERANCE = 1e-12
 
-# Verdicts. A query that is given up has to be searched again, and gets a limit that no row meets.
-FINE, OUT_OF_ROOM, ABANDONED = range(3)
+# Verdicts. A query that is given up gets a limit that no row meets, and has to be searched again:
+# by the same finder with more room and no guessing, or by the next.
+FINE, TRY_AGAIN, ABANDONED = range(3)
+
+# Rows are measured and offered this many at a time, in loops with nothing else to wait for.
+AT_ONCE = 32
 
 STATE = np.dtype(
     [("limit", "f8"), ("count", "i8"), ("settled", "i8"), ("held_out", "i4"), ("verdict", "i4")]
@@ -28,12 +34,18 @@ STATE = np.dtype(
 
 
 class Collector(NamedTuple):
-    distances: Array  # (queries + 1, room). The last line is scratch.
+    distances: Array  # (queries + 2, room). The last two lines are scratch.
     rows: Array
     states: Array
     need: float  # The mass to collect: k, or inf for everything within a radius.
     keep_ties: bool
     census: Census
+    is_first_try: bool = True
+
+
+def first_room(k: float, row_count: int) -> int:
+    """The length of a line that is enough unless there are many ties."""
+    return 2 * AT_ONCE + 2 * int(min(k, row_count) if k < math.inf else 96)
 
 
 def new_collector(
@@ -42,7 +54,7 @@ def new_collector(
     states = np.zeros(len(held_out), STATE)
     states["limit"] = limits
     states["held_out"] = held_out
-    shape = (len(states) + 1, room)
+    shape = (len(states) + 2, room)
     return Collector(np.empty(shape), np.empty(shape, np.int32), states, need, keep_ties, census)
 
 
@@ -70,7 +82,7 @@ def consider(best: Collector, query: int, distance: float, row: int) -> None:
 @routine
 def _offer_and_settle(best: Collector, query: int, distance: float, row: int) -> None:
     offer(best, query, distance, row)
-    if _is_due(best, query):
+    if is_due(best, query):
         settle(best, query)
 
 
@@ -91,10 +103,32 @@ def offer(best: Collector, query: int, distance: float, row: int) -> None:
 
 
 @inlined
+def measure_and_offer(
+    best: Collector, query: int, formula: Formula, values: Array, rows: Array, point: Array
+) -> None:
+    """Up to AT_ONCE rows."""
+    state, census, count = best.states[unsigned(query)], best.census, len(rows)
+    offered = Entries(best.distances[-2], rows)
+    measure_rows(formula, values, rows, point, offered.distances)
+    kept, limit = state.count, state.limit
+    is_plain = len(census.next_twin) + len(census.groups) == 0 and kept + count < best.rows.shape[1]
+    # Then a row's mass is 0 only if it is withheld, and leads no crowd.
+    withheld = state.held_out if look_up(census.crowd_of, state.held_out) == NONE else NONE
+    for position in range(count if is_plain else 0):
+        distance, row = offered.distances[position], offered.rows[position]
+        best.distances[unsigned(query), unsigned(kept)] = distance
+        best.rows[unsigned(query), unsigned(kept)] = row
+        kept += (distance <= limit) & (row != withheld)
+    state.count = kept
+    for position in range(0 if is_plain else count):
+        offer(best, query, offered.distances[position], offered.rows[position])
+
+
+@routine
 def _make_room(best: Collector, query: int) -> None:
     settle(best, query)
     if 4 * best.states[query].count > 3 * best.rows.shape[1]:
-        give_up(best, query, OUT_OF_ROOM)
+        give_up(best, query, TRY_AGAIN)
 
 
 @inlined
@@ -104,7 +138,7 @@ def give_up(best: Collector, query: int, verdict: int) -> None:
 
 
 @inlined
-def _is_due(best: Collector, query: int) -> bool:
+def is_due(best: Collector, query: int) -> bool:
     """Whether enough is new to pay for a `settle`, which takes time in proportion to k."""
     state = best.states[unsigned(query)]
     return state.count * 8 > state.settled * 9 - 8 and state.count > state.settled
@@ -120,8 +154,8 @@ def settle(best: Collector, query: int) -> None:
         state.settled = count
         return
     distances, rows = best.distances[query], best.rows[query]
-    _sort(distances, rows, state.settled, count)
-    _merge(distances, rows, state.settled, count, best.distances[-1], best.rows[-1])
+    spare = Entries(best.distances[-1], best.rows[-1])
+    sort_in(Entries(distances, rows), state.settled, count, spare, best.rows[-2])
 
     kept, mass = 0, 0.0
     if all_count_one(best.census):
@@ -137,48 +171,3 @@ def settle(best: Collector, query: int) -> None:
             while kept < count and distances[unsigned(kept)] <= state.limit:
                 kept += 1
     state.count = state.settled = kept
-
-
-@inlined
-def _follows(distance: float, row: int, other_distance: float, other_row: int) -> bool:
-    return (distance > other_distance) | ((distance == other_distance) & (row > other_row))
-
-
-@inlined
-def _sort(distances: Array, rows: Array, start: int, stop: int) -> None:
-    """Shell sort, which for the usual handful of entries is plain insertion."""
-    gap = 1
-    while gap * 24 < stop - start:
-        gap = 3 * gap + 1
-    while gap:
-        for position in range(start + gap, stop):
-            distance, row, hole = distances[unsigned(position)], rows[unsigned(position)], position
-            while hole >= start + gap:
-                before = unsigned(hole - gap)
-                if not _follows(distances[before], rows[before], distance, row):
-                    break
-                distances[unsigned(hole)], rows[unsigned(hole)] = distances[before], rows[before]
-                hole -= gap
-            distances[unsigned(hole)], rows[unsigned(hole)] = distance, row
-        gap //= 3
-
-
-@inlined
-def _merge(
-    distances: Array, rows: Array, middle: int, stop: int, spare_distances: Array, spare_rows: Array
-) -> None:
-    """Merges the sorted entries before and after `middle`, from the far end."""
-    if middle == 0:
-        return
-    for position in range(middle, stop):
-        spare_distances[unsigned(position)] = distances[unsigned(position)]
-        spare_rows[unsigned(position)] = rows[unsigned(position)]
-    old = middle - 1
-    for new in range(stop - 1, middle - 1, -1):
-        distance, row = spare_distances[unsigned(new)], spare_rows[unsigned(new)]
-        ahead = new - middle + 1
-        while old >= 0 and _follows(distances[unsigned(old)], rows[unsigned(old)], distance, row):
-            distances[unsigned(old + ahead)] = distances[unsigned(old)]
-            rows[unsigned(old + ahead)] = rows[unsigned(old)]
-            old -= 1
-        distances[unsigned(old + ahead)], rows[unsigned(old + ahead)] = distance, row

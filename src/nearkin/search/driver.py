@@ -1,26 +1,34 @@
 """Runs batches of queries through a ladder of finders, on several threads."""
 
 import contextlib
-import functools
 import math
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from nearkin import threads
 from nearkin.arrays import Array, ceil_div
-from nearkin.search import census
-from nearkin.search.census import Census
-from nearkin.search.collector import ABANDONED, FINE, OUT_OF_ROOM, Collector, new_collector
+from nearkin.search.census import NO_GROUPS, Census
+from nearkin.search.collector import (
+    ABANDONED,
+    FINE,
+    TRY_AGAIN,
+    Collector,
+    first_room,
+    new_collector,
+)
 from nearkin.search.finder import Finder, Points
-from nearkin.search.plan import Recipe, without_index
-from nearkin.search.twins import NONE, Twins
+from nearkin.search.ladder import Ladder
+from nearkin.search.plan import without_index
+from nearkin.search.twins import NONE, find_twins
 from nearkin.sparse import Rows, SparseRows, as_dense, take_float64
 
 # Entries that one batch may hold. This, not the number of tied rows, bounds the memory.
 BATCH_ENTRIES = 2**19
+
+# With fewer queries than this, looking for equal ones would not pay.
+FEWEST_TO_POOL = 2048
 
 
 class Request(NamedTuple):
@@ -39,30 +47,7 @@ class Batch(NamedTuple):
     queries: Array
 
 
-class Ladder:
-    """The finders for the rows below `covered`, each built when a query first reaches it."""
-
-    def __init__(self, twins: Twins, recipes: list[Recipe], covered: int) -> None:
-        self.twins = twins
-        self.covered = covered
-        self._recipes = [functools.cache(recipe) for recipe in recipes]
-        self._lock = threading.Lock()
-        self._pooled: dict[bool, Census] = {}
-
-    def finders(self) -> Iterator[Finder]:
-        for recipe in self._recipes:
-            with self._lock:
-                finder = recipe()
-            if finder:
-                yield finder
-
-    def census(self, weights: Array, keep_ties: bool) -> Census:
-        if not keep_ties:
-            return census.row_by_row(self.twins, weights)
-        is_weighted = len(weights) > 0
-        if is_weighted not in self._pooled:
-            self._pooled[is_weighted] = census.pooled(self.twins, weights)
-        return self._pooled[is_weighted]._replace(weights=weights)
+Consumer = Callable[[Batch], None]
 
 
 class Search:
@@ -89,31 +74,47 @@ class Search:
         self.thread_count = 1 if unindexed.metric.calls_python else thread_count
         # Sparse queries for dense rows are made dense a batch at a time.
         self.densifies = unindexed.metric.has_formula and isinstance(unindexed.values, np.ndarray)
-        self.first_room = 64 + 2 * int(
-            min(request.k, unindexed.values.shape[0]) if request.k < math.inf else 96
-        )
+        self.first_room = first_room(request.k, unindexed.values.shape[0])
 
-    def run(self, consume: Callable[[Batch], None]) -> None:
+    def run(self, consume: Consumer) -> None:
         """`consume` sees each query once, on any thread and in any order."""
         waiting = np.arange(self.count)
         if self.unindexed and not self.ladder.covered:
             self._run_finder(self.unindexed, waiting, consume)
             return
         is_large = self.count > Finder.fewest_to_share
+        if self._may_repeat():
+            waiting, consume = self._without_repeats(consume)
         with threads.serial_blas() if is_large else contextlib.nullcontext():
-            for finder in self.ladder.finders():
+            place = -1
+            while len(waiting):
+                place, finder = self.ladder.climb(place + 1, len(waiting))
                 waiting = self._run_finder(finder, waiting, consume)
-                if not len(waiting):
-                    return
-        raise AssertionError("the last finder of a plan abandoned a query")
 
-    def _run_finder(
-        self, finder: Finder, waiting: Array, consume: Callable[[Batch], None]
-    ) -> Array:
+    def _may_repeat(self) -> bool:
+        """Where training rows repeat, so do queries, and equal ones have equal neighbours."""
+        is_alike = self.held_out is None and not isinstance(self.request.radius, np.ndarray)
+        is_many = self.count >= FEWEST_TO_POOL and isinstance(self.queries, np.ndarray)
+        return is_alike and is_many and len(self.ladder.twins.leaders) > 0
+
+    def _without_repeats(self, consume: Consumer) -> tuple[Array, Consumer]:
+        """The distinct queries, and a consumer that passes their results on to all."""
+        values = as_dense(self.queries)
+        values = np.ascontiguousarray(values, np.result_type(values, np.float32))
+        every = np.arange(self.count, dtype=np.int32)
+        distinct, twins = find_twins(values, every, NO_GROUPS, self.thread_count)
+
+        def consume_all(batch: Batch) -> None:
+            lines, queries = twins.with_followers(batch.lines, batch.queries)
+            for part in threads.split(len(lines), BATCH_ENTRIES // batch.best.rows.shape[1]):
+                consume(Batch(batch.best, lines[part], queries[part]))
+
+        return distinct.astype(np.intp), consume_all if len(twins.leaders) else consume
+
+    def _run_finder(self, finder: Finder, waiting: Array, consume: Consumer) -> Array:
         """Returns the queries that the finder abandons."""
-        if len(waiting) == self.count and not isinstance(self.queries, SparseRows):
-            order = finder.visiting_order(self.queries, self.thread_count)
-            waiting = waiting if order is None else order
+        if not isinstance(self.queries, SparseRows):
+            waiting = finder.in_visiting_order(self.queries, waiting, self.thread_count)
         verdicts = np.empty(self.count, np.int8)
         is_failing = False
 
@@ -132,7 +133,7 @@ class Search:
         room, unfinished = self.first_room, waiting
         while len(unfinished):
             threads.run_each(run_batch, self._batches(finder, unfinished, room), self.thread_count)
-            room, unfinished = room * 8, unfinished[verdicts[unfinished] == OUT_OF_ROOM]
+            room, unfinished = room * 8, unfinished[verdicts[unfinished] == TRY_AGAIN]
         return waiting[verdicts[waiting] == ABANDONED]
 
     def _batches(self, finder: Finder, queries: Array, room: int) -> list[Array]:
@@ -153,7 +154,7 @@ class Search:
         held_out = np.full(len(queries), NONE) if self.held_out is None else self.held_out[queries]
         best = new_collector(
             radius, held_out, float(request.k), request.keep_ties, self.census, room
-        )
+        )._replace(is_first_try=room == self.first_room)
         points = take_float64(self.queries, queries)
         points = as_dense(points) if self.densifies else points
         finder.collect(points, best)

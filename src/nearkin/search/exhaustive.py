@@ -1,32 +1,37 @@
 """Measures every row. It needs no index, so it serves small jobs and freshly added rows."""
 
 from nearkin.arrays import Array
-from nearkin.distances.formulas import Formula, measure
-from nearkin.kernels.compiling import kernel, unsigned
-from nearkin.search.collector import Collector, consider, settle
+from nearkin.distances.formulas import Formula
+from nearkin.kernels.compiling import kernel
+from nearkin.search import costs
+from nearkin.search.collector import AT_ONCE, Collector, is_due, measure_and_offer, settle
 from nearkin.search.finder import Finder, Points
 
-# Columns measured in one batch: about a millisecond of work.
-BATCH_WORK = 2**22
+# A batch has at least as many queries as make it worth fetching the rows.
+SHARED_FETCH = 4
 
 
 class Exhaustive(Finder):
     def __init__(self, points: Points) -> None:
         self.points = points
-        work = len(points.rows) * (points.values.shape[1] + 16) * points.metric.column_cost
-        self.batch_size = self.fewest_to_share = int(BATCH_WORK / (work + 1)) + 1
+        columns = points.values.shape[1] * points.metric.column_cost
+        self.fewest_to_share = (
+            int(costs.WORTH_SHARING / costs.exhaustive(len(points.rows), columns).query) + 1
+        )
+        self.batch_size = max(self.fewest_to_share, SHARED_FETCH)
 
     def collect(self, queries: Array, best: Collector) -> None:
         points = self.points
-        _measure_all(points.values, points.rows, points.metric.formula, queries, best)
+        measure_all(points.values, points.rows, points.metric.formula, queries, best)
 
 
 @kernel
-def _measure_all(
+def measure_all(
     values: Array, rows: Array, formula: Formula, queries: Array, best: Collector
 ) -> None:
-    for query in range(len(queries)):
-        for position in range(len(rows)):
-            row = rows[position]
-            consider(best, query, measure(formula, values[unsigned(row)], queries[query]), row)
-        settle(best, query)
+    for start in range(0, len(rows), AT_ONCE):
+        some = rows[start : start + AT_ONCE]
+        for query in range(len(queries)):
+            measure_and_offer(best, query, formula, values, some, queries[query])
+            if is_due(best, query) or start + AT_ONCE >= len(rows):
+                settle(best, query)

@@ -15,6 +15,7 @@ class Points(NamedTuple):
     rows: Array  # int32: the ones to search.
     metric: Metric
     twins: Twins = Twins()
+    k: float = 10  # What to expect of the queries, for the sake of speed alone.
 
 
 class Finder:
@@ -25,6 +26,6 @@ class Finder:
         """Offers every row within each query's limit, or gives the query up; then settles."""
         raise NotImplementedError
 
-    def visiting_order(self, queries: Array, thread_count: int) -> Array | None:
-        """An order of the queries that is kinder to the cache, if there is one."""
-        return None
+    def in_visiting_order(self, queries: Array, waiting: Array, thread_count: int) -> Array:
+        """The numbers of the waiting queries, in an order that is kind to the cache."""
+        return waiting

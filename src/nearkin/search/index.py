@@ -1,27 +1,24 @@
 """Holds the training rows, and builds finders for them once that pays."""
 
+import math
 import threading
 from typing import Any
 
 import numpy as np
 
-from nearkin import threads
 from nearkin.arrays import Array
 from nearkin.distances.metrics import Metric
 from nearkin.growing import Spare, SpareRows
-from nearkin.search import plan
+from nearkin.search import costs, plan
 from nearkin.search.census import MASS_TOLERANCE, NO_GROUPS, UNWEIGHTED
-from nearkin.search.driver import Ladder, Request, Search
+from nearkin.search.driver import Request, Search
 from nearkin.search.finder import Points
+from nearkin.search.ladder import Ladder
 from nearkin.search.twins import Twins, find_twins
 from nearkin.sparse import Rows, SparseRows
 
-# Costs in the time that it takes to measure one column of one row.
-PAIR_COST = 16  # For each pair, beside its columns.
+# Measuring a stored cell of a sparse row costs as much as this many dense columns.
 SPARSE_CELL_COST = 40
-BUILD_COST_PER_COLUMN = 10
-BUILD_COST_PER_ROW = 300
-BUILD_COST_FIXED = 3_000_000
 
 
 class Index:
@@ -94,47 +91,45 @@ class Index:
         self._forget_finders()
         self._lock = threading.Lock()
 
-    def _live_rows(self, start: int) -> Array:
+    def live_rows(self, start: int) -> Array:
         rows = np.arange(start, len(self.values), dtype=np.int32)
         return rows[self.weights[start:] > 0] if len(self.weights) else rows
 
-    def build(self, thread_count: int) -> None:
-        rows, twins, make_plan = self._live_rows(0), Twins(), self.make_plan
+    def build(self, thread_count: int, k: float = math.inf) -> None:
+        rows, twins, make_plan = self.live_rows(0), Twins(), self.make_plan
         if isinstance(self.values, SparseRows):
             make_plan = plan.sparse
         else:
             rows, twins = find_twins(self.values, rows, self.groups, thread_count)
-        with threads.serial_blas():
-            recipes = make_plan(Points(self.values, rows, self.metric, twins), thread_count)
-        self._ladder = Ladder(twins, recipes, covered=len(self.values))
+        points = Points(self.values, rows, self.metric, twins)
+        rungs = make_plan(points._replace(k=k) if k < math.inf else points, thread_count)
+        self._ladder = Ladder(twins, rungs, covered=len(self.values))
         self._spent_unindexed = 0.0
 
-    def _ladder_for(self, query_count: int, thread_count: int) -> Ladder:
+    def _ladder_for(self, query_count: int, k: float, thread_count: int) -> Ladder:
         count, columns = self.values.shape
         if self._ladder.covered < count and self.metric.has_formula:
             column_cost = self.metric.column_cost
             if isinstance(self.values, SparseRows):
                 columns, column_cost = len(self.values.cells.values) // count, SPARSE_CELL_COST
-            pair_cost = PAIR_COST + columns * column_cost
-            build_cost = BUILD_COST_FIXED + count * (
-                BUILD_COST_PER_ROW + columns * BUILD_COST_PER_COLUMN
-            )
+            cost = costs.exhaustive(count - self._ladder.covered, columns * column_cost)
             with self._lock:
-                self._spent_unindexed += query_count * (count - self._ladder.covered) * pair_cost
-                if self._spent_unindexed > build_cost:
-                    self.build(thread_count)
+                self._spent_unindexed += cost.of_search(query_count)
+                if self._spent_unindexed > costs.any_index(count, columns):
+                    self.build(thread_count, k)
         return self._ladder
 
     def search(self, queries: Rows | None, request: Request, thread_count: int) -> Search:
         """With None for queries, each training row is a query and is withheld from itself."""
-        self._check(queries, request)
-        ladder = self._ladder_for(len(self.values if queries is None else queries), thread_count)
-        unindexed = Points(self.values, self._live_rows(ladder.covered), self.metric)
+        self.check(queries, request)
+        count = len(self.values if queries is None else queries)
+        ladder = self._ladder_for(count, request.k, thread_count)
+        unindexed = Points(self.values, self.live_rows(ladder.covered), self.metric)
         weights = self.weights if request.weighted else UNWEIGHTED
         census = ladder.census(weights, request.keep_ties)._replace(groups=self.groups)
         return Search(ladder, unindexed, census, queries, request, thread_count)
 
-    def _check(self, queries: Rows | None, request: Request) -> None:
+    def check(self, queries: Rows | None, request: Request) -> None:
         columns = self.values.shape[1]
         if queries is not None and queries.shape[1] != columns:
             raise ValueError(

@@ -1,41 +1,42 @@
-"""Chooses the finders for some rows, by a look at them.
+"""Lists the ways to search some rows, with their costs, as the rungs of a ladder.
 
-A plan is a ladder of recipes. Queries that one finder abandons go on to the next, which is built
-only then. The last never abandons a query.
+The last rung never abandons a query.
 """
 
-import functools
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from nearkin.arrays import evenly_spaced
+from nearkin.arrays import Array
 from nearkin.kernels import cpu, terms, tiles
 from nearkin.kernels.cpu import InstructionSet
-from nearkin.search import census, projection
-from nearkin.search.byte_codes import ByteCodes
-from nearkin.search.collector import new_collector
+from nearkin.kernels.tiles import Tile
+from nearkin.search import costs, projection
+from nearkin.search.byte_grid import Grids
 from nearkin.search.exhaustive import Exhaustive
 from nearkin.search.finder import Finder, Points
 from nearkin.search.float_codes import FloatCodes
 from nearkin.search.inverted import Inverted
+from nearkin.search.ladder import Rung
 from nearkin.search.scan import Scan
-from nearkin.search.screen import Screen
+from nearkin.search.screen import SAMPLE_ROWS, Screen
 from nearkin.search.sparse_pairs import SparseExhaustive
 from nearkin.search.tree import Tree
-from nearkin.search.twins import NONE, Twins
+from nearkin.search.tree_probe import expected_steps, fewest_steps, probing_time
 from nearkin.search.unscreened import Blockwise, Precomputed
 from nearkin.sparse import SparseRows
 
-Recipe = Callable[[], Finder | None]  # None if a closer look shows that it would not pay.
-Plan = Callable[[Points, int], list[Recipe]]  # (points, threads)
+Plan = Callable[[Points, int], list[Rung]]  # (points, threads)
 
 # Above this p the scan bounds a norm by the largest gap, as its powers leave float32's range.
 LARGEST_SCAN_P = 12
 
-# Queries that try out a small tree.
-PROBES = 24
+# In up to this many columns a tree is not worth a probe.
+FEW_COLUMNS = 4
+
+GRID_ROWS = 512
 
 
 def without_index(points: Points) -> Finder:
@@ -46,33 +47,44 @@ def without_index(points: Points) -> Finder:
     return (SparseExhaustive if isinstance(points.values, SparseRows) else Exhaustive)(points)
 
 
-def sparse(points: Points, thread_count: int) -> list[Recipe]:
+def sparse(points: Points, thread_count: int) -> list[Rung]:
     if points.metric.norm in (1, 2):
-        return [lambda: Inverted(points)]
+        return [Rung(partial(Inverted, points))]
     return exhaustive(points, thread_count)
 
 
-def automatic(points: Points, thread_count: int) -> list[Recipe]:
-    if points.metric.norm is not None and _tree_is_faster(points):
-        return tree(points, thread_count)
-    return scan(points, thread_count)
+def exhaustive(points: Points, thread_count: int) -> list[Rung]:
+    cost = costs.exhaustive(len(points.rows), points.values.shape[1] * points.metric.column_cost)
+    return [Rung(partial(without_index, points), cost)]
 
 
-def exhaustive(points: Points, thread_count: int) -> list[Recipe]:
-    return [lambda: without_index(points)]
-
-
-def tree(points: Points, thread_count: int) -> list[Recipe]:
+def automatic(points: Points, thread_count: int) -> list[Rung]:
     if points.metric.norm is None:
         return exhaustive(points, thread_count)
-    return [lambda: Tree(points, thread_count), *scan(points, thread_count)]
+    make, cost = partial(Tree, points, thread_count), costs.tree(points, fewest_steps(points))
+    if points.values.shape[1] <= FEW_COLUMNS:
+        return [Rung(make, cost), *scan(points, thread_count)]
+
+    def probe() -> Rung:
+        return Rung(make, costs.tree(points, expected_steps(points)))
+
+    # A probe usually rules the tree out, so it waits until it is a small part of the time spent.
+    return [
+        Rung(probe, cost._replace(build=cost.build + 4 * probing_time(points))),
+        *scan(points, thread_count),
+    ]
 
 
-def scan(points: Points, thread_count: int, isa: InstructionSet | None = None) -> list[Recipe]:
+def tree(points: Points, thread_count: int) -> list[Rung]:
     if points.metric.norm is None:
         return exhaustive(points, thread_count)
-    rungs = (projected_scan, byte_scan, float_scan)
-    return [functools.partial(rung, points, thread_count, isa or cpu.fastest()) for rung in rungs]
+    return [Rung(partial(Tree, points, thread_count)), *scan(points, thread_count)]
+
+
+def scan(points: Points, thread_count: int) -> list[Rung]:
+    scans = () if points.metric.norm is None else (projected_scan, byte_scan, float_scan)
+    rungs = (make(points, thread_count, cpu.fastest()) for make in scans)
+    return [*filter(None, rungs), *exhaustive(points, thread_count)]
 
 
 def _scan_norm(points: Points) -> float:
@@ -80,68 +92,83 @@ def _scan_norm(points: Points) -> float:
     return points.metric.norm if points.metric.norm <= LARGEST_SCAN_P else math.inf
 
 
-def float_scan(points: Points, thread_count: int, isa: InstructionSet) -> Scan:
-    screen = Screen(points, _scan_norm(points))
-    centred = screen.sample.dtype != np.float32  # Float32 rows are exact as they are.
-    screen.add(FloatCodes(screen.sample, screen.norm, np.float32, centred=centred))
-    return Scan(screen, tiles.float_tile(isa, terms.family_of(screen.norm)), thread_count)
+def float_scan(points: Points, thread_count: int, isa: InstructionSet) -> Rung:
+    tile = tiles.float_tile(isa, terms.family_of(_scan_norm(points)))
+
+    def make() -> Scan:
+        screen = Screen(points, _scan_norm(points))
+        centred = screen.sample.dtype != np.float32  # Float32 rows are exact as they are.
+        screen.add(FloatCodes(screen.sample, screen.norm, np.float32, centred=centred))
+        return Scan(screen, tile, thread_count)
+
+    return Rung(make, costs.scan(points, points.values.shape[1], tile))
 
 
-def byte_scan(points: Points, thread_count: int, isa: InstructionSet) -> Scan | None:
+def byte_scan(points: Points, thread_count: int, isa: InstructionSet) -> Rung | None:
     tile = tiles.byte_tile(isa, terms.family_of(_scan_norm(points)))
     if tile is None or points.values.shape[1] > tiles.MAX_BYTE_COLUMNS:
         return None
-    screen = Screen(points, _scan_norm(points))
-    floats = FloatCodes(screen.sample, screen.norm, np.float32, centred=True)
-    screen.add(floats)
-    screen.add(ByteCodes(screen.sample, screen.norm, tile, floats.scale))
-    return Scan(screen, tile, thread_count)
+
+    def rehearse() -> Rung:
+        screen = Screen(points, _scan_norm(points), GRID_ROWS if _is_rehearsed(points) else 256)
+        return _in_bytes(screen, _centre(screen), tile, thread_count)
+
+    return Rung(rehearse, costs.scan(points, points.values.shape[1], tile))
 
 
-def projected_scan(points: Points, thread_count: int, isa: InstructionSet) -> Scan | None:
+def projected_scan(points: Points, thread_count: int, isa: InstructionSet) -> Rung | None:
     tile = tiles.byte_tile(isa, terms.SQUARES)
     is_large = len(points.rows) >= 4 * projection.SAMPLE_ROWS
     is_wide = points.values.shape[1] >= projection.FEWEST_COLUMNS
     if not (tile and is_large and is_wide and points.metric.norm == 2):
         return None
-    screen = Screen(points, 2.0, projection.SAMPLE_ROWS)
-    if screen.sample.shape[1] < projection.FEWEST_COLUMNS:
-        return None
-    floats = FloatCodes(screen.sample[:256], 2.0, np.float32, centred=True)
+
+    def rehearse() -> Rung | None:
+        screen = Screen(points, 2.0, projection.SAMPLE_ROWS)
+        if screen.sample.shape[1] < projection.FEWEST_COLUMNS:
+            return None
+        unit = _centre(screen)
+        if not projection.is_promising(screen.sample):
+            return None
+        directions, looseness = projection.rehearsed_projection(screen.sample)
+        screen.add(directions)
+        cost = costs.scan(points, screen.sample.shape[1], tile, 2 * looseness)
+        return Rung(partial(_in_bytes, screen, unit, tile, thread_count, looseness), cost)
+
+    return Rung(rehearse, costs.scan(points, projection.DIRECTIONS, tile))
+
+
+def _is_rehearsed(points: Points) -> bool:
+    """With few rows, trying out grids would cost more than a poor one does."""
+    return len(points.rows) >= 16 * GRID_ROWS and points.metric.norm == 2
+
+
+def _centre(screen: Screen) -> float:
+    """Returns what the user's 1 becomes."""
+    floats = FloatCodes(screen.sample[:SAMPLE_ROWS], screen.norm, np.float32, centred=True)
     screen.add(floats)
-    directions = projection.worthwhile_projection(screen.sample)
-    if directions is None:
-        return None
-    screen.add(directions)
-    screen.add(ByteCodes(screen.sample, 2.0, tile, floats.scale))
-    return Scan(screen, tile, thread_count)
+    return floats.scale
 
 
-def _tree_is_faster(points: Points) -> bool:
-    """Compares the nanoseconds that a query would take, by costs that benchmarks/plan.py checks."""
-    count, columns = len(points.rows), points.values.shape[1]
-    if columns <= 4 or count < 8 * PROBES:
-        return True
-    isa = cpu.fastest()
-    has_bytes = tiles.byte_tile(isa, terms.family_of(_scan_norm(points))) is not None
-    scan_time = 5000 + count * (0.8 + columns * (0.064 if has_bytes else 0.25)) / isa.lanes
-    step_time = 35 + columns * points.values.itemsize * 0.9
-    return _expected_steps(points) * step_time < scan_time
+def _in_bytes(
+    screen: Screen, unit: float, tile: Tile, thread_count: int, looseness: float = 1.0
+) -> Rung:
+    """The stages so far let `looseness` times the neighbours through."""
+    points, columns = screen.points, screen.sample.shape[1]
+    grids, cost = (
+        Grids(screen.sample[:GRID_ROWS], screen.norm, tile, unit),
+        costs.scan(points, columns, tile),
+    )
 
+    def pricing(added: Array, run: int) -> float:
+        measuring = added * looseness * costs.measuring(points)
+        capped = np.minimum(measuring, costs.abandoning(points, tile.isa))
+        return costs.sweeping(points, columns, tile, run) + float(capped.mean())
 
-def _expected_steps(points: Points) -> float:
-    """The nodes and leaves that a 10-neighbour query would visit, judged by a small tree.
-
-    The more of the small tree a query visits, the higher the rows' effective dimension, and the
-    faster the steps grow with the number of rows.
-    """
-    size = min(max(2**19 // points.values.shape[1], 1024), 4096)
-    sample = points.values[points.rows[evenly_spaced(len(points.rows), size)]]
-    rows = np.arange(PROBES, len(sample), dtype=np.int32)
-    small = Tree(Points(sample, rows, points.metric), 1)
-    everyone = census.row_by_row(Twins(), census.UNWEIGHTED)
-    best = new_collector(math.inf, np.full(PROBES, NONE), 1.0, False, everyone, 64)
-    steps = small.count_steps(sample[:PROBES].astype(np.float64), best) / PROBES
-    visited_share = min(steps / np.count_nonzero(np.diff(small.walk.nodes.cuts)), 1.0)
-    growth: float = (len(points.rows) / len(rows)) ** (0.1 + 0.8 * visited_share)
-    return 2.4 * steps * growth
+    if _is_rehearsed(points):
+        codes, price = grids.fastest(pricing)
+        cost = cost._replace(query=costs.selecting(points) + price)
+    else:
+        codes = grids.codes(grids.coarsest_gain())
+    screen.add(codes)
+    return Rung(partial(Scan, screen, tile, thread_count, codes.run), cost)

@@ -3,18 +3,17 @@
 Dropping directions only shortens Euclidean gaps, and the scan gets cheaper in proportion.
 """
 
+import functools
+
 import numpy as np
 
 from nearkin.arrays import Array
 from nearkin.distances.embeddings import row_norms
+from nearkin.search.rehearsal import PROBE_ROWS, Rehearsal, nearest_gaps
 
 SAMPLE_ROWS = 1280
-PROBE_ROWS = 64
 FEWEST_COLUMNS = 256
 DIRECTIONS = 128
-
-# The share of the squared gap between near neighbours that the directions must keep.
-ENOUGH = 0.75
 
 
 class Projection:
@@ -33,28 +32,33 @@ class Projection:
         return values @ self.basis, errors
 
 
-def worthwhile_projection(sample: Array) -> Projection | None:
-    """A projection for centred float32 rows like these, if it would keep neighbours apart."""
-    probes, rest = sample[:PROBE_ROWS], sample[PROBE_ROWS:]
-    basis = leading_directions(rest, DIRECTIONS)
-    # Judged on rows that it has not seen, and on near pairs: clusters far apart would flatter it.
-    nearest = np.argmin(row_norms(rest) ** 2 - 2 * probes @ rest.T, axis=1)
-    gaps = probes - rest[nearest]
-    kept = row_norms(gaps @ basis) ** 2 >= ENOUGH * row_norms(gaps) ** 2
-    return Projection(basis) if kept.mean() > 0.5 else None
+def is_promising(sample: Array) -> bool:
+    """A quick look: whether directions found in a few rows keep most of the gaps between others."""
+    gaps = nearest_gaps(sample[: PROBE_ROWS + 3 * DIRECTIONS])
+    kept = gaps @ _leading_directions(sample[PROBE_ROWS : PROBE_ROWS + 3 * DIRECTIONS], 1)
+    return bool(np.mean(row_norms(kept) ** 2 >= 0.6 * row_norms(gaps) ** 2) > 0.5)
 
 
-def leading_directions(sample: Array, count: int) -> Array:
-    """An orthonormal basis near the leading principal components, by subspace iteration.
+def rehearsed_projection(sample: Array) -> tuple[Projection, float]:
+    """A projection for centred float32 rows like these, and its mean looseness."""
+    projection = Projection(_leading_directions(sample[PROBE_ROWS:], 2) @ _turn())
+    looseness = Rehearsal(sample).looseness(*projection.apply(sample, as_query=False), 1.0)
+    return projection, float(looseness.mean())
 
-    It is turned at random within its span, which spreads the variance evenly over the columns
-    and so makes the most of an 8-bit grid.
-    """
-    random = np.random.default_rng(0)
+
+def _leading_directions(sample: Array, rounds: int) -> Array:
+    """An orthonormal basis near the leading principal components, by subspace iteration."""
     rows = sample - sample.mean(axis=0)
     rows /= np.maximum(row_norms(rows), 1e-20)[:, None]  # So that no outlier takes a direction.
-    basis = rows[np.arange(count) % len(rows)].T
-    for _ in range(2):
+    basis = rows[np.arange(DIRECTIONS) % len(rows)].T
+    for _ in range(rounds):
         basis = rows.T @ (rows @ basis)
-    turn = np.linalg.qr(random.standard_normal((count, count), dtype=np.float32)).Q
-    return np.linalg.qr(basis).Q @ turn
+    return np.linalg.qr(basis).Q
+
+
+@functools.cache
+def _turn() -> Array:
+    """Spreads the variance evenly over the columns, which makes the most of an 8-bit grid."""
+    return np.linalg.qr(
+        np.random.default_rng(0).standard_normal((DIRECTIONS, DIRECTIONS), np.float32)
+    ).Q

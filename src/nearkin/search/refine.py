@@ -1,4 +1,4 @@
-"""Measures a scan's candidates exactly, best first.
+"""Measures a finder's candidates exactly, best first.
 
 Measuring the few best lowers the limit the most, and the lower limit then rules out most of the
 others. The rest wait until the scan has seen more rows, or until they crowd the list.
@@ -7,15 +7,27 @@ others. The rest wait until the scan has seen more rows, or until they crowd the
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from nearkin.arrays import CACHE_LINE, Array
-from nearkin.distances.formulas import Formula, measure
-from nearkin.kernels.compiling import inlined, kernel, routine, signed, unsigned
+from nearkin.distances.formulas import Formula
+from nearkin.kernels.compiling import inlined, kernel, signed, unsigned
+from nearkin.kernels.keys import Candidates, keep_within, lowest_to_front, slot_of
 from nearkin.kernels.scalars import float32_bits, prefetch
-from nearkin.kernels.sweep import SLOT_MASK, Candidates
-from nearkin.search.collector import ABANDONED, Collector, give_up, offer, settle
+from nearkin.search.collector import (
+    ABANDONED,
+    AT_ONCE,
+    Collector,
+    give_up,
+    measure_and_offer,
+    settle,
+    tie_margin,
+)
+from nearkin.search.finder import Points
 from nearkin.search.screen import Bound, cutoff
 
 NOTHING_PASSES, EVERYTHING_PASSES = -(2**31), 2**31 - 1
+ALL = 2**31
 
 
 class Refinery(NamedTuple):
@@ -25,50 +37,59 @@ class Refinery(NamedTuple):
     queries: Array
     bound: Bound
     is_float: bool  # Whether estimates are the bits of a float32.
-    round_size: int
-    allowances: Array  # How many more rows each query may measure before it is abandoned.
+    guesses: Array  # For each query, a distance past which rows have been ruled out unproved.
+    measured: Array  # For each query, how many rows so far.
+    rows: Array  # Scratch.
+
+
+def new_refinery(
+    points: Points, row_in_slot: Array, queries: Array, bound: Bound, *, is_float: bool
+) -> Refinery:
+    guesses, measured = np.full(len(queries), math.inf), np.zeros(len(queries), np.int64)
+    given = points.values, row_in_slot, points.metric.formula, queries, bound, is_float
+    return Refinery(*given, guesses, measured, np.empty(AT_ONCE, np.int32))
+
+
+class Round(NamedTuple):
+    first: int  # Each query measures this many of its best candidates,
+    leave: int = 0  # and goes on until it has no more than this many.
+    guess_rank: int = ALL  # The distance at this rank is taken as a guess at the final limit.
+    allowance: int = ALL  # A query that would have measured more rows than this is abandoned.
 
 
 @kernel
-def refine(job: Refinery, found: Candidates, best: Collector, leave: int, always: bool) -> bool:
-    """Leaves each query at most `leave` candidates. False if every query has been given up.
-
-    With `always`, a query measures one round even if it has fewer.
-    """
-    any_alive = False
+def refine(job: Refinery, found: Candidates, best: Collector, plan: Round) -> bool:
+    """Also sets the thresholds. Returns False if every query has been given up."""
+    any_alive, last = False, len(job.queries) - 1
     for query in range(len(job.queries)):
-        keys, count, size = found.keys[query], found.counts[query], job.round_size
-        threshold = _threshold(job, best, query)
-        if query + 1 < len(job.queries) and leave == 0 and found.counts[query + 1] <= size:
-            _prefetch_rows(job, found.keys[query + 1, : found.counts[query + 1]])
-        while count > leave or (always and size == job.round_size and count):
-            taken = min(size, count)
-            if taken < count:
-                _move_smallest_to_end(keys, count, taken)
-                _prefetch_rows(job, keys[count - taken : count])
-            count -= taken
-            _measure(job, best, query, keys[count : count + taken])
-            threshold = _threshold(job, best, query)
-            count = _keep_within(keys, count, threshold)
-            job.allowances[query] -= taken
-            if count > job.allowances[query] and count:
+        keys, count, size = found.keys[query], found.counts[query], plan.first
+        if query < last and found.counts[query + 1] <= size:
+            _prefetch_rows(job, found.keys[query + 1, : min(found.counts[query + 1], AT_ONCE)])
+        if not (count and size) and count <= plan.leave:
+            found.thresholds[query] = _threshold(job, best, query)
+        while count > plan.leave or (count and size and size == plan.first):
+            taken, size = count, max(size, 1)
+            if size < count:
+                taken = lowest_to_front(keys, count, size)
+                _prefetch_rows(job, keys[: min(taken, AT_ONCE)])
+            _measure(job, best, query, keys[:taken])
+            if plan.guess_rank <= best.states[query].count:
+                guess = best.distances[query, plan.guess_rank - 1]
+                job.guesses[query] = min(job.guesses[query], guess + tie_margin(guess))
+            found.thresholds[query] = _threshold(job, best, query)
+            count = keep_within(keys, taken, count, found.thresholds[query])
+            if count and job.measured[query] + count > plan.allowance:
                 give_up(best, query, ABANDONED)
-                count, threshold = 0, NOTHING_PASSES
+                count, found.thresholds[query] = 0, NOTHING_PASSES
             size *= 2
-        found.counts[query], found.thresholds[query] = count, threshold
-        any_alive |= threshold != NOTHING_PASSES
+        found.counts[query] = count
+        any_alive |= found.thresholds[query] != NOTHING_PASSES
     return any_alive
-
-
-@kernel
-def set_thresholds(job: Refinery, best: Collector, thresholds: Array) -> None:
-    for query in range(len(job.queries)):
-        thresholds[query] = _threshold(job, best, query)
 
 
 @inlined
 def _threshold(job: Refinery, best: Collector, query: int) -> int:
-    limit = best.states[query].limit
+    limit = min(best.states[query].limit, job.guesses[query])
     if limit < 0:
         return NOTHING_PASSES
     highest = cutoff(job.bound, query, limit)
@@ -81,43 +102,20 @@ def _threshold(job: Refinery, best: Collector, query: int) -> int:
 def _prefetch_rows(job: Refinery, keys: Array) -> None:
     columns = job.values.shape[1]
     for position in range(len(keys)):
-        start = job.row_in_slot[unsigned(keys[position] & SLOT_MASK)] * columns
+        start = job.row_in_slot[slot_of(keys[position])] * columns
         prefetch(job.values, start)
         prefetch(job.values, start + min(columns - 1, CACHE_LINE // job.values.itemsize))
 
 
 @inlined
 def _measure(job: Refinery, best: Collector, query: int, keys: Array) -> None:
-    for position in range(len(keys)):
-        row = job.row_in_slot[unsigned(keys[position] & SLOT_MASK)]
-        offer(best, query, measure(job.formula, job.values[unsigned(row)], job.queries[query]), row)
+    for start in range(0, len(keys), AT_ONCE):
+        count = min(len(keys) - start, AT_ONCE)
+        _prefetch_rows(job, keys[start + count : start + count + AT_ONCE])
+        for position in range(count):
+            job.rows[position] = job.row_in_slot[slot_of(keys[unsigned(start + position)])]
+        measure_and_offer(
+            best, query, job.formula, job.values, job.rows[:count], job.queries[query]
+        )
+    job.measured[query] += len(keys)
     settle(best, query)
-
-
-@inlined
-def _keep_within(keys: Array, count: int, threshold: int) -> int:
-    kept = 0
-    for position in range(count):
-        key = keys[unsigned(position)]
-        keys[unsigned(kept)] = key
-        kept += key >> 32 <= threshold
-    return kept
-
-
-@routine
-def _move_smallest_to_end(keys: Array, count: int, wanted: int) -> None:
-    """Quickselect with a partition that does not branch. No two keys are equal."""
-    low, high, boundary = 0, count, count - wanted
-    while low < boundary < high:
-        a, b, c = keys[unsigned(low)], keys[unsigned((low + high) >> 1)], keys[unsigned(high - 1)]
-        pivot = max(a, b) if high - low == 2 else max(min(a, b), min(max(a, b), c))
-        split = low
-        for position in range(low, high):
-            key = keys[unsigned(position)]
-            keys[unsigned(position)] = keys[unsigned(split)]
-            keys[unsigned(split)] = key
-            split += key >= pivot
-        if split <= boundary:
-            low = split
-        else:
-            high = split

@@ -5,25 +5,24 @@ import math
 import numpy as np
 
 from nearkin.arrays import Array, aligned_empty, ceil_div, evenly_spaced
-from nearkin.kernels.compiling import kernel
-from nearkin.kernels.sweep import Candidates, Groups, Panels, sweep_with
-from nearkin.kernels.tiles import NARROW_RUN, TILE_QUERIES, Tile
-from nearkin.search.collector import Collector
+from nearkin.kernels.compiling import kernel, unsigned
+from nearkin.kernels.keys import Candidates
+from nearkin.kernels.sweep import Groups, Panels, sweep_with
+from nearkin.kernels.tiles import NARROW_RUN, PRODUCT_START, TILE_QUERIES, Tile
+from nearkin.search import costs
+from nearkin.search.collector import TRY_AGAIN, Collector, give_up_lines
 from nearkin.search.finder import Finder
-from nearkin.search.refine import NOTHING_PASSES, Refinery, refine
+from nearkin.search.refine import ALL, NOTHING_PASSES, Round, new_refinery, refine
 from nearkin.search.screen import Bound, Screen
 
 # Between two refinements the scan takes in this many times the rows that it has seen.
 GROWTH = 8
 
-# Measuring more than this share of the rows costs more than scanning them with a finer screen.
-AFFORDABLE_SHARE = 1 / 32
-
 
 class Scan(Finder):
-    batch_size = 80 * TILE_QUERIES
-
-    def __init__(self, screen: Screen, tile: Tile, thread_count: int) -> None:
+    def __init__(
+        self, screen: Screen, tile: Tile, thread_count: int, run: int = NARROW_RUN
+    ) -> None:
         self.screen = screen
         self.tile = tile
         rows = screen.points.rows
@@ -36,7 +35,15 @@ class Scan(Finder):
             aligned_empty((count if tile.is_product else 0, tile.panel_rows), np.int32),
             len(rows),
             float(screen.norm),
+            run,
         )
+        # Measuring more rows than this would cost more than scanning them with a finer screen.
+        points = screen.points
+        self.most_measured = costs.abandoning(points, tile.isa) / costs.measuring(points) * points.k
+        query_time = costs.scan(points, screen.sample.shape[1], tile).query
+        self.fewest_to_share = max(int(costs.WORTH_SHARING / query_time), TILE_QUERIES)
+        # Enough to share the fetching of the rows, and if those are few, the time spent in Python.
+        self.batch_size = (80 if self.panels.words.nbytes > 2**18 else 320) * TILE_QUERIES
         screen.encode_rows(self.row_in_slot, self._store, thread_count, tile.panel_rows)
 
     def _store(self, slots: slice, codes: Array) -> None:
@@ -47,40 +54,44 @@ class Scan(Finder):
             codes, tile.row_shift, tile.word_bytes, tile.panel_rows
         )
         if tile.is_product:
-            self.panels.bias[panels] = (_squared_norms(codes) // 2).reshape(-1, tile.panel_rows)
+            self.panels.bias[panels] = (_squared_norms(codes) // 2 + PRODUCT_START).reshape(
+                -1, tile.panel_rows
+            )
 
     def collect(self, queries: Array, best: Collector) -> None:
-        tile, total = self.tile, len(self.panels.words)
         groups, bound = self._encode(queries)
-        round_size = int(min(best.need, best.rows.shape[1] // 2))
-        room = 2 * GROWTH * round_size + 512
+        is_float, sweep = self.tile.code_limit == 0, sweep_with(self.tile)
+        job = new_refinery(self.screen.points, self.row_in_slot, queries, bound, is_float=is_float)
+        rank = int(min(best.need, best.rows.shape[1] // 2))
+        lines, room = len(groups.words) * TILE_QUERIES, GROWTH * rank + 768
         found = Candidates(
-            np.empty((groups.words.shape[0] * TILE_QUERIES, room), np.int64),
-            np.zeros(groups.words.shape[0] * TILE_QUERIES, np.int64),
-            np.full(groups.words.shape[0] * TILE_QUERIES, NOTHING_PASSES, np.int32),
+            np.empty((lines, room), np.int64),
+            np.zeros(lines, np.int64),
+            np.full(lines, NOTHING_PASSES, np.int32),
         )
-        is_float, points = tile.code_limit == 0, self.screen.points
-        # The float32 screen is the last resort, so it never abandons a query.
-        allowance = math.inf if is_float else 2 * room + self.panels.slots * AFFORDABLE_SHARE
-        job = Refinery(
-            points.values,
-            self.row_in_slot,
-            points.metric.formula,
-            queries,
-            bound,
-            is_float,
-            round_size,
-            np.full(len(queries), allowance),
-        )
-        sweep, arrived = sweep_with(tile), False
-        stop = min(ceil_div(GROWTH * round_size, tile.panel_rows), total)
-        while refine(job, found, best, room // 2, arrived):
-            arrived = sweep(self.panels, groups, found, stop)
-            if arrived and stop == total:
-                refine(job, found, best, 0, True)
-                return
-            if arrived:
-                stop = total if stop * GROWTH * 2 > total else stop * GROWTH
+        refine(job, found, best, Round(0))
+        for stop, after in self._stages(rank, best.is_first_try and best.need < math.inf, room):
+            while not sweep(self.panels, groups, found, stop):
+                refine(job, found, best, after._replace(leave=room // 2))
+            if not refine(job, found, best, after):
+                break
+        give_up_lines(best, best.states["limit"] > job.guesses, TRY_AGAIN)
+
+    def _stages(self, rank: int, may_guess: bool, room: int) -> list[tuple[int, Round]]:
+        """The panels at which the scan stops to refine, and how it does."""
+        total, width, stages = len(self.panels.words), self.tile.panel_rows, []
+        stop = total
+        while True:
+            allowance = ALL  # The float32 screen is the last resort, and never abandons a query.
+            if self.tile.code_limit:
+                affordable = min(stop * width / 4, self.most_measured)
+                allowance = int(affordable) + 8 * rank + 64
+            size = _likely_most(rank, stop / total) if may_guess else rank
+            leave = room // 2 if stop < total else 0
+            stages.append((stop, Round(size, leave, size if size < rank else ALL, allowance)))
+            if stop * width <= max(2 * GROWTH * size, width):
+                return stages[::-1]
+            stop = ceil_div(stop, GROWTH)
 
     def _encode(self, queries: Array) -> tuple[Groups, Bound]:
         tile = self.tile
@@ -91,15 +102,23 @@ class Scan(Finder):
             bound = _for_products(bound, codes[: len(queries)], tile)
             codes = -codes
         if tile.is_narrow:
-            seeds = _interleaved(_seeds(codes, tile.row_shift), 0, 4, TILE_QUERIES).copy()
+            runs = ceil_div(codes.shape[1], 4 * self.panels.run)
+            seeds = np.empty((len(codes) // TILE_QUERIES, runs, TILE_QUERIES), np.int32)
+            _seed(codes, 4 * self.panels.run, tile.row_shift, seeds)
         groups = Groups(
             _interleaved(codes, tile.query_shift, tile.word_bytes, TILE_QUERIES).copy(),
             seeds,
             np.zeros(len(codes) // TILE_QUERIES, np.int64),
-            np.empty((TILE_QUERIES, tile.panel_rows), np.int32),
+            aligned_empty((TILE_QUERIES * tile.panel_rows,), np.int32),
             np.empty(TILE_QUERIES, np.int64),
         )
         return groups, bound
+
+
+def _likely_most(rank: int, share: float) -> int:
+    """A random share of the rows holds as many of the `rank` nearest about once in 1,000 times."""
+    mean = rank * share
+    return min(math.ceil(mean + 3 * math.sqrt(mean) + 1), rank)
 
 
 def _padded(codes: Array, multiple: int) -> Array:
@@ -136,7 +155,7 @@ def _for_products(bound: Bound, codes: Array, tile: Tile) -> Bound:
 
     The shift of the rows' codes adds -shift * sum(q) to that, unless seeds have undone it.
     """
-    offsets = _squared_norms(codes) / -2
+    offsets = PRODUCT_START - _squared_norms(codes) / 2
     if tile.row_shift and not tile.is_narrow:
         offsets -= tile.row_shift * codes.sum(axis=1, dtype=np.int64)
     root_half = math.sqrt(0.5)
@@ -145,10 +164,14 @@ def _for_products(bound: Bound, codes: Array, tile: Tile) -> Bound:
     )
 
 
-def _seeds(codes: Array, shift: int) -> Array:
+@kernel
+def _seed(codes: Array, run_columns: int, shift: int, seeds: Array) -> None:
     """For each run and 16-bit lane, minus what the rows' shift will add to it, modulo 2^16."""
-    pairs = codes[:, 0::2].astype(np.int16) + codes[:, 1::2]
-    words = pairs.reshape(len(codes), -1, 2)
-    sums = np.add.reduceat(words, np.arange(0, words.shape[1], NARROW_RUN), axis=1, dtype=np.int16)
-    seeds: Array = np.ascontiguousarray(sums * np.int16(-shift))
-    return seeds.reshape(len(codes), -1)
+    for query in range(len(codes)):
+        for run in range(seeds.shape[1]):
+            part, first, second = codes[query, run * run_columns : (run + 1) * run_columns], 0, 0
+            for j in range(0, len(part), 4):
+                first += part[unsigned(j)] + part[unsigned(j + 1)]
+                second += part[unsigned(j + 2)] + part[unsigned(j + 3)]
+            word = (-shift * first & 0xFFFF) | (-shift * second << 16)
+            seeds[query // TILE_QUERIES, run, query % TILE_QUERIES] = word

@@ -16,7 +16,7 @@ from nearkin.distances.embeddings import EPSILON, Stage
 from nearkin.kernels.compiling import inlined, unsigned
 from nearkin.search.finder import Points
 
-SAMPLE_ROWS = 512
+SAMPLE_ROWS = 64
 
 # Above every estimate, and finite in float32.
 NO_CUTOFF = 1e38

@@ -12,18 +12,20 @@ import numpy as np
 from nearkin import threads
 from nearkin.arrays import Array, aligned_empty, ceil_div
 from nearkin.kernels import terms
-from nearkin.kernels.boxes import FANOUT, KEY_BLOCK, LEAF_ROWS
-from nearkin.kernels.sweep import Candidates
-from nearkin.search.collector import ABANDONED, OUT_OF_ROOM, Collector, give_up_lines, start_again
+from nearkin.kernels.boxes import FANOUT, LEAF_ROWS
+from nearkin.kernels.keys import KEY_BLOCK, Candidates
+from nearkin.search.collector import ABANDONED, TRY_AGAIN, Collector, give_up_lines, start_again
 from nearkin.search.finder import Finder, Points
 from nearkin.search.float_codes import FloatCodes
-from nearkin.search.refine import Refinery, refine, set_thresholds
+from nearkin.search.refine import Round, new_refinery, refine
 from nearkin.search.screen import Screen
 from nearkin.search.tree_build import build_nodes
-from nearkin.search.tree_walk import EVERY_ROW, Trail, Walk, find_homes, shortlist
+from nearkin.search.tree_walk import EVERY_ROW, LONGEST_SORTED, Trail, Walk, find_homes, shortlist
+from nearkin.sparse import as_dense, take_float64
 
-# Keeping a list sorted takes time in proportion to its length. Past this a scan does better.
-LONGEST_LIST = 2048
+# A list may be this many times as long as the collector's. Past that a query has a second try with
+# more room, and is then left to a scan.
+LONGEST_LIST = 4
 
 # Above this p, powers of the small gaps between near neighbours underflow in float32. The largest
 # gap bounds them instead, which in few columns is nearly as tight.
@@ -35,7 +37,7 @@ CACHED_BYTES = 64 * 1024
 
 class Tree(Finder):
     batch_size = 3072
-    fewest_to_share = 128
+    fewest_to_share = 512
 
     def __init__(self, points: Points, thread_count: int) -> None:
         assert points.metric.norm is not None
@@ -63,43 +65,35 @@ class Tree(Finder):
     def count_steps(self, queries: Array, best: Collector) -> int:
         """Collects, and returns how many nodes and leaves were visited."""
         codes, bound = self.screen.encode_queries(queries)
-        points, count = self.screen.points, len(queries)
-        unlimited = np.full(count, math.inf)
-        job = Refinery(
-            points.values,
-            self.row_in_slot,
-            points.metric.formula,
-            queries,
-            bound,
-            True,
-            LONGEST_LIST,
-            unlimited,
+        job = new_refinery(self.screen.points, self.row_in_slot, queries, bound, is_float=True)
+        count = len(queries)
+        counts, (thresholds, complete_below) = (
+            np.zeros(count, np.int64),
+            np.empty((2, count), np.int32),
         )
-        thresholds, complete_below = np.empty(count, np.int32), np.empty(count, np.int32)
-        set_thresholds(job, best, thresholds)
+        refine(job, Candidates(np.empty((count, 0), np.int64), counts, thresholds), best, Round(0))
         at_zero = min(bound.errors.min(), 1.0) ** bound.outer + bound.offsets[0]
         walk = self.walk._replace(lowest_guess=int(np.float32(4 * at_zero).view(np.int32)))
         trail = self._new_trail()
 
         def search(lines: Array, rank: int, length: int) -> tuple[Array, int]:
             """Returns the lines whose lists turn out too short, and the steps taken."""
-            keys = aligned_empty((count, length), np.int64)
-            found = Candidates(keys, np.zeros(count, np.int64), thresholds)
+            found = Candidates(aligned_empty((count, length), np.int64), counts, thresholds)
             steps = shortlist(walk, codes, lines, rank, trail, found, complete_below)
-            refine(job._replace(round_size=length), found, best, 0, False)
+            refine(job, found, best, Round(length))
             return lines[thresholds[lines] >= complete_below[lines]], steps
 
         lines, steps = np.arange(count), 0
         if best.need == math.inf:
             lines, steps = search(lines, EVERY_ROW, best.rows.shape[1])
-            give_up_lines(best, lines, OUT_OF_ROOM)
+            give_up_lines(best, lines, TRY_AGAIN)
             return steps
         rank = int(best.need) + bool(best.states["held_out"][0] >= 0)
-        while len(lines) and (length := _list_length(rank)) <= LONGEST_LIST:
+        while len(lines) and (length := _list_length(rank)) <= LONGEST_LIST * best.rows.shape[1]:
             lines, taken = search(lines, rank, length)
             start_again(best, lines)
             rank, steps = 2 * length, steps + taken
-        give_up_lines(best, lines, ABANDONED)
+        give_up_lines(best, lines, TRY_AGAIN if best.is_first_try else ABANDONED)
         return steps
 
     def _new_trail(self) -> Trail:
@@ -112,28 +106,28 @@ class Tree(Finder):
             np.empty(LEAF_ROWS, np.int64),
         )
 
-    def visiting_order(self, queries: Array, thread_count: int) -> Array | None:
+    def in_visiting_order(self, queries: Array, waiting: Array, thread_count: int) -> Array:
         cells = min(self.walk.nodes.leaves.nbytes // CACHED_BYTES, 2**14)
-        if cells < 8 or len(queries) < 4 * cells:
-            return None
+        if cells < 8 or len(waiting) < 4 * cells:
+            return waiting
         cell_slots = len(self.row_in_slot) // cells // 2 + 1
-        homes = np.empty(len(queries), np.uint16)
+        homes = np.empty(len(waiting), np.uint16)
 
         def place(block: slice) -> None:
-            codes, _ = self.screen.encode(
-                np.ascontiguousarray(queries[block], np.float64), as_query=False
-            )
+            some = as_dense(take_float64(queries, waiting[block]))
+            codes, _ = self.screen.encode(some, as_query=False)
             find_homes(self.walk, codes, cell_slots, np.empty(FANOUT, np.int32), homes[block])
 
         threads.run_each(
-            place, threads.row_blocks(len(queries), 2 * queries.shape[1]), thread_count
+            place, threads.row_blocks(len(waiting), 2 * queries.shape[1]), thread_count
         )
-        return np.argsort(homes, kind="stable")
+        return waiting.take(np.argsort(homes, kind="stable"))
 
 
 def _list_length(rank: int) -> int:
-    """Leaves some places for ties."""
-    return ceil_div(rank + rank // 4 + 2, KEY_BLOCK) * KEY_BLOCK
+    """Leaves some places for ties, and on an unsorted list for the rows between two cuts."""
+    length = ceil_div(rank + rank // 4 + 2, KEY_BLOCK) * KEY_BLOCK
+    return length if length <= LONGEST_SORTED else 2 * length + LEAF_ROWS
 
 
 def _margin(metric_norm: float, norm: float, columns: int) -> int:

@@ -3,26 +3,27 @@
 from typing import NamedTuple
 
 from nearkin.arrays import Array
-from nearkin.kernels.boxes import (
+from nearkin.kernels.boxes import LEAF_ROWS, TAKEN, estimate_boxes, screen_leaf, take_nearest
+from nearkin.kernels.compiling import inlined, kernel, routine, signed, unsigned
+from nearkin.kernels.keys import (
     KEY_BLOCK,
-    LEAF_ROWS,
-    TAKEN,
-    estimate_boxes,
+    NO_KEY,
+    Candidates,
+    estimate_of,
     insert_keys,
-    screen_leaf,
-    take_nearest,
+    keep_within,
+    lowest_to_front,
+    make_key,
+    slot_of,
 )
-from nearkin.kernels.compiling import inlined, kernel, signed, unsigned
 from nearkin.kernels.scalars import lowest_bit
-from nearkin.kernels.sweep import SLOT_MASK, Candidates
 from nearkin.search.tree_build import LEAF, Nodes
 
-# While it is on a list, a key's estimate is raised by this, to suit `insert_keys`.
-LIFT = 1 << 20
-NO_KEY = 0x7FF0 << 48
+# A list up to this long is kept sorted. A longer one is only cut back now and then.
+LONGEST_SORTED = 64
 
-# As a rank, asks for all the rows within the cutoff, unsorted. If they do not fit, none is listed.
-EVERY_ROW = 0
+# As a rank, asks for all the rows within the cutoff. It needs a longer list.
+EVERY_ROW = 2**31
 
 
 class Walk(NamedTuple):
@@ -55,21 +56,20 @@ def shortlist(
 ) -> int:
     """Lists every row whose estimate is below `complete_below[query]`, which it sets.
 
-    Returns the number of nodes and leaves visited.
+    If they do not fit, that is 0. Returns the number of nodes and leaves visited.
     """
     steps = 0
     for query in lines:
         keys = found.keys[query]
-        for position in range(len(keys)):
+        is_sorted = len(keys) <= LONGEST_SORTED
+        for position in range(len(keys) if is_sorted else 0):
             keys[position] = NO_KEY
-        cutoff, visited = _descend(
+        cutoff, listed, visited = _descend(
             walk, codes[query], signed(found.thresholds[query]), rank, trail, keys
         )
-        count = 0
-        for position in range(len(keys)):
-            keys[position] -= LIFT << 32
-            count += keys[position] >> 32 <= cutoff
-        found.counts[query], complete_below[query] = count, cutoff + 1
+        for position in range(len(keys) if is_sorted else 0):
+            listed += estimate_of(keys[position]) <= cutoff
+        found.counts[query], complete_below[query] = listed, cutoff + 1
         steps += visited
     return steps
 
@@ -77,8 +77,9 @@ def shortlist(
 @inlined
 def _descend(
     walk: Walk, code: Array, cutoff: int, rank: int, trail: Trail, keys: Array
-) -> tuple[int, int]:
-    nodes, steps, listed = walk.nodes, 0, 0
+) -> tuple[int, int, int]:
+    """Returns the last cutoff, the length of an unsorted list, and the steps."""
+    nodes, steps, listed, next_cut = walk.nodes, 0, 0, rank
     depth = trail.nodes[0] = 0
     estimate_boxes(nodes.boxes[0], code, walk.family, walk.p, trail.boxes[0])
     while depth >= 0:
@@ -100,21 +101,32 @@ def _descend(
         survivors = screen_leaf(
             nodes.leaves, start, size, code, walk.family, walk.p, cutoff, trail.leaf
         )
-        if survivors and rank == EVERY_ROW:
-            if listed + LEAF_ROWS > len(keys):
-                return -1, steps
-            listed += _write_keys(keys[listed:], survivors, trail.leaf, start)[0]
+        if survivors and len(keys) <= LONGEST_SORTED:
+            cutoff = min(cutoff, _sort_in(walk, keys, rank, survivors, trail, start))
         elif survivors:
-            _list_rows(keys, survivors, trail, start)
-            # A row with the last key's estimate may have dropped off the list.
-            last, guess = (
-                keys[unsigned(len(keys) - 1)] >> 32,
-                _key_at_rank(keys, rank, walk.copies) >> 32,
-            )
-            cutoff = min(
-                cutoff, last - LIFT - 1, max(guess - LIFT + walk.margin, walk.lowest_guess)
-            )
-    return cutoff, steps
+            if listed + LEAF_ROWS > len(keys):
+                return -1, 0, steps
+            listed += _write_keys(keys[listed:], survivors, trail.leaf, start)[0]
+            if listed >= next_cut:
+                cutoff, listed = _cut_back(walk, keys, listed, rank, cutoff)
+                next_cut = listed + rank // 2
+    if listed > rank:
+        cutoff, listed = _cut_back(walk, keys, listed, rank, cutoff)
+    return cutoff, listed, steps
+
+
+@inlined
+def _guess_cutoff(walk: Walk, key_at_rank: int) -> int:
+    return max(estimate_of(key_at_rank) + walk.margin, walk.lowest_guess)
+
+
+@routine
+def _cut_back(walk: Walk, keys: Array, listed: int, rank: int, cutoff: int) -> tuple[int, int]:
+    highest = 0
+    for position in range(lowest_to_front(keys, listed, rank)):
+        highest = max(highest, keys[position])
+    cutoff = min(cutoff, _guess_cutoff(walk, highest))
+    return cutoff, keep_within(keys, 0, listed, cutoff)
 
 
 @inlined
@@ -124,18 +136,24 @@ def _write_keys(out: Array, survivors: int, estimates: Array, first_slot: int) -
     while survivors:
         lane = lowest_bit(survivors)
         survivors &= survivors - 1
-        key = signed(estimates[unsigned(lane)] + LIFT) << 32 | (first_slot + lane)
+        key = make_key(estimates[unsigned(lane)], first_slot + lane)
         out[unsigned(count)], lowest = key, min(lowest, key)
         count += 1
     return count, lowest
 
 
 @inlined
-def _list_rows(keys: Array, survivors: int, trail: Trail, first_slot: int) -> None:
+def _sort_in(
+    walk: Walk, keys: Array, rank: int, survivors: int, trail: Trail, first_slot: int
+) -> int:
+    """Returns a cutoff."""
     count, lowest = _write_keys(trail.keys, survivors, trail.leaf, first_slot)
     for start in range(0, len(keys), KEY_BLOCK):
         if lowest < keys[unsigned(start + KEY_BLOCK - 1)]:
             insert_keys(keys[start:], trail.keys, count)
+    # A row with the last key's estimate may have dropped off the list.
+    complete_to = estimate_of(keys[unsigned(len(keys) - 1)]) - 1
+    return min(complete_to, _guess_cutoff(walk, _key_at_rank(keys, rank, walk.copies)))
 
 
 @inlined
@@ -143,8 +161,8 @@ def _key_at_rank(keys: Array, rank: int, copies: Array) -> int:
     position = rank - 1
     if len(copies):
         position = 0
-        while keys[position] != NO_KEY and rank > copies[keys[position] & SLOT_MASK]:
-            rank -= copies[keys[position] & SLOT_MASK]
+        while keys[position] != NO_KEY and rank > copies[slot_of(keys[position])]:
+            rank -= copies[slot_of(keys[position])]
             position += 1
     return keys[unsigned(position)]
 

@@ -1,5 +1,6 @@
 """Identical rows. Finders see only the first of them, which stands for the whole *crowd*."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,27 @@ class Twins(NamedTuple):
         sizes = np.bincount(self.crowd_of + 1).clip(max=255).astype(np.uint8)
         sizes[0] = 1
         return sizes.take(self.crowd_of.take(rows) + 1)
+
+    def with_followers(self, places: Array, leaders: Array) -> tuple[Array, Array]:
+        """Every row of these leaders' crowds, beside its leader's entry in `places`."""
+        counts = np.empty(len(leaders), np.int64)
+        _follow(self.next_twin, leaders, counts, counts[:0])
+        rows = np.empty(counts.sum(), np.int64)
+        _follow(self.next_twin, leaders, counts, rows)
+        return places.repeat(counts), rows
+
+
+@kernel
+def _follow(next_twin: Array, leaders: Array, counts: Array, rows: Array) -> None:
+    """Counts each leader's crowd, and lists its rows unless there is no room at all."""
+    total = 0
+    for position in range(len(leaders)):
+        row, before = leaders[position], total
+        while row != NONE:
+            if len(rows):
+                rows[total] = row
+            row, total = next_twin[row], total + 1
+        counts[position] = total - before
 
 
 @inlined
@@ -63,9 +85,13 @@ def _has_many_repeats(words: Array) -> bool:
     return bool(np.count_nonzero(hashes[1:] == hashes[:-1]) > 2 + len(hashes) ** 2 / 2**32)
 
 
+@functools.lru_cache(8)
+def _factors(count: int) -> Array:
+    return np.random.default_rng(0).integers(2**32, size=count, dtype=np.uint32) | np.uint32(1)
+
+
 def _hashes(words: Array, thread_count: int) -> Array:
-    factors: Array = np.random.default_rng(0).integers(2**32, size=words.shape[1:], dtype=np.uint32)
-    factors |= 1
+    factors = _factors(words.shape[1])
     hashes = np.empty(len(words), np.uint32)
     threads.run_each(
         lambda block: _hash_rows(words[block], factors, hashes[block]),

@@ -23,7 +23,7 @@ class Blockwise(Finder):
         self.points = points
 
     def collect(self, queries: Rows, best: Collector) -> None:
-        values, rows, metric, _ = self.points
+        values, rows, metric = self.points.values, self.points.rows, self.points.metric
         assert metric.pairwise is not None
         for block in threads.split(len(rows), max(BLOCK_VALUES // (values.shape[1] + 32), 64)):
             distances = metric.pairwise(queries, take_float64(values, rows[block]))

@@ -14,7 +14,7 @@ from nearkin.voting.electorate import Electorate
 from nearkin.voting.places import Franchise
 from nearkin.voting.poll import Poll, no_votes_error
 from nearkin.voting.rules import Rules
-from nearkin.voting.tally import Election, Outcome
+from nearkin.voting.tally import CrowdBallots, Election, Outcome
 
 
 class Wanted(NamedTuple):
@@ -50,8 +50,10 @@ def hold_votes(
     counts = []
     for voters, rule in contests:
         ballots = voters.ballots(search.ladder.twins, search.census.weights)
-        codes, classes = voters.labels.codes, len(voters.labels.classes)
-        election = Election(ks, rule, tie_break == "nearest", codes, ballots, voters.class_weights)
+        election, classes = (
+            new_election(voters, ballots, rule, ks, tie_break),
+            len(voters.labels.classes),
+        )
         counts.append((election, blank_outcome(search.count, len(ks), classes, wanted)))
 
     def vote(batch: Batch) -> None:
@@ -64,6 +66,13 @@ def hold_votes(
         if outcome.winners.min() == tally.NO_WINNER:
             raise no_votes_error(int(outcome.winners.argmin()) // len(ks))
     return [outcome for _, outcome in counts]
+
+
+def new_election(
+    voters: Electorate, ballots: CrowdBallots, rule: Franchise, ks: Array, tie_break: str
+) -> Election:
+    prefer_nearest = tie_break == "nearest"
+    return Election(ks, rule, prefer_nearest, voters.labels.codes, ballots, voters.class_weights)
 
 
 def blank_outcome(queries: int, ks: int, classes: int, wanted: Wanted) -> Outcome:

@@ -7,17 +7,22 @@ from nearkin.voting.by_function import plain_weighting
 from nearkin.voting.places import Franchise
 from nearkin.voting.rules import Rules
 from nearkin.voting.shares import Shares, share_out
+from nearkin.voting.weightings import Weighting
 
 
 class Poll:
     def __init__(self, index: Index, queries: Rows | None, rules: Rules, thread_count: int) -> None:
         self.k = rules.k
         weighting = plain_weighting(index, queries, rules, thread_count)
-        self.rule = Franchise(weighting, rules.ties == "all", index.metric.exponent)
+        self.rule = franchise(index, rules, weighting)
         self.search = index.search(queries, rules.request, thread_count)
 
     def shares(self, batch: Batch) -> Shares:
         return share_out(batch, self.k, self.rule)
+
+
+def franchise(index: Index, rules: Rules, weighting: Weighting) -> Franchise:
+    return Franchise(weighting, rules.ties == "all", index.metric.exponent)
 
 
 def no_votes_error(row: int) -> ValueError:

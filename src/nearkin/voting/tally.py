@@ -13,12 +13,12 @@ from nearkin.kernels import accurate
 from nearkin.kernels.accurate import ZERO, Sum
 from nearkin.kernels.compiling import inlined, kernel, signed, unsigned
 from nearkin.kernels.scalars import prefetch
-from nearkin.search.census import weight_of
+from nearkin.search.census import all_count_one, weight_of
 from nearkin.search.collector import Collector, tie_margin
 from nearkin.search.driver import Batch
 from nearkin.search.twins import NONE, Twins, look_up
 from nearkin.voting.places import NO_PLACES, Franchise, fill_places, tie_factors, weigh
-from nearkin.voting.weightings import depends_on_k
+from nearkin.voting.weightings import BY_PLACE, UNIFORM, depends_on_k
 
 NO_WINNER = -1
 NOT_VOTED_FOR = np.inf
@@ -34,6 +34,7 @@ class Tally(NamedTuple):
     classes: Array  # The ones voted for so far, nearest first.
     scores: Array  # Beside `classes`.
     weights: Array  # For each entry.
+    heads: Array  # For each class, the number of its voters. For `_count_heads`.
 
 
 class CrowdBallots(NamedTuple):
@@ -72,7 +73,8 @@ class Outcome(NamedTuple):
 def new_tally(class_count: int, entries: int) -> Tally:
     full, tied = np.zeros((2, class_count, 2))
     nearest, classes = np.full(class_count, NOT_VOTED_FOR), np.empty(class_count + 1, np.uint32)
-    return Tally(full, tied, nearest, classes, np.empty(class_count), np.empty(entries))
+    heads = np.zeros(class_count, np.int64)
+    return Tally(full, tied, nearest, classes, np.empty(class_count), np.empty(entries), heads)
 
 
 @inlined
@@ -126,9 +128,23 @@ def _pool(twins: Twins, labels: Array, weights: Array, tally: Tally, ballots: Cr
 @kernel
 def count_votes(batch: Batch, election: Election, tally: Tally, outcome: Outcome) -> None:
     best, rule = batch.best, election.rule
+    is_plain = _is_plain(best, election) and not len(outcome.truth)
+    # Equal queries share a line, and then a winner too.
+    is_bare = (
+        len(outcome.probabilities) + len(outcome.truth) == 0 and rule.weighting.kind != BY_PLACE
+    )
     for position in range(len(batch.lines)):
         _prefetch_labels(best, batch.lines[min(position + 2, len(batch.lines) - 1)], election)
         line, query = batch.lines[position], batch.queries[position]
+        if is_bare and position and line == batch.lines[position - 1]:
+            for column in range(len(election.ks)):
+                outcome.winners[query, column] = outcome.winners[
+                    batch.queries[position - 1], column
+                ]
+            continue
+        if is_plain and best.states[line].count == election.ks[0]:
+            _count_heads(best.rows[line, : election.ks[0]], election.labels, tally, outcome, query)
+            continue
         places, seen = NO_PLACES, 0
         for column in range(len(election.ks)):
             earlier = places
@@ -152,6 +168,29 @@ def count_votes(batch: Batch, election: Election, tally: Tally, outcome: Outcome
                 _normalise(tally.scores, seen)
                 _declare(tally, seen, election.prefer_nearest, outcome, query, column)
         _clear(tally, seen)
+
+
+@inlined
+def _is_plain(best: Collector, election: Election) -> bool:
+    is_even = election.rule.weighting.kind == UNIFORM and not len(election.class_weights)
+    is_simple = len(election.ks) == 1 and not election.prefer_nearest
+    return is_even and is_simple and all_count_one(best.census)
+
+
+@inlined
+def _count_heads(rows: Array, labels: Array, tally: Tally, outcome: Outcome, query: int) -> None:
+    """The usual case, in a quarter of the time: k rows with one vote each."""
+    leading = 0
+    for entry in range(len(rows)):
+        label = labels[unsigned(rows[entry])]
+        tally.heads[unsigned(label)] += 1
+        leading = max(leading, (tally.heads[unsigned(label)] << 32) - label)
+    outcome.winners[query, 0] = -leading & 0xFFFFFFFF
+    for entry in range(len(rows)):
+        label = unsigned(labels[unsigned(rows[entry])])
+        if len(outcome.probabilities) and tally.heads[label]:
+            outcome.probabilities[query, 0, label] = tally.heads[label] / len(rows)
+        tally.heads[label] = 0
 
 
 @inlined

@@ -1,0 +1,111 @@
+"""Lists of *keys*: int64s that hold a row's estimate above its slot, and so sort by estimate.
+
+A key is also the bits of a positive, normal float64. Those order alike, and every CPU has a vector
+minimum for them. No two keys of a list are equal.
+"""
+
+from typing import NamedTuple
+
+from llvmlite import ir
+from numba.core import types
+
+from nearkin.arrays import Array
+from nearkin.kernels.compiling import inlined, routine, signed, unsigned
+from nearkin.kernels.vectors import F64, I1, I64, Memory, Vector, constant, fold, primitive
+
+KEY_BLOCK = 16
+NO_KEY = 0x7FF0 << 48  # Infinity.
+
+# Estimates lie between 0 and 2^31 - 2^22. This lifts a key's exponent above the subnormals'.
+_LIFT = 1 << 20
+
+
+class Candidates(NamedTuple):
+    """The rows that each query has yet to measure."""
+
+    keys: Array  # (queries, room)
+    counts: Array
+    thresholds: Array  # int32: the highest estimate that is of use.
+
+
+@inlined
+def make_key(estimate: int, slot: int) -> int:
+    return (signed(estimate) + _LIFT) << 32 | slot
+
+
+@inlined
+def estimate_of(key: int) -> int:
+    return (key >> 32) - _LIFT
+
+
+@inlined
+def slot_of(key: int) -> int:
+    return unsigned(key & 0xFFFFFFFF)
+
+
+@inlined
+def keep_within(keys: Array, start: int, stop: int, threshold: int) -> int:
+    """Moves those of keys[start:stop] that are within the threshold to the front. Counts them."""
+    kept = 0
+    for position in range(start, stop):
+        key = keys[unsigned(position)]
+        keys[unsigned(kept)] = key
+        kept += estimate_of(key) <= threshold
+    return kept
+
+
+@routine
+def lowest_to_front(keys: Array, count: int, wanted: int) -> int:
+    """Returns how many it has moved: those `wanted`, or a few more. `keys` has KEY_BLOCK places."""
+    if wanted <= KEY_BLOCK:
+        _sort_lowest(keys, count)
+        return wanted
+    low, high = 0, count
+    while high > wanted + wanted // 8:
+        split = _partition(keys, low, high)
+        low, high = (low, split) if split >= wanted else (split, high)
+    return high
+
+
+@inlined
+def _partition(keys: Array, low: int, high: int) -> int:
+    """A step of quickselect with no branch to mispredict. Three keys leave neither side empty."""
+    a, b, c = keys[unsigned(low)], keys[unsigned((low + high) >> 1)], keys[unsigned(high - 1)]
+    pivot, split = max(min(a, b), min(max(a, b), c)), low
+    for position in range(low, high):
+        key = keys[unsigned(position)]
+        keys[unsigned(position)] = keys[unsigned(split)]
+        keys[unsigned(split)] = key
+        split += key <= pivot
+    return split
+
+
+# In registers a block is held transposed, as four vectors of every fourth key. Moving every key up
+# one place then only renames three of them. The transposition is its own inverse.
+_TRANSPOSED = [place % 4 * 4 + place // 4 for place in range(KEY_BLOCK)]
+_PREVIOUS = [_TRANSPOSED[max(place - 1, 0)] for place in _TRANSPOSED]
+
+
+def _inserted(block: Vector, keys: Memory, count: ir.Value) -> Vector:
+    is_first = ir.Constant(ir.VectorType(I1, KEY_BLOCK), [place == 0 for place in _TRANSPOSED])
+
+    def step(position: ir.Value, blocks: list[Vector]) -> list[Vector]:
+        (block,), key = blocks, keys.at(position).broadcast(KEY_BLOCK).view(F64)
+        keys.at(position).store(block.max(key).pick([KEY_BLOCK - 1]).view(I64))
+        before = Vector(block.builder, is_first).choose(block.filled(0), block.pick(_PREVIOUS))
+        return [before.max(block.min(key))]
+
+    (filled,) = fold(I64(0), count, [block.view(F64).pick(_TRANSPOSED)], step)
+    return filled.pick(_TRANSPOSED).view(I64)
+
+
+@primitive(types.none)
+def insert_keys(builder: ir.IRBuilder, block: Memory, keys: Memory, count: ir.Value) -> None:
+    """Puts `count` keys into a sorted block, and replaces each by the one that dropped out."""
+    block.store(_inserted(block.load(KEY_BLOCK), keys, count))
+
+
+@primitive(types.none)
+def _sort_lowest(builder: ir.IRBuilder, keys: Memory, count: ir.Value) -> None:
+    """The first KEY_BLOCK keys to drop out are NO_KEY, so the block can take their place."""
+    keys.store(_inserted(constant(builder, I64, KEY_BLOCK, NO_KEY), keys, count))

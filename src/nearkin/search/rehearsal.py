@@ -1,0 +1,35 @@
+"""Tries a Euclidean screen on a sample, some of whose rows act as queries among the rest."""
+
+import numpy as np
+
+from nearkin.arrays import Array
+from nearkin.distances.embeddings import row_norms
+
+PROBE_ROWS = 64
+
+
+class Rehearsal:
+    def __init__(self, sample: Array) -> None:
+        self.nearest = row_norms(nearest_gaps(sample))
+
+    def looseness(self, codes: Array, errors: Array, gain: float) -> Array:
+        """For each probe, a rough forecast of the rows measured for each neighbour in the table.
+
+        Neighbours are nearer there than in the sample, so a loose bound lets more rows through.
+        The exponent is fitted to real and generated tables.
+        """
+        reach = gain * self.nearest * (1 + 1e-4) + errors[:PROBE_ROWS] + errors.max()
+        counts = np.count_nonzero(_squared_gaps(codes) <= reach[:, None] ** 2, axis=1)
+        return counts.clip(1) ** 1.2
+
+
+def nearest_gaps(sample: Array) -> Array:
+    return sample[:PROBE_ROWS] - sample[PROBE_ROWS + _squared_gaps(sample).argmin(axis=1)]
+
+
+def _squared_gaps(rows: Array) -> Array:
+    """From each probe to each other row."""
+    rows = rows.astype(np.float32, copy=False)
+    squares = np.einsum("ij,ij->i", rows, rows)
+    products = rows[:PROBE_ROWS] @ rows[PROBE_ROWS:].T
+    return squares[:PROBE_ROWS, None] + squares[PROBE_ROWS:] - 2 * products

@@ -1,0 +1,85 @@
+"""The ways in which a search saves time change no result."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from nearkin import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
+from nearkin.kernels import cpu
+from nearkin.search import byte_grid, driver, plan, scan
+from nearkin.search.byte_grid import Grids
+from nearkin.search.finder import Points
+from tests import awkward
+from tests.paths import PATHS, scans
+from tests.search.test_paths import EUCLIDEAN, check
+
+BYTES = f"bytes-{cpu.fastest().name}"
+
+
+@pytest.mark.parametrize("path", [path for path in PATHS if path.startswith(("bytes", "floats"))])
+@pytest.mark.parametrize("kind", [awkward.gaussian, awkward.decimal_ties, awkward.duplicates])
+def test_a_wrong_guess_at_the_limit_is_made_good(monkeypatch, kind, path):
+    monkeypatch.setattr(scan, "_likely_most", lambda rank, share: 1)
+    for seed in range(6):
+        check(*awkward.draw(kind, seed), path)
+
+
+@pytest.mark.parametrize("run", byte_grid.RUNS)
+@pytest.mark.parametrize("zoom", [1.4, 50])
+@pytest.mark.parametrize("kind", awkward.KINDS)
+def test_any_grid_keeps_the_neighbours(monkeypatch, kind, zoom, run):
+    codes = Grids.codes
+    monkeypatch.setattr(
+        Grids, "codes", lambda self, _: codes(self, self.coarsest_gain(run) * zoom, run)
+    )
+    for seed in range(4):
+        check(*awkward.draw(kind, seed, columns=[17, 65, 129, 259][seed]), BYTES)
+
+
+@pytest.mark.parametrize("kind", awkward.KINDS)
+def test_a_rehearsed_grid_keeps_the_neighbours(kind):
+    X, queries = np.split(kind(np.random.default_rng(0), (9020, 37)), [9000])
+    check(X, queries, 5, partial(scans, rungs=[plan.byte_scan, plan.float_scan], isa=cpu.fastest()))
+
+
+def test_heavy_tails_get_a_finer_grid_than_the_one_that_holds_them():
+    def steps_per_unit(rows):
+        X = np.random.default_rng(0).lognormal(0, 2, (rows, 64)).astype(np.float32)
+        points = Points(X, np.arange(rows, dtype=np.int32), EUCLIDEAN)
+        return plan.byte_scan(points, 1, cpu.fastest()).make().make().screen.stages[-1].gain
+
+    assert steps_per_unit(20_000) > 2 * steps_per_unit(8000)
+
+
+ANSWERS = {
+    "predict": lambda X, y, Q: KNeighborsClassifier(4).fit(X, y).predict(Q),
+    "proba": lambda X, y, Q: KNeighborsClassifier(4, weights="distance").fit(X, y).predict_proba(Q),
+    "function": lambda X, y, Q: (
+        KNeighborsClassifier(
+            4, weights=lambda d: np.arange(d.size).reshape(d.shape) % 5 + 1, ties="first"
+        )
+        .fit(X, y)
+        .predict(Q)
+    ),
+    "regress": lambda X, y, Q: KNeighborsRegressor(4).fit(X, y).predict(Q),
+    "kneighbors": lambda X, y, Q: np.array(NearestNeighbors().fit(X).kneighbors(Q)),
+    "radius": lambda X, y, Q: np.concatenate(NearestNeighbors().fit(X).radius_neighbors(Q)[1]),
+}
+
+
+@pytest.mark.parametrize("answer", ANSWERS)
+@pytest.mark.parametrize("dtype", [np.uint8, np.float64])
+def test_equal_queries_are_searched_once_and_all_answered(monkeypatch, answer, dtype):
+    random = np.random.default_rng(0)
+    X, queries = np.split(np.asfortranarray(random.integers(12, size=(7000, 3)), dtype), [4000])
+    job = partial(ANSWERS[answer], X, random.integers(3, size=4000), queries)
+    sizes, take = [], driver.take_float64
+    monkeypatch.setattr(
+        driver, "take_float64", lambda *given: sizes.append(len(given[1])) or take(*given)
+    )
+    pooled, searched = job(), sum(sizes)
+    monkeypatch.setattr(driver, "FEWEST_TO_POOL", np.inf)
+    assert_array_equal(pooled, job())
+    assert searched < 0.6 * (sum(sizes) - searched)
