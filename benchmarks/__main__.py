@@ -7,6 +7,9 @@ from pathlib import Path
 
 from llvmlite import binding
 
+# The suites in which scikit-learn is timed even where it is far behind.
+WITH_SCIKIT_LEARN = ("euclidean", "distances")
+
 
 def give_peers_their_best():
     """OpenBLAS reads these when it loads, and older builds mistake new CPUs for old ones."""
@@ -22,9 +25,23 @@ def main():
     parser.add_argument("names", nargs="*", help="suites or cases to run (default: all)")
     options = parser.parse_args()
     give_peers_their_best()
-    from benchmarks import cases, figures, honesty, report, selection, tables, timing
+    from benchmarks import (
+        cases,
+        commands,
+        figures,
+        honesty,
+        interfaces,
+        report,
+        resources,
+        selection,
+        tables,
+        timing,
+    )
 
     studies = {
+        "interfaces": interfaces.lines,
+        "commands": commands.lines,
+        "resources": resources.lines,
         "selection": selection.lines,
         "honesty": honesty.lines,
         "tables": tables.lines,
@@ -47,7 +64,9 @@ def main():
             if (data := case.load(options.data)) is None:
                 print(f"{case.name}: skipped, as --data has no {case.name}.npz")
                 continue
-            rows.append(timing.run_case(case, data))
+            rows.append(
+                timing.run_case(case, data, always=["scikit-learn"] * (name in WITH_SCIKIT_LEARN))
+            )
             others = ", ".join(f"{peer} {time:.3g}" for peer, time in rows[-1].peers.items())
             print(report.line(rows[-1]), others, *rows[-1].megabytes, flush=True)
         if len(rows) == len(suite):  # A part of a suite never replaces its table.

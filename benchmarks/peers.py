@@ -95,6 +95,16 @@ def peers_for(case, data):
     }
 
 
+def estimators():
+    """The installed modules that have scikit-learn's estimators, by name."""
+    packages = {"scikit-learn": "sklearn", "intelex": "sklearnex"}
+    return {
+        name: importlib.import_module(f"{package}.neighbors")
+        for name, package in packages.items()
+        if importlib.util.find_spec(package)
+    }
+
+
 def self_searches(X, k):
     """For each installed peer, a job that finds every row's k nearest rows, without a vote."""
     searches = {}

@@ -18,10 +18,11 @@ PACKAGES = ("numba", "scikit-learn", "scikit-learn-intelex", "faiss-cpu", "scipy
 def line(row):
     rows, columns, queries = row.shape
     peer = row.fastest_peer + " (inexact)" * (row.fastest_peer in row.inexact)
+    sklearn = f"{row.peers['scikit-learn']:.3g}" if "scikit-learn" in row.peers else ""
     return (
         f"| {row.case} | {rows:,} x {columns:,}, {queries:,} | {row.nearkin:.3g} "
-        f"| {row.peers['scikit-learn']:.3g} | {row.peers[row.fastest_peer]:.3g} {peer} "
-        f"| **{row.ratio:.1f}x** |"
+        f"| {sklearn} | {row.peers[row.fastest_peer]:.3g} {peer} "
+        f"| **{row.ratio:.{1 if row.ratio >= 0.95 else 2}f}x** |"
     )
 
 
