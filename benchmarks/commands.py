@@ -66,4 +66,5 @@ def lines(folder):
             partial(_run, NEARKIN, "evaluate", IRIS, NUMBA_CACHE_DIR=str(scratch / "cache"))
         )
     importing = best(partial(_run, sys.executable, "-c", "import sklearn.neighbors"))
-    yield f"\nWith no compiled kernels yet, `evaluate` on iris takes {cold:.1f} s. Importing `sklearn.neighbors` takes {importing:.2f} s."
+    yield f"\nWith no compiled kernels yet, `evaluate` on iris takes {cold:.1f} s."
+    yield f"Importing `sklearn.neighbors` takes {importing:.2f} s."

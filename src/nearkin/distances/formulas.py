@@ -8,7 +8,7 @@ import numpy as np
 from nearkin.arrays import CACHE_LINE, Array
 from nearkin.kernels import sums
 from nearkin.kernels.compiling import inlined, routine, unsigned
-from nearkin.kernels.scalars import prefetch
+from nearkin.kernels.scalars import prefetch_row
 
 EUCLIDEAN, MINKOWSKI, QUADRATIC, SQUARED, COSINE, HAMMING, HAVERSINE, NAN_EUCLIDEAN = range(8)
 
@@ -45,11 +45,10 @@ def measure(formula: Formula, x: Array, y: Array) -> float:
 @inlined
 def measure_rows(formula: Formula, values: Array, rows: Array, y: Array, out: Array) -> None:
     """Wide rows come from memory more slowly than they are measured, so the next is sent for."""
-    columns, line = values.shape[1], CACHE_LINE // values.itemsize
+    is_wide = values.strides[0] > 2 * CACHE_LINE
     for position in range(len(rows)):
-        if columns > 2 * line and position + 1 < len(rows):
-            for j in range(2 * line, min(columns, PREFETCHED_LINES * line), line):
-                prefetch(values, rows[position + 1] * columns + j)
+        if is_wide and position + 1 < len(rows):
+            prefetch_row(values, rows[position + 1], 2, PREFETCHED_LINES)
         out[position] = measure(formula, values[unsigned(rows[position])], y)
 
 

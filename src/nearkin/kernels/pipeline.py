@@ -1,12 +1,15 @@
-"""Two changes to how Numba hands our functions to LLVM. Both affect only speed.
+"""Changes to how Numba compiles our functions. They affect only speed.
 
 Loops are not unrolled. The vector loops are already as wide as the registers allow, and would
 spill. The others are mostly short, so copies add mispredicted branches and time spent compiling.
 
 A helper is optimised and turned into machine code only as part of the kernels that call it. Numba
 would also do both for each helper on its own, with all that it calls.
+
+The garbage collector waits, since it would walk the compiler's many live objects again and again.
 """
 
+import gc
 from typing import Any
 
 from llvmlite import ir
@@ -42,6 +45,15 @@ class _HelperLibrary(_KernelLibrary):
 
 
 class Pipeline(compiler.Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if was_collecting:
+                gc.enable()
+
     def define_pipelines(self) -> Any:
         state = self.state
         library = _HelperLibrary if state.flags.no_cpython_wrapper else _KernelLibrary

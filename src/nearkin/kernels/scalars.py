@@ -3,6 +3,8 @@
 from llvmlite import ir
 from numba.core import cgutils, types
 
+from nearkin.arrays import CACHE_LINE, Array
+from nearkin.kernels.compiling import inlined, signed
 from nearkin.kernels.vectors import F32, I1, I8, I32, Memory, primitive
 
 
@@ -32,3 +34,11 @@ def prefetch(builder: ir.IRBuilder, array: Memory, position: ir.Value) -> None:
     function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
     for_reading, keep_close, as_data = I32(0), I32(3), I32(1)
     builder.call(function, [address, for_reading, keep_close, as_data])
+
+
+@inlined
+def prefetch_row(table: Array, row: int, first_line: int, lines: int) -> None:
+    """Starts to fetch a row's cache lines, from `first_line` up to `lines` or the row's end."""
+    columns, step = table.shape[1], CACHE_LINE // table.itemsize
+    for line in range(first_line, min(lines, (columns + step - 2) // step + 1)):
+        prefetch(table, signed(row) * columns + min(line * step, columns - 1))

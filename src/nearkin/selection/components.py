@@ -9,9 +9,11 @@ import math
 import numpy as np
 
 from nearkin import threads
-from nearkin.arrays import Array
+from nearkin.arrays import Array, ceil_div
 from nearkin.kernels import sums
 from nearkin.kernels.compiling import kernel, unsigned
+from nearkin.kernels.scalars import prefetch_row
+from nearkin.kernels.updates import move_scaled_gap
 
 # Added to that chance, so that a mislabelled row cannot pull without limit.
 FLOOR = 0.1
@@ -20,6 +22,10 @@ FLOOR = 0.1
 NEGLIGIBLE = 20.0
 
 BLOCK_ROWS = 1024
+FEWEST_COLUMNS = 16
+
+# Of each of the next row's neighbours, which lie all over the memory.
+LINES_AHEAD = 8
 
 
 def loss_and_slopes(
@@ -32,9 +38,17 @@ def loss_and_slopes(
         threads.split(len(points), BLOCK_ROWS),
         thread_count,
     )
-    slopes = np.zeros_like(points)
-    _add_slopes(points, neighbours, pulls, slopes)
-    return sum(losses), slopes
+
+    def slopes_in(columns: slice) -> Array:
+        some = np.ascontiguousarray(points[:, columns])
+        slopes = np.zeros_like(some)
+        _add_slopes(some, neighbours, pulls, slopes)
+        return slopes
+
+    # Columns are independent of each other, so the threads do not change the rounding.
+    width = points.shape[1]
+    parts = threads.split(width, max(ceil_div(width, thread_count), FEWEST_COLUMNS))
+    return sum(losses), np.hstack(threads.run_each(slopes_in, parts, thread_count))
 
 
 @kernel
@@ -63,10 +77,11 @@ def _pulls(points: Array, first: int, neighbours: Array, is_alike: Array, pulls:
 @kernel
 def _add_slopes(points: Array, neighbours: Array, pulls: Array, slopes: Array) -> None:
     for row in range(len(neighbours)):
+        ahead = min(row + 1, len(neighbours) - 1)
         for j in range(neighbours.shape[1]):
+            if pulls[ahead, j] != 0:
+                prefetch_row(points, neighbours[ahead, j], 0, LINES_AHEAD)
+                prefetch_row(slopes, neighbours[ahead, j], 0, LINES_AHEAD)
             if pulls[row, j] != 0:
                 other, pull = unsigned(neighbours[row, j]), 2 * pulls[row, j]
-                for column in range(points.shape[1]):
-                    slope = pull * (points[row, column] - points[other, column])
-                    slopes[row, column] += slope
-                    slopes[other, column] -= slope
+                move_scaled_gap(points[row], points[other], pull, slopes[row], slopes[other])
