@@ -27,6 +27,15 @@ INSTRUCTIONS = {
 }
 
 
+def target_for(triple):
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    try:
+        return binding.Target.from_triple(triple)
+    except RuntimeError:
+        pytest.skip(f"this build of LLVM cannot compile for {triple}")
+
+
 @pytest.mark.parametrize(
     ("name", "flags", "expected"),
     [
@@ -35,14 +44,26 @@ INSTRUCTIONS = {
         ("alderlake", "+avx2,+avxvnni,-avx512bw", cpu.AVX_VNNI),
         ("haswell", "+avx2,+avx512bw,+avx512vnni", cpu.AVX2),
         ("haswell", "+sse2,-avx2", cpu.PORTABLE),
-        ("neoverse-n1", "+neon,+dotprod", cpu.NEON_DOT),
-        ("apple-m1", "", cpu.NEON_DOT),
-        ("cortex-a72", "+neon,-dotprod", cpu.PORTABLE),
         ("generic", "", cpu.PORTABLE),
     ],
 )
 def test_the_instructions_follow_the_features(name, flags, expected):
-    assert cpu.choose(name, flags)[0] == expected
+    assert cpu.choose("x86_64-unknown-linux-gnu", name, flags)[0] == expected
+
+
+@pytest.mark.parametrize(
+    ("triple", "name", "flags", "expected"),
+    [
+        ("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon,+crc,+lse", cpu.NEON_DOT),
+        ("aarch64-unknown-linux-gnu", "cortex-a76", "+neon,+crc", cpu.NEON_DOT),
+        ("aarch64-unknown-linux-gnu", "cortex-a72", "+neon,+crc", cpu.PORTABLE),
+        ("aarch64-unknown-linux-gnu", "generic", "+neon", cpu.PORTABLE),
+        ("arm64-apple-darwin", "apple-m1", "", cpu.NEON_DOT),
+    ],
+)
+def test_arms_dot_product_is_known_from_the_name(triple, name, flags, expected):
+    target_for(triple)
+    assert cpu.choose(triple, name, flags)[0] == expected
 
 
 @pytest.mark.parametrize("isa", TARGETS, ids=lambda isa: isa.name)
@@ -56,12 +77,7 @@ def test_a_step_compiles_to_its_instruction(isa, family):
     arguments = [Vector(builder, argument) for argument in function.args]
     builder.ret(tile.step(*arguments).value)
 
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
-    try:
-        target = binding.Target.from_triple(triple)
-    except RuntimeError:
-        pytest.skip(f"this build of LLVM cannot compile for {triple}")
+    target = target_for(triple)
     module = binding.parse_assembly(str(function.module))
     module.verify()
     assembly = target.create_target_machine(cpu=cpu_name).emit_assembly(module)
