@@ -1,6 +1,6 @@
 """Times the tree and the scan on unlike data, and shows what the automatic choice costs.
 
-Run it as `python -m benchmarks.plan` after changing either, or the costs in search/plan.py.
+Run it as `python -m benchmarks.plan` after changing either, or the costs in search/costs.py.
 """
 
 import numpy as np

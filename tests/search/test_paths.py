@@ -67,7 +67,7 @@ def test_these_tests_catch_a_bound_that_is_too_tight(monkeypatch, path, tighten)
         any(check(*case, path) for case in cases)
 
 
-def low_rank(kind, rows, columns=260):
+def low_rank(kind, rows, columns):
     random = np.random.default_rng(0)
     X = kind(random, (rows, 12)) @ random.standard_normal((12, columns))
     return X + 1e-3 * np.median(abs(X - np.median(X, axis=0))) * random.standard_normal(X.shape)
@@ -78,9 +78,11 @@ def low_rank(kind, rows, columns=260):
     "kind",
     [awkward.gaussian, awkward.ties, awkward.timestamps, awkward.outlier, awkward.heavy_tails],
 )
-def test_the_projected_scan(kind, isa):
-    X = low_rank(kind, 5200)
-    assert plan.projected_scan(Points(X, np.arange(len(X), dtype=np.int32), EUCLIDEAN), 1, isa)
+@pytest.mark.parametrize("columns", [40, 260])
+def test_the_projected_scan(kind, isa, columns):
+    X = low_rank(kind, 5200, columns)
+    points = Points(X, np.arange(len(X), dtype=np.int32), EUCLIDEAN)
+    assert plan.projected_scan(points, 1, isa).make()
     queries = np.vstack([X[:4], (X[4:10] + X[10:16]) / 2, X[:2] * 1e6, X[:1] + 1])
     check(X, queries, 7, partial(scans, rungs=[plan.projected_scan, plan.float_scan], isa=isa))
 

@@ -12,6 +12,7 @@ from nearkin.arrays import Array
 from nearkin.distances.embeddings import sorted_columns
 from nearkin.kernels.tiles import NARROW_RUN, Tile, narrow_norm
 from nearkin.search.byte_codes import ByteCodes
+from nearkin.search.finder import Points
 from nearkin.search.rehearsal import Rehearsal
 
 # The coarsest grid leaves out this share of the sample at each end of a column, so outliers cannot
@@ -64,13 +65,15 @@ class Grids:
         room = half_width * (1 if half_width >= self.half_width * (1 - 1e-9) else 0.5)
         return holding.clip(self.middle - room, self.middle + room)
 
-    def fastest(self, pricing: Pricing) -> tuple[ByteCodes, float]:
+    def fastest(self, points: Points, pricing: Pricing) -> tuple[ByteCodes, float]:
         """Tries finer grids and shorter runs for as long as that helps. Also returns the price."""
         rehearsal = Rehearsal(self.sample)
 
         def priced(gain: float, run: int) -> tuple[float, ByteCodes]:
             codes = self.codes(gain, run)
-            looseness = rehearsal.looseness(*codes.apply(self.sample, as_query=False), codes.gain)
+            looseness = rehearsal.looseness(
+                *codes.apply(self.sample, as_query=False), codes.gain, points
+            )
             return pricing(looseness, run), codes
 
         first = self.coarsest_gain()

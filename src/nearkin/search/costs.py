@@ -70,7 +70,7 @@ def scan(points: Points, columns: int, tile: Tile, looseness: float = 2.0) -> Co
     if tile.code_limit:
         build += 700_000 + rows * 15
     if columns < given:
-        build += 12e6 + rows * given * columns * 0.025
+        build += rows * given * columns * 0.025
     sweep = sweeping(points, columns, tile)
     return Cost(
         build, SCAN_CALL + 3 * sweep, selecting(points) + sweep + looseness * measuring(points)

@@ -119,8 +119,8 @@ def byte_scan(points: Points, thread_count: int, isa: InstructionSet) -> Rung | 
 def projected_scan(points: Points, thread_count: int, isa: InstructionSet) -> Rung | None:
     tile = tiles.byte_tile(isa, terms.SQUARES)
     is_large = len(points.rows) >= 4 * projection.SAMPLE_ROWS
-    is_wide = points.values.shape[1] >= projection.FEWEST_COLUMNS
-    if not (tile and is_large and is_wide and points.metric.norm == 2):
+    columns = points.values.shape[1]
+    if not (tile and is_large and columns >= projection.FEWEST_COLUMNS and points.metric.norm == 2):
         return None
 
     def rehearse() -> Rung | None:
@@ -130,12 +130,22 @@ def projected_scan(points: Points, thread_count: int, isa: InstructionSet) -> Ru
         unit = _centre(screen)
         if not projection.is_promising(screen.sample):
             return None
-        directions, looseness = projection.rehearsed_projection(screen.sample)
+        directions, looseness = projection.fastest_projection(
+            screen.sample, points, lambda *choice: cost_of(*choice).query
+        )
         screen.add(directions)
-        cost = costs.scan(points, screen.sample.shape[1], tile, 2 * looseness)
-        return Rung(partial(_in_bytes, screen, unit, tile, thread_count, looseness), cost)
+        make = partial(_in_bytes, screen, unit, tile, thread_count, looseness)
+        return Rung(make, cost_of(screen.sample.shape[1], looseness))
 
-    return Rung(rehearse, costs.scan(points, projection.DIRECTIONS, tile))
+    def cost_of(directions: int, looseness: float) -> costs.Cost:
+        return costs.scan(points, directions, tile, 2 * looseness)
+
+    hoped = cost_of(
+        min(max(columns // 4, projection.DIRECTIONS[0]), projection.DIRECTIONS[-1]), 1.0
+    )
+    return Rung(
+        rehearse, hoped._replace(build=hoped.build + 2 * projection.rehearsing_time(columns))
+    )
 
 
 def _is_rehearsed(points: Points) -> bool:
@@ -166,7 +176,7 @@ def _in_bytes(
         return costs.sweeping(points, columns, tile, run) + float(capped.mean())
 
     if _is_rehearsed(points):
-        codes, price = grids.fastest(pricing)
+        codes, price = grids.fastest(points, pricing)
         cost = cost._replace(query=costs.selecting(points) + price)
     else:
         codes = grids.codes(grids.coarsest_gain())

@@ -4,16 +4,18 @@ Dropping directions only shortens Euclidean gaps, and the scan gets cheaper in p
 """
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
 from nearkin.arrays import Array
 from nearkin.distances.embeddings import row_norms
+from nearkin.search.finder import Points
 from nearkin.search.rehearsal import PROBE_ROWS, Rehearsal, nearest_gaps
 
 SAMPLE_ROWS = 1280
-FEWEST_COLUMNS = 256
-DIRECTIONS = 128
+DIRECTIONS = (16, 32, 48, 64, 96, 128)
+FEWEST_COLUMNS = 2 * DIRECTIONS[0]
 
 
 class Projection:
@@ -32,33 +34,58 @@ class Projection:
         return values @ self.basis, errors
 
 
+def _most_directions(columns: int) -> int:
+    return max(count for count in DIRECTIONS if 2 * count <= columns)
+
+
+def rehearsing_time(columns: int) -> float:
+    return 1_000_000 + 300 * columns * _most_directions(columns)
+
+
 def is_promising(sample: Array) -> bool:
-    """A quick look: whether directions found in a few rows keep most of the gaps between others."""
-    gaps = nearest_gaps(sample[: PROBE_ROWS + 3 * DIRECTIONS])
-    kept = gaps @ _leading_directions(sample[PROBE_ROWS : PROBE_ROWS + 3 * DIRECTIONS], 1)
-    return bool(np.mean(row_norms(kept) ** 2 >= 0.6 * row_norms(gaps) ** 2) > 0.5)
+    """A quick look: whether directions found in a few rows keep most of the gaps between others.
+
+    It takes near pairs, since directions that only tell clusters apart let a whole cluster through.
+    """
+    some = sample[: PROBE_ROWS + 3 * DIRECTIONS[-1]]
+    gaps = nearest_gaps(some)
+    kept = gaps @ _leading_space(_units(some[PROBE_ROWS:]), 1)
+    return bool(np.mean(row_norms(kept) ** 2 >= 0.7 * row_norms(gaps) ** 2) > 0.5)
 
 
-def rehearsed_projection(sample: Array) -> tuple[Projection, float]:
-    """A projection for centred float32 rows like these, and its mean looseness."""
-    projection = Projection(_leading_directions(sample[PROBE_ROWS:], 2) @ _turn())
-    looseness = Rehearsal(sample).looseness(*projection.apply(sample, as_query=False), 1.0)
-    return projection, float(looseness.mean())
+def fastest_projection(
+    sample: Array, points: Points, pricing: Callable[[int, float], float]
+) -> tuple[Projection, float]:
+    """For centred float32 rows, with its looseness. `pricing` gets (width, looseness)."""
+    rows, rehearsal = _units(sample[PROBE_ROWS:]), Rehearsal(sample)
+    space = _leading_space(rows, 2)
+    within = rows @ space
+    basis = space @ np.linalg.eigh(within.T @ within).eigenvectors[:, ::-1]
+    projected, exact = sample @ basis, np.zeros(len(sample))
+    looseness = {
+        count: float(rehearsal.looseness(projected[:, :count], exact, 1.0, points).mean())
+        for count in DIRECTIONS
+        if count <= basis.shape[1]
+    }
+    count = min(looseness, key=lambda count: pricing(count, looseness[count]))
+    return Projection(basis[:, :count] @ _turn(count)), looseness[count]
 
 
-def _leading_directions(sample: Array, rounds: int) -> Array:
+def _units(sample: Array) -> Array:
+    """Of length 1, so that no outlier takes a direction."""
+    rows: Array = sample - sample.mean(axis=0)
+    return rows / np.maximum(row_norms(rows), 1e-20)[:, None]
+
+
+def _leading_space(rows: Array, rounds: int) -> Array:
     """An orthonormal basis near the leading principal components, by subspace iteration."""
-    rows = sample - sample.mean(axis=0)
-    rows /= np.maximum(row_norms(rows), 1e-20)[:, None]  # So that no outlier takes a direction.
-    basis = rows[np.arange(DIRECTIONS) % len(rows)].T
+    basis = rows[np.arange(_most_directions(rows.shape[1])) % len(rows)].T
     for _ in range(rounds):
-        basis = rows.T @ (rows @ basis)
-    return np.linalg.qr(basis).Q
+        basis = np.linalg.qr(rows.T @ (rows @ basis)).Q
+    return basis
 
 
 @functools.cache
-def _turn() -> Array:
+def _turn(count: int) -> Array:
     """Spreads the variance evenly over the columns, which makes the most of an 8-bit grid."""
-    return np.linalg.qr(
-        np.random.default_rng(0).standard_normal((DIRECTIONS, DIRECTIONS), np.float32)
-    ).Q
+    return np.linalg.qr(np.random.default_rng(0).standard_normal((count, count), np.float32)).Q

@@ -4,23 +4,25 @@ import numpy as np
 
 from nearkin.arrays import Array
 from nearkin.distances.embeddings import row_norms
+from nearkin.search.finder import Points
 
 PROBE_ROWS = 64
 
 
 class Rehearsal:
     def __init__(self, sample: Array) -> None:
-        self.nearest = row_norms(nearest_gaps(sample))
+        self.distances = row_norms(nearest_gaps(sample))
 
-    def looseness(self, codes: Array, errors: Array, gain: float) -> Array:
-        """For each probe, a rough forecast of the rows measured for each neighbour in the table.
+    def looseness(self, codes: Array, errors: Array, gain: float, points: Points) -> Array:
+        """For each probe, a rough forecast of the rows that it would measure for each neighbour.
 
-        Neighbours are nearer there than in the sample, so a loose bound lets more rows through.
-        The exponent is fitted to real and generated tables.
+        The k nearest of the whole table are nearer than the sample's nearest, so a loose bound lets
+        more rows through. The exponent is fitted to real and generated tables.
         """
-        reach = gain * self.nearest * (1 + 1e-4) + errors[:PROBE_ROWS] + errors.max()
-        counts = np.count_nonzero(_squared_gaps(codes) <= reach[:, None] ** 2, axis=1)
-        return counts.clip(1) ** 1.2
+        growth: float = (len(points.rows) / (len(codes) * points.k)) ** 0.45
+        reach = gain * self.distances * (1 + 1e-4) + errors[:PROBE_ROWS] + errors.max()
+        survivors = np.count_nonzero(_squared_gaps(codes) <= reach[:, None] ** 2, axis=1)
+        return 1 + (survivors - 1).clip(0) * growth
 
 
 def nearest_gaps(sample: Array) -> Array:
