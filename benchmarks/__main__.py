@@ -27,6 +27,7 @@ def main():
     give_peers_their_best()
     from benchmarks import (
         cases,
+        cluster,
         commands,
         figures,
         honesty,
@@ -39,6 +40,7 @@ def main():
     )
 
     studies = {
+        "cluster": cluster.lines,
         "interfaces": interfaces.lines,
         "commands": commands.lines,
         "resources": resources.lines,

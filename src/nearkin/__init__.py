@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from nearkin.estimators.classifier import KNeighborsClassifier as KNeighborsClassifier
     from nearkin.estimators.encoder import TableEncoder as TableEncoder
     from nearkin.estimators.learner import MetricLearner as MetricLearner
+    from nearkin.estimators.leave_one_out import leave_one_out as leave_one_out
     from nearkin.estimators.regressor import KNeighborsRegressor as KNeighborsRegressor
     from nearkin.estimators.saving import load as load
     from nearkin.estimators.saving import save as save
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from nearkin.selection.audit import AuditResult as AuditResult
     from nearkin.selection.audit import audit as audit
     from nearkin.selection.leave_one_out import LeaveOneOutResult as LeaveOneOutResult
-    from nearkin.selection.leave_one_out import leave_one_out as leave_one_out
     from nearkin.voting.explain import Explanation as Explanation
     from nearkin.voting.weightings import Softmax as Softmax
 
@@ -35,7 +35,7 @@ _MODULES = {
     "TableEncoder": "estimators.encoder",
     "audit": "selection.audit",
     "divergence": "distances.divergence",
-    "leave_one_out": "selection.leave_one_out",
+    "leave_one_out": "estimators.leave_one_out",
     "load": "estimators.saving",
     "save": "estimators.saving",
 }

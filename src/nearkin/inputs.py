@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from nearkin import sparse, threads
+from nearkin import mapped, sparse, threads
 from nearkin.arrays import Array
 from nearkin.sparse import Rows, SparseRows
 
@@ -18,6 +18,11 @@ from nearkin.sparse import Rows, SparseRows
 LARGEST_VALUE = 1e150
 
 MOST_SPARSE_COLUMNS = 2**31 - 1
+
+
+def is_lazy(given: Any) -> bool:
+    """Whether it is a Dask array, frame or series."""
+    return hasattr(type(given), "to_delayed")
 
 
 def as_numbers(given: Any, name: str, *, allow_nan: bool = False) -> Array:
@@ -158,16 +163,23 @@ def as_queries(given: Any, name: str = "X", *, allow_nan: bool = False) -> Rows:
 def as_training_rows(
     given: Any, thread_count: int, name: str = "X", *, allow_nan: bool = False
 ) -> Rows:
-    """A checked, C-contiguous copy: float32 if that holds the values exactly, else float64."""
+    """A checked, C-contiguous copy: float32 if that holds the values exactly, else float64.
+
+    Rows that are mapped from a file stay there, or are copied to another file.
+    """
     if sparse.is_sparse(given):
         return _as_sparse_rows(given, name)
     table = as_numbers(given, name, allow_nan=allow_nan)
     require_table_shape(table.shape, name)
-    rows = np.empty(table.shape, np.float32 if np.can_cast(table.dtype, np.float32) else np.float64)
+    dtype = np.float32 if np.can_cast(table.dtype, np.float32) else np.float64
+    lent = mapped.borrowed(table, dtype)
+    allocate = mapped.on_disk if mapped.is_mapped(table) else np.empty
+    rows: Array = allocate(table.shape, dtype) if lent is None else lent
 
     def copy(block: slice) -> bool:
-        with np.errstate(over="ignore"):
-            rows[block] = table[block]
+        if lent is None:
+            with np.errstate(over="ignore"):
+                rows[block] = table[block]
         return table.dtype.kind != "f" or _within(rows[block], LARGEST_VALUE)
 
     if not all(threads.run_each(copy, threads.row_blocks(*table.shape), thread_count)):

@@ -9,7 +9,14 @@ from typing import Any
 import click
 
 from nearkin.cli import options, plots
-from nearkin.cli.shared import Progress, read_dataset, reading_options, refuse_overwriting, say
+from nearkin.cli.shared import (
+    Progress,
+    connect,
+    read_dataset,
+    reading_options,
+    refuse_overwriting,
+    say,
+)
 
 
 class Commands(click.Group):
@@ -29,13 +36,13 @@ def main() -> None:
     """Exact nearest-neighbour classification.
 
     A TABLE is delimited text, a spreadsheet, Parquet, ARFF, LIBSVM or npz, gzipped or not, or -
-    for standard input.
+    for standard input. It may also be a folder of Parquet files, or a pattern for them in quotes.
     """
 
 
 def _train(given: dict[str, Any], output: str | None) -> None:
     from nearkin.cli import summary
-    from nearkin.jobs import model, testing, training
+    from nearkin.jobs import testing, training
     from nearkin.storage import archive
     from nearkin.tables.reading import read_table
 
@@ -46,6 +53,10 @@ def _train(given: dict[str, Any], output: str | None) -> None:
             raise ValueError(f"Cannot write {path}: it must be a file in a folder that exists.")
     if output and report and Path(output).resolve() == Path(report).resolve():
         raise ValueError("The model and the report need different names.")
+    if given["scheduler"] and (report or given["learn_metric"]):
+        raise ValueError(
+            "--report and --learn-metric need the table in memory: leave out --scheduler."
+        )
     progress, dataset = Progress(), read_dataset(given)
     how, conventions = reading_options(given, [column.name for column in dataset.encoding.columns])
     test_table = read_table(given["test"], how) if given["test"] else None
@@ -53,13 +64,13 @@ def _train(given: dict[str, Any], output: str | None) -> None:
     found = training.train(
         dataset, training.Wishes(**{name: given[name] for name in names}), progress
     )
-    content, test = training.to_records(found) if output or test_table else {}, None
+    content, test = training.to_records(found) if output else None, None
     if test_table:
         try:
-            test = testing.score_on(model.from_records(content), test_table, conventions)
+            test = testing.score_on(_model_of(found, content), test_table, conventions)
         except ValueError as error:
             raise ValueError(f"In the test table: {error}") from None
-    if output:
+    if output and content:
         archive.write(output, content)
     if report:
         _write_report(report, found, test, given["table"])
@@ -68,6 +79,16 @@ def _train(given: dict[str, Any], output: str | None) -> None:
     else:
         saved = [f"\nSaved {path}" for path in (output, report) if path]
         say("\n".join(summary.as_lines(found, test) + saved))
+
+
+def _model_of(found: Any, content: Any) -> Any:
+    from nearkin.jobs import model, training
+
+    if found.dataset.sample is None:
+        return model.from_records(content or training.to_records(found))
+    from nearkin.jobs.spreading import sharded_model
+
+    return sharded_model(found)
 
 
 def _write_report(path: str, training: Any, test: Any, table: str) -> None:
@@ -85,6 +106,7 @@ def _write_report(path: str, training: Any, test: Any, table: str) -> None:
 @options.distance
 @options.choosing
 @options.reading
+@options.scheduler
 @options.as_json
 def evaluate(**given: Any) -> None:
     """Classify each row of TABLE by all the others, and say how well that works.
@@ -103,6 +125,7 @@ def evaluate(**given: Any) -> None:
 @options.distance
 @options.choosing
 @options.reading
+@options.scheduler
 @options.as_json
 def fit(output: str, **given: Any) -> None:
     """Do what evaluate does, and save the model. The file holds the training rows."""
@@ -117,6 +140,7 @@ def fit(output: str, **given: Any) -> None:
 @click.option("--proba", is_flag=True, help="Add each class's share of the vote.")
 @click.option("--explain", is_flag=True, help="Add the training rows that voted.")
 @options.reading
+@options.scheduler
 def predict(
     model: str, table: str, output: str | None, proba: bool, explain: bool, **given: Any
 ) -> None:
@@ -131,6 +155,11 @@ def predict(
     if suffix in (".xlsx", ".xls", ".ods", ".parquet", ".npz", ".arff", ".gz", ".json"):
         raise ValueError(f"predict writes delimited text, so name the output .csv, not {suffix}.")
     progress, fitted = Progress(), load_model(model)
+    if given["scheduler"]:
+        connect(given["scheduler"])
+        from nearkin.jobs.spreading import on_workers
+
+        fitted = on_workers(fitted)
     how, conventions = reading_options(given, [column.name for column in fitted.encoding.columns])
     is_printed, separator = output in (None, "-"), "\t" if suffix == ".tsv" else None
     with contextlib.nullcontext(sys.stdout.buffer) if is_printed else replacing(str(output)) as out:
@@ -147,6 +176,7 @@ def predict(
 @options.distance
 @click.option("--top", type=click.IntRange(1), default=20, show_default=True, help="Rows to print.")
 @options.reading
+@options.scheduler
 @options.as_json
 def audit(top: int, **given: Any) -> None:
     """List the rows of TABLE whose neighbours vote against their label, the worst first."""

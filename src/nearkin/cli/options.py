@@ -1,12 +1,20 @@
 """The options that several commands share."""
 
+import glob
 import json
 from collections.abc import Callable
 from typing import Any
 
 import click
 
-TABLE = click.Path(exists=True, dir_okay=False, allow_dash=True)
+
+class _Table(click.Path):
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        """A pattern is checked when it is read."""
+        return value if glob.has_magic(value) else super().convert(value, param, ctx)
+
+
+TABLE = _Table(exists=True, allow_dash=True)
 WEIGHTS = ["uniform", "distance", "inverse_square", "gaussian", "epanechnikov", "softmax"]
 SCORES = ["accuracy", "balanced_accuracy", "f1_macro", "neg_log_loss", "roc_auc"]
 
@@ -91,3 +99,5 @@ choosing = _together(
 )
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
+
+scheduler = click.option("--scheduler", metavar="ADDRESS", help="Of a Dask cluster to work on.")

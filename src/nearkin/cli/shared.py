@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib.util
 import os
 import sys
 import time
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 # Work that ends sooner than this shows no progress.
 QUIET_SECONDS = 3.0
+
+CONNECT_SECONDS = 10
 
 
 def say(text: str, *, err: bool = False) -> None:
@@ -54,15 +57,30 @@ def read_dataset(given: dict[str, Any]) -> "Dataset":
     how, conventions = reading_options(given, [])
     how = dataclasses.replace(how, keeps_text=conventions.decimal == ",")
     columns = {name: given[name] for name in ("label", "group", "drop", "keep", "categorical")}
-    return prepare(
-        read_table(given["table"], how), ColumnOptions(**columns, conventions=conventions)
-    )
+    options = ColumnOptions(**columns, conventions=conventions)
+    if not given.get("scheduler"):
+        return prepare(read_table(given["table"], how), options)
+    connect(given["scheduler"])
+    from nearkin.jobs.spreading import prepare_in_chunks
+
+    return prepare_in_chunks(given["table"], options)
+
+
+def connect(address: str) -> None:
+    """Dask then computes on that cluster, until the command ends."""
+    if not importlib.util.find_spec("distributed"):
+        raise ValueError("--scheduler needs Dask. In nearkin's folder, run: pip install '.[dask]'")
+    from distributed import Client
+
+    click.get_current_context().with_resource(Client(address, timeout=CONNECT_SECONDS))
 
 
 def refuse_overwriting(output: str | None, *inputs: str | None) -> None:
     if output is None or output == "-" or not Path(output).is_file():
         return
-    for source in filter(None, inputs):
+    from nearkin.tables.parquet import files_of
+
+    for source in (one for given in filter(None, inputs) for one in files_of(given) or [given]):
         with contextlib.suppress(OSError):  # Standard input need not be a file.
             known = os.fstat(sys.stdin.fileno()) if source == "-" else os.stat(source)
             if os.path.samestat(known, os.stat(output)):

@@ -4,7 +4,9 @@ Weights may be empty. A weight counts as that many repeats of its row.
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,22 +25,42 @@ class Moments(NamedTuple):
     unbiasing: float  # n / (n - 1), which makes a variance an estimate of the population's.
 
 
+# Calls a function with the values and the weights of each part of the rows, and lists the results.
+EachPart = Callable[[Callable[[Array, Array], Any]], Sequence[Any]]
+
+
 def moments(values: Array, weights: Array) -> Moments:
     if len(weights):
         values, weights = values[weights > 0], weights[weights > 0]
-    total = math.fsum(weights) if len(weights) else len(values)
-    low = values.min(axis=0).astype(np.float64)
+    return moments_in_parts(lambda function: [function(values, weights)])
+
+
+def moments_in_parts(each: EachPart) -> Moments:
+    totals, lows, highs = zip(*each(_extent), strict=True)
+    total, low = math.fsum(totals), np.min(lows, axis=0).astype(np.float64)
     # In these units the gaps lie between 0 and 1, so their squares cannot underflow.
-    units = np.ldexp(1.0, np.frexp(values.max(axis=0) - low)[1].clip(-1000))
+    units = np.ldexp(1.0, np.frexp(np.max(highs, axis=0) - low)[1].clip(-1000))
 
     def mean_of_gaps(origin: Array, squared: bool) -> Array:
-        sums = np.zeros((len(origin), 2))
-        _add_gaps(values, weights, origin, 1 / units, squared, sums)
-        return sums.sum(axis=1) / total
+        sums = np.hstack(each(partial(_sums_of_gaps, origin, units, squared)))
+        return np.array([math.fsum(column) for column in sums.tolist()]) / total
 
     means = low + mean_of_gaps(low, False) * units
     deviations = np.sqrt(mean_of_gaps(means, True)) * units
     return Moments(means, deviations, total / (total - 1) if total > 1 else 1.0)
+
+
+def _extent(values: Array, weights: Array) -> tuple[float, Array, Array]:
+    total = math.fsum(weights) if len(weights) else len(values)
+    return total, values.min(axis=0), values.max(axis=0)
+
+
+def _sums_of_gaps(
+    origin: Array, units: Array, squared: bool, values: Array, weights: Array
+) -> Array:
+    sums = np.zeros((len(origin), 2))
+    _add_gaps(values, weights, origin.copy(), 1 / units, squared, sums)
+    return sums
 
 
 @kernel

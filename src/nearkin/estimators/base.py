@@ -4,12 +4,14 @@ import copy
 import numbers
 from typing import Any
 
+import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.arrays import Array
 from nearkin.estimators import checks, compatibility
-from nearkin.inputs import checked_count
+from nearkin.inputs import checked_count, is_lazy
 from nearkin.search import results
+from nearkin.search.driver import Request
 from nearkin.search.index import Index
 from nearkin.search.options import (
     SEARCH_PARAMS,
@@ -43,10 +45,39 @@ class NeighborsMixin:
         self.metric_params = metric_params
         self.n_jobs = n_jobs
 
-    def _new_index(self, X: Any, sample_weight: Any = None) -> Index:
+    def _check_counts(self) -> None:
         checked_count(self.leaf_size, "leaf_size")
         if self.n_neighbors is not None:
             checked_count(self.n_neighbors, "n_neighbors")
+
+    def _new_shards(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """They take the place of the index."""
+        from nearkin.estimators import lazy
+
+        self._check_counts()
+        compatibility.check_settings(self, X)
+        return lazy.shards_for(self, X, y, sample_weight)
+
+    def _needs_dask(self, X: Any) -> bool:
+        if not hasattr(self, "_index"):
+            check_is_fitted(self)
+        return self._index.is_sharded or is_lazy(X)
+
+    def _on_dask(self, method: str, X: Any, request: Request, shapes: Any, **options: Any) -> Any:
+        """One result, or a list with one for each of `shapes`."""
+        from nearkin.estimators import lazy
+
+        results = lazy.answers(self, method, X, request, shapes, **options)
+        return results[0] if len(results) == 1 else list(results)
+
+    def _require_in_memory(self, what: str) -> None:
+        if self._index.is_sharded:
+            raise ValueError(
+                f"{what} needs the training rows in memory, but this model has them in chunks."
+            )
+
+    def _new_index(self, X: Any, sample_weight: Any = None) -> Index:
+        self._check_counts()
         index = make_index(
             X, sample_weight, **{name: getattr(self, name) for name in SEARCH_PARAMS}
         )
@@ -60,10 +91,11 @@ class NeighborsMixin:
         self._index = index
         distance = {"p": self.p, "metric": self.metric, "metric_params": self.metric_params}
         self._distance = distance if index.metric.calls_python else copy.deepcopy(distance)
-        self.n_samples_fit_, self.n_features_in_ = index.values.shape
+        self.n_samples_fit_, self.n_features_in_ = index.shape
         self.effective_metric_, self.effective_metric_params_ = compatibility.effective_metric(self)
 
     def _additions(self, X: Any, sample_weight: Any) -> tuple[Rows, Array]:
+        self._require_in_memory("partial_fit")
         checks.check_names(self, X)
         rows, weights = additions_for(self._index, X, sample_weight, self.n_jobs)
         checks.check_width(self, rows)
@@ -108,11 +140,16 @@ class NeighborsMixin:
             Only if `return_distance`.
         rows : ndarray of shape (queries, n_neighbors)
         """
-        queries = self._queries(X)
+        needs_dask = self._needs_dask(X)
+        queries = None if needs_dask else self._queries(X)
         k = self.n_neighbors if n_neighbors is None else n_neighbors
         if not isinstance(k, numbers.Integral):
             raise TypeError(f"n_neighbors does not take {type(k)} value, enter integer value")
         if int(k) < 1:
             raise ValueError(f"Expected n_neighbors > 0. Got {k}")
-        found = results.nearest_rows(self._index, queries, int(k), checked_threads(self.n_jobs))
+        if needs_dask:
+            shapes = [(np.float64, (int(k),)), (np.intp, (int(k),))]
+            found = tuple(self._on_dask("kneighbors", X, Request(int(k)), shapes, n_neighbors=k))
+        else:
+            found = results.nearest_rows(self._index, queries, int(k), checked_threads(self.n_jobs))
         return found if return_distance else found[1]

@@ -11,6 +11,7 @@ from sklearn.utils.validation import validate_data
 
 from nearkin import labels
 from nearkin.arrays import Array
+from nearkin.inputs import is_lazy
 from nearkin.labels import Labels
 from nearkin.sparse import Rows
 
@@ -18,7 +19,9 @@ from nearkin.sparse import Rows
 def check_names(model: Any, X: Any, *, reset: bool = False) -> None:
     # Scikit-learn's check takes longer than a small search, and arrays have no names.
     if type(X) is not np.ndarray or hasattr(model, "feature_names_in_"):
-        validate_data(model, X, reset=reset, skip_check_array=True, ensure_2d=False)
+        validate_data(
+            model, X._meta if is_lazy(X) else X, reset=reset, skip_check_array=True, ensure_2d=False
+        )
 
 
 def check_width(model: Any, rows: Rows) -> None:
@@ -29,10 +32,14 @@ def check_width(model: Any, rows: Rows) -> None:
         )
 
 
-def target_columns(model: Any, y: Any, count: int) -> tuple[Array, int]:
+def require_targets(model: Any, y: Any) -> None:
     if y is None:
         name = type(model).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+
+
+def target_columns(model: Any, y: Any, count: int) -> tuple[Array, int]:
+    require_targets(model, y)
     return labels.as_target_columns(y, count)
 
 

@@ -9,6 +9,8 @@ from nearkin import labels
 from nearkin.estimators import checks
 from nearkin.estimators.base import NeighborsMixin
 from nearkin.estimators.docstrings import documented
+from nearkin.estimators.scoring import ScoringMixin
+from nearkin.inputs import is_lazy
 from nearkin.labels import Labels
 from nearkin.search.options import checked_threads
 from nearkin.voting.booth import Booths
@@ -20,7 +22,7 @@ from nearkin.voting.tally import Outcome
 
 
 @documented
-class KNeighborsClassifier(NeighborsMixin, neighbors.KNeighborsClassifier):
+class KNeighborsClassifier(ScoringMixin, NeighborsMixin, neighbors.KNeighborsClassifier):
     """Classifies by a vote of the k nearest training rows.
 
     Parameters
@@ -71,7 +73,7 @@ class KNeighborsClassifier(NeighborsMixin, neighbors.KNeighborsClassifier):
         return checked_rules(k, self.weights, self.ties, self.tie_break)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Stores a copy of the rows.
+        """Stores a copy of the rows. Those of a Dask collection stay in their chunks.
 
         Parameters
         ----------
@@ -80,7 +82,14 @@ class KNeighborsClassifier(NeighborsMixin, neighbors.KNeighborsClassifier):
         sample_weight : array-like of shape (rows,), optional
             A weight counts as that many repeats of its row.
         """
-        return self._start(X, y, None, sample_weight, is_complete=True)
+        if not is_lazy(X):
+            return self._start(X, y, None, sample_weight, is_complete=True)
+        self._rules(1)
+        checks.require_targets(self, y)
+        shards = self._new_shards(X, y, sample_weight)
+        voters = shards.electorate(self.class_weight)
+        self._adopt(shards, X)
+        return self._adopt_voters([voters])
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Adds rows. The model then answers as if `fit` had been given all the rows so far.
@@ -147,6 +156,12 @@ class KNeighborsClassifier(NeighborsMixin, neighbors.KNeighborsClassifier):
 
         With None for X, each training row is classified by all the others.
         """
+        if self._needs_dask(X):
+            dtype = np.result_type(*(voters.labels.classes for voters in self._voters))
+            shape = (len(self._voters),) * self.outputs_2d_
+            return self._on_dask(
+                "predict", X, self._rules(self.n_neighbors).request, [(dtype, shape)]
+            )
         outcomes = self._vote(X, probabilities=False)
         if not self.outputs_2d_:
             return self.classes_.take(outcomes[0].winners)
@@ -158,6 +173,9 @@ class KNeighborsClassifier(NeighborsMixin, neighbors.KNeighborsClassifier):
 
         With several outputs, a list with one such array for each.
         """
+        if self._needs_dask(X):
+            shapes = [(np.float64, voters.labels.classes.shape) for voters in self._voters]
+            return self._on_dask("predict_proba", X, self._rules(self.n_neighbors).request, shapes)
         return self._for_outputs([one.probabilities for one in self._vote(X, probabilities=True)])
 
     def explain(self, X: Any) -> Any:
@@ -173,6 +191,7 @@ class KNeighborsClassifier(NeighborsMixin, neighbors.KNeighborsClassifier):
         ([0, 1, 2], ['a', 'b', 'a'], [0.5, 0.25, 0.25])
         """
         queries, threads = self._queries(X), checked_threads(self.n_jobs)
+        self._require_in_memory("explain")
         rules = self._rules(self.n_neighbors)
         return self._for_outputs(
             [explain(self._index, voters, queries, rules, threads) for voters in self._voters]

@@ -10,6 +10,7 @@ from nearkin.arrays import Array
 from nearkin.estimators import checks
 from nearkin.estimators.base import NeighborsMixin
 from nearkin.estimators.docstrings import documented
+from nearkin.estimators.scoring import ScoringMixin
 from nearkin.inputs import as_numbers, require_finite
 from nearkin.search.options import checked_threads
 from nearkin.voting.regress import Targets, regress
@@ -17,7 +18,7 @@ from nearkin.voting.rules import checked_rules
 
 
 @documented
-class KNeighborsRegressor(NeighborsMixin, neighbors.KNeighborsRegressor):
+class KNeighborsRegressor(ScoringMixin, NeighborsMixin, neighbors.KNeighborsRegressor):
     """Predicts the weighted mean of the targets of the k nearest training rows.
 
     Parameters
@@ -79,9 +80,15 @@ class KNeighborsRegressor(NeighborsMixin, neighbors.KNeighborsRegressor):
         require_finite(numbers, "y")
         return numbers.astype(np.float64, order="C"), dimensions
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any) -> Any:
         """A prediction for each row of X, or with None, for each training row from the others."""
+        needs_dask, rules = (
+            self._needs_dask(X),
+            checked_rules(self.n_neighbors, self.weights, self.ties),
+        )
+        if needs_dask:
+            shape = () if self._is_flat else self._targets.values.shape[1:]
+            return self._on_dask("predict", X, rules.request, [(np.float64, shape)])
         queries, threads = self._queries(X), checked_threads(self.n_jobs)
-        rules = checked_rules(self.n_neighbors, self.weights, self.ties)
         means = regress(self._index, self._targets, queries, rules, threads)
         return means[:, 0] if self._is_flat else means

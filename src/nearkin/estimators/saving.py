@@ -77,6 +77,7 @@ def _fitted_parts(model: Any) -> Record:
     if isinstance(model, KNeighborsClassifierCV):
         choice = records.of_choice(model._choice, model.n_features_in_)
         return {"choice": choice, "model": _record("", model._model)}
+    model._require_in_memory("save")
     # The distance is the one at `fit`, whatever `set_params` has done since.
     params = model.get_params(deep=False) | model._distance
     parts: Record = {"index": records.of_index(model._index), "params": params}

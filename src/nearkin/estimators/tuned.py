@@ -6,22 +6,23 @@ from typing import Any, Self
 import numpy as np
 from sklearn import model_selection
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from nearkin import labels
 from nearkin.estimators import checks
 from nearkin.estimators.classifier import KNeighborsClassifier
-from nearkin.inputs import as_borrowed_rows, as_queries
+from nearkin.estimators.scoring import ScoringMixin
+from nearkin.inputs import as_borrowed_rows, as_queries, is_lazy
 from nearkin.search.options import checked_threads
 from nearkin.selection.choice import Choice, Setting, choose
 from nearkin.selection.grid import DEFAULT_P, DEFAULT_SCALES, DEFAULT_WEIGHTS, checked_grid
-from nearkin.selection.scaling import LinearMap
+from nearkin.selection.scaling import LinearMap, Transform
 from nearkin.selection.sweep import Voting
 from nearkin.selection.trials import Data, LeavingOut, Split, Splitting, transformed
-from nearkin.sparse import for_scipy_users
+from nearkin.sparse import SparseRows, for_scipy_users
 
 
-class KNeighborsClassifierCV(ClassifierMixin, BaseEstimator):
+class KNeighborsClassifierCV(ScoringMixin, ClassifierMixin, BaseEstimator):
     """Chooses k, the weights, the distance and the scaling, and is then that classifier.
 
     Each of the first five parameters is a sequence of values to try, or one value. One search for
@@ -117,26 +118,16 @@ class KNeighborsClassifierCV(ClassifierMixin, BaseEstimator):
         grid = checked_grid(
             self.n_neighbors, self.weights, self.p, self.scale, self.metric, self.learn_metric
         )
-        thread_count = checked_threads(self.n_jobs)
-        values = as_borrowed_rows(X, thread_count)
-        known = checks.one_column_of_labels(self, y, len(values))
-        data = Data(values, known, labels.encode_groups(groups, len(values)))
         voting = Voting(self.ties, self.tie_break, self.class_weight)
-        splits, seed = self._splits(X, data), checks.seed_from(self.random_state)
-        holding = (
-            LeavingOut(data, seed, thread_count)
-            if splits is None
-            else Splitting(data, splits, seed, thread_count)
-        )
+        holding = self._holding(X, y, groups)
+        values, known, _ = holding.data
         choice, _ = choose(holding, grid, voting, self.scoring, self._report)
         space, weights, k = choice.settings[choice.best]
         model = KNeighborsClassifier(
             k, weights=weights, p=space.p, metric=space.metric, n_jobs=self.n_jobs
         ).set_params(**voting._asdict())
-        model.fit(
-            for_scipy_users(transformed(choice.transform, values)), known.classes[known.codes]
-        )
-        validate_data(self, X, skip_check_array=True)
+        model.fit(self._transformed(choice.transform, values), known.classes[known.codes])
+        checks.check_names(self, X, reset=True)
         self.n_features_in_ = values.shape[1]
         self._adopt(choice, model)
         return self
@@ -144,6 +135,30 @@ class KNeighborsClassifierCV(ClassifierMixin, BaseEstimator):
     def _report(self, line: str) -> None:
         if self.verbose:
             print(line, file=sys.stderr, flush=True)
+
+    def _holding(self, X: Any, y: Any, groups: Any) -> LeavingOut:
+        seed, thread_count = checks.seed_from(self.random_state), checked_threads(self.n_jobs)
+        if is_lazy(X):
+            from nearkin.cluster.holding import ShardedLeavingOut, chunked_data
+
+            checks.require_targets(self, y)
+            if self.cv is not None:
+                raise ValueError("Rows in chunks are judged by leave-one-out, so cv must be None.")
+            return ShardedLeavingOut(chunked_data(X, y, groups), seed, thread_count)
+        values = as_borrowed_rows(X, thread_count)
+        known = checks.one_column_of_labels(self, y, len(values))
+        data = Data(values, known, labels.encode_groups(groups, len(values)))
+        if (splits := self._splits(X, data)) is None:
+            return LeavingOut(data, seed, thread_count)
+        return Splitting(data, splits, seed, thread_count)
+
+    @staticmethod
+    def _transformed(transform: Transform, rows: Any) -> Any:
+        if isinstance(rows, np.ndarray | SparseRows):
+            return for_scipy_users(transformed(transform, rows))
+        from nearkin.estimators import lazy
+
+        return lazy.transformed(rows, transform)
 
     def _splits(self, X: Any, data: Data) -> list[Split] | None:
         cv, codes, groups = self.cv, data.labels.codes, data.groups if len(data.groups) else None
@@ -188,10 +203,14 @@ class KNeighborsClassifierCV(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         if X is None:
             return None
+        if is_lazy(X):
+            from nearkin.estimators import lazy
+
+            return self._transformed(self._choice.transform, lazy.chunked_queries(self, X))
         checks.check_names(self, X)
         rows = as_queries(X)
         checks.check_width(self, rows)
-        return for_scipy_users(transformed(self._choice.transform, rows))
+        return self._transformed(self._choice.transform, rows)
 
     def predict(self, X: Any) -> Any:
         """The winning label for each row of X, under the chosen settings."""

@@ -9,8 +9,9 @@ from sklearn import neighbors
 from nearkin.arrays import Array
 from nearkin.estimators.base import NeighborsMixin
 from nearkin.estimators.docstrings import documented
-from nearkin.inputs import as_numbers
+from nearkin.inputs import as_numbers, is_lazy
 from nearkin.search import results
+from nearkin.search.driver import Request
 from nearkin.search.options import checked_threads
 
 
@@ -54,7 +55,7 @@ class NearestNeighbors(NeighborsMixin, neighbors.NearestNeighbors):
         """Stores a copy of the rows X, which may be sparse. y is ignored."""
         if self.radius is not None:
             _checked_radius(self.radius, None)
-        self._adopt(self._new_index(X), X)
+        self._adopt(self._new_shards(X) if is_lazy(X) else self._new_index(X), X)
         return self
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
@@ -78,7 +79,7 @@ class NearestNeighbors(NeighborsMixin, neighbors.NearestNeighbors):
         X : array-like or sparse matrix of shape (queries, columns), or None
             With None, each training row is a query and is not its own neighbour.
         radius : float or array-like of shape (queries,), optional
-            In place of the estimator's own.
+            In place of the estimator's own. With Dask, one number for all.
         return_distance : bool
         sort_results : bool
             Whether to order by distance and then by row number, or by row number alone.
@@ -88,9 +89,18 @@ class NearestNeighbors(NeighborsMixin, neighbors.NearestNeighbors):
         distances, rows : ndarrays of shape (queries,) that hold an array for each query
             The distances only if `return_distance`.
         """
-        queries = self._queries(X)
+        needs_dask = self._needs_dask(X)
+        queries = None if needs_dask else self._queries(X)
         if sort_results and not return_distance:
             raise ValueError("return_distance must be True if sort_results is True.")
+        if needs_dask:
+            radius = _checked_radius(self.radius if radius is None else radius, None)
+            request, options = (
+                Request(radius=self._index.metric.measure_at(radius)),
+                {"radius": radius, "sort_results": sort_results},
+            )
+            both = self._on_dask("radius_neighbors", X, request, [(object, ())] * 2, **options)
+            return tuple(both) if return_distance else both[1]
         count = self.n_samples_fit_ if queries is None else len(queries)
         radius = _checked_radius(self.radius if radius is None else radius, count)
         threads = checked_threads(self.n_jobs)

@@ -6,11 +6,10 @@ from nearkin import threads
 from nearkin.arrays import Array
 from nearkin.jobs.dataset import Dataset
 from nearkin.jobs.training import Wishes
-from nearkin.selection.audit import audit
+from nearkin.selection.audit import audit_held_out
 from nearkin.selection.grid import Space
 from nearkin.selection.scaling import fit_scale
 from nearkin.selection.trials import Data, index_in
-from nearkin.sparse import as_dense
 from nearkin.voting.electorate import Electorate
 from nearkin.voting.explain import Explanation, explain
 from nearkin.voting.rules import checked_rules
@@ -29,17 +28,16 @@ def find_suspects(
     dataset: Dataset, k: int | None, p: Any, scale: str | None, explained: int = 0
 ) -> list[Suspect]:
     """Those whose neighbours prefer another class, the worst first. The first few get voters."""
-    values, (classes, codes), groups = dataset.data
+    classes, codes = dataset.data.labels
     grid = Wishes(p=2 if p is None else p, scale=scale).grid()
-    owners = groups if len(groups) else None
-    result = audit(as_dense(values), codes, k, groups=owners, p=grid["p"], scale=grid["scale"])
+    result = audit_held_out(dataset.holding(), k, grid["p"], grid["metric"], grid["scale"])
     rows = result.ranking[result.suspicion[result.ranking] > 0]
     voters = _voters(dataset.data, rows[:explained], result.params) if len(rows[:explained]) else []
     return [
         Suspect(
             int(dataset.table.lines[row]),
             str(classes[codes[row]]),
-            str(classes[result.suggested[row]]),
+            str(result.suggested[row]),
             float(result.suspicion[row]),
             int(row),
             voters[rank] if rank < len(voters) else None,

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearkin import threads
 from nearkin.arrays import Array
 from nearkin.search.census import NO_GROUPS
-from nearkin.selection.trials import Data
-from nearkin.tables.classes import find_label, read_classes
+from nearkin.selection.trials import Data, LeavingOut
+from nearkin.tables.classes import Classes, find_label, read_classes
 from nearkin.tables.deciding import fit_encoding
 from nearkin.tables.encoding import Encoding
 from nearkin.tables.spelling import GAP, Cells
@@ -30,8 +31,17 @@ class ColumnOptions:
 class Dataset(NamedTuple):
     data: Data
     encoding: Encoding
-    table: Table  # The rows that have a label.
+    table: Table  # The rows that have a label. If they are in chunks, only that and the group.
     notes: list[str]
+    sample: Data | None = None  # If the rows are in chunks, some of them in memory.
+
+    def holding(self, data: Data | None = None) -> LeavingOut:
+        settings = data or self.data, 0, threads.thread_count()
+        if self.sample is None:
+            return LeavingOut(*settings)
+        from nearkin.cluster.holding import ShardedLeavingOut
+
+        return ShardedLeavingOut(*settings)
 
 
 def _columns(table: Table, given: Sequence[str]) -> list[str]:
@@ -48,9 +58,7 @@ def prepare(table: Table, options: ColumnOptions) -> Dataset:
     if label in spare:
         raise ValueError(f"Column {label!r} cannot be the label and also be dropped or the group.")
     notes = [*table.notes, *[f"took {label!r} as the label (--label)"] * (options.label is None)]
-    classes = read_classes(label, label_cells)
-    if unlabelled := int(np.count_nonzero(~classes.is_labelled)):
-        notes.append(f"dropped {counted(unlabelled, 'row')} without a label")
+    classes, label_notes = labelled(label, label_cells)
     table = table.where(classes.is_labelled)
     encoding, encoded = fit_encoding(
         table,
@@ -60,11 +68,19 @@ def prepare(table: Table, options: ColumnOptions) -> Dataset:
         keep=_columns(table, options.keep),
         categorical=_columns(table, options.categorical),
     )
-    data = Data(encoded.X, classes.labels, _groups(table, group, na) if group else NO_GROUPS)
-    return Dataset(data, encoding, table, notes + classes.notes + encoded.notes)
+    data = Data(encoded.X, classes.labels, read_groups(table, group, na) if group else NO_GROUPS)
+    return Dataset(data, encoding, table, notes + label_notes + encoded.notes)
 
 
-def _groups(table: Table, name: str, na: Sequence[str]) -> Array:
+def labelled(label: str, cells: Cells) -> tuple[Classes, list[str]]:
+    classes = read_classes(label, cells)
+    count = int(np.count_nonzero(~classes.is_labelled))
+    return classes, [f"dropped {counted(count, 'row')} without a label"] * bool(
+        count
+    ) + classes.notes
+
+
+def read_groups(table: Table, name: str, na: Sequence[str]) -> Array:
     cells = Cells.of(table.frame[name], [*GAPS, *na])
     groups = cells.match(sorted(cells.usual_spellings()))[cells.places]
     if (groups == GAP).any():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +36,7 @@ class TableModel:
     rules: Rules
     lines: Array  # Each training row's number in its source.
     line_word: str
+    elsewhere: Callable[[Rows, Wanted], Outcome] | None = None  # Holds the vote on a cluster.
 
     def _queries(self, X: Rows) -> Rows:
         for transform in self.transforms:
@@ -42,6 +44,8 @@ class TableModel:
         return X
 
     def vote(self, X: Array, wanted: Wanted) -> Outcome:
+        if self.elsewhere:
+            return self.elsewhere(self._queries(X), wanted)
         settings = self._queries(X), self.rules, threads.thread_count(), wanted
         return classify(self.index, [self.voters], *settings)[0]
 

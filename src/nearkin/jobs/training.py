@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from nearkin import threads
 from nearkin.arrays import Array
 from nearkin.jobs.dataset import Dataset
 from nearkin.search.census import UNWEIGHTED
@@ -15,7 +14,7 @@ from nearkin.selection.bootstrap import Expectation
 from nearkin.selection.choice import Choice, Setting, choose
 from nearkin.selection.grid import DEFAULT_P, DEFAULT_WEIGHTS, checked_grid
 from nearkin.selection.sweep import Voting, held_out_winners
-from nearkin.selection.trials import LeavingOut, index_in, transformed
+from nearkin.selection.trials import LeavingOut
 from nearkin.sparse import as_dense
 from nearkin.storage import records
 from nearkin.storage.records import Record
@@ -76,13 +75,14 @@ class Training(NamedTuple):
 def train(dataset: Dataset, wishes: Wishes, report: Callable[[str], None]) -> Training:
     data = dataset.data
     voting = Voting(class_weight=_class_weight(wishes.class_weight, data.labels.classes))
-    holding = LeavingOut(data, 0, threads.thread_count())
+    holding = dataset.holding()
     choice, accuracy = choose(
         holding, checked_grid(**wishes.grid()), voting, wishes.scoring, report
     )
     setting = choice.settings[choice.best]
     winners = held_out_winners(holding, setting.space, setting.weights, setting.k, voting)
-    found = leaks(dataset.encoding, as_dense(data.values), data.labels)
+    some = dataset.sample or data
+    found = leaks(dataset.encoding, as_dense(some.values), some.labels)
     training = Training(dataset, wishes, voting, choice, accuracy, winners, None, found)
     return training._replace(without_duplicates=_without_duplicates(training, holding))
 
@@ -105,16 +105,14 @@ def _without_duplicates(training: Training, holding: LeavingOut) -> float | None
     data, (space, weights, k) = training.dataset.data, training.setting
     if len(data.groups):
         return None
-    rows = np.ascontiguousarray(as_dense(data.values) + 0.0)  # Which makes -0.0 into 0.0.
-    _, groups, sizes = np.unique(
-        rows.view(f"V{rows[0].nbytes}"), return_inverse=True, return_counts=True
-    )
+    rows = holding.copies()
+    _, groups, sizes = np.unique(rows, return_inverse=True, return_counts=True)
     is_rare = sizes[sizes > 1].sum() < NOTABLE * len(rows)
     # With a handful of distinct rows, new rows will be duplicates too.
     if is_rare or len(rows) - sizes.max() < k or 4 * len(sizes) < len(rows):
         return None
     grouped = data._replace(groups=groups.ravel().astype(np.int32))
-    holding = LeavingOut(grouped, holding.seed, holding.thread_count)
+    holding = training.dataset.holding(grouped)
     accuracy = np.mean(
         held_out_winners(holding, space, weights, k, training.voting) == data.labels.codes
     )
@@ -123,9 +121,9 @@ def _without_duplicates(training: Training, holding: LeavingOut) -> float | None
 
 def to_records(training: Training) -> Record:
     """What `nearkin.load` makes into a pipeline of a TableEncoder and a KNeighborsClassifierCV."""
-    (data, encoding, table, _), choice = training.dataset, training.choice
+    (data, encoding, table, *_), choice = training.dataset, training.choice
     space, weights, k = training.setting
-    index = index_in(space, transformed(choice.transform, data.values))
+    index = training.dataset.holding().index(space, choice.transform)
     columns, voting = data.values.shape[1], training.voting._asdict()
     search = {"p": space.p, "metric": space.metric, "metric_params": None, "algorithm": "auto"}
     classifier = {

@@ -16,11 +16,12 @@ from nearkin.labels import Labels, single_labels
 from nearkin.plot import canvas
 from nearkin.search.index import Index
 from nearkin.search.options import make_index
-from nearkin.selection.leave_one_out import leave_one_out
+from nearkin.selection.leave_one_out import in_memory
 from nearkin.selection.scaling import SCALES, Transform, fit_scale, standard_scaling
 from nearkin.sparse import as_dense
 from nearkin.tables.table import listed
 from nearkin.voting.electorate import Electorate
+from nearkin.voting.rules import checked_rules
 
 # Beyond this many, a sample of the rows is drawn. Votes still come from all of them.
 MOST_POINTS = 3000
@@ -78,9 +79,9 @@ def best_pair(table: Array, codes: Array) -> list[int]:
     sizes = np.bincount(codes).clip(1)
     between = np.array([(np.bincount(codes, column) ** 2 / sizes).sum() for column in sample.T])
     shortlist = sorted(np.argsort(-between, kind="stable")[:SHORTLIST].tolist())
-    k = min(10, max(len(rows) // 5, 1))
+    rules = checked_rules(min(10, max(len(rows) // 5, 1)))
     pairs = [list(pair) for pair in itertools.combinations(shortlist, 2)]
-    return max(pairs, key=lambda pair: leave_one_out(sample[:, pair], codes, k).accuracy)
+    return max(pairs, key=lambda pair: in_memory(sample[:, pair], codes, rules).accuracy)
 
 
 def fit_plane(plane: Plane, p: Any, scale: str | None, class_weight: Any = None) -> Fit:

@@ -37,6 +37,7 @@ class Request(NamedTuple):
     keep_ties: bool = False  # Also the rows tied with the k-th. A crowd is then one entry.
     weighted: bool = False  # Whether k counts the rows' weights, or the rows.
     only: Array | None = None  # When training rows are the queries, which. None for all.
+    groups: Array | None = None  # For other queries, the group that each is withheld with.
 
 
 class Batch(NamedTuple):
@@ -70,6 +71,9 @@ class Search:
         if request.only is not None:
             self.queries, self.held_out = self.queries[request.only], request.only
         self.count = self.queries.shape[0]
+        if request.groups is not None:  # The queries pose as further rows, with only a group.
+            self.held_out = len(counted.groups) + np.arange(self.count)
+            self.census = counted._replace(groups=np.concatenate([counted.groups, request.groups]))
         self.request = request
         self.thread_count = 1 if unindexed.metric.calls_python else thread_count
         # Sparse queries for dense rows are made dense a batch at a time.

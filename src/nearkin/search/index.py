@@ -2,7 +2,7 @@
 
 import math
 import threading
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -10,10 +10,11 @@ from nearkin.arrays import Array
 from nearkin.distances.metrics import Metric
 from nearkin.growing import Spare, SpareRows
 from nearkin.search import costs, plan
-from nearkin.search.census import MASS_TOLERANCE, NO_GROUPS, UNWEIGHTED
+from nearkin.search.census import NO_GROUPS, UNWEIGHTED
 from nearkin.search.driver import Request, Search
 from nearkin.search.finder import Points
 from nearkin.search.ladder import Ladder
+from nearkin.search.totals import Totals, added_up
 from nearkin.search.twins import Twins, find_twins
 from nearkin.sparse import Rows, SparseRows
 
@@ -21,11 +22,27 @@ from nearkin.sparse import Rows, SparseRows
 SPARSE_CELL_COST = 40
 
 
+class Searchable(Protocol):
+    """An index, or what stands in for one."""
+
+    weights: Array
+
+    @property
+    def metric(self) -> Metric: ...
+
+    def search(self, queries: Rows | None, request: Request, thread_count: int) -> Search: ...
+
+    def row_numbers(self, rows: Array) -> Array:
+        """The training rows that a collector's rows stand for."""
+
+
 class Index:
     """Until the queries so far have cost as much as building would, they measure every row.
 
     So small jobs build nothing, and no pattern of calls costs much more than twice the best.
     """
+
+    is_sharded = False
 
     def __init__(
         self,
@@ -42,18 +59,21 @@ class Index:
         self.weights = weights
         self.make_plan = make_plan
         self.groups = groups
-        self.row_count = int(np.count_nonzero(weights)) if len(weights) else len(values)
-        self.total_weight = float(weights.sum()) if len(weights) else len(values)
-        # The most weight that is ever withheld.
-        self.heaviest = float(weights.max()) if len(weights) else 1.0
-        if len(groups):
-            self.heaviest = float(np.bincount(groups, weights if len(weights) else None).max())
+        self.totals = _totals(len(values), weights, groups)
         self._forget_finders()
         self._lock = threading.Lock()
 
     def _forget_finders(self) -> None:
         self._ladder = Ladder(Twins(), [], covered=0)
         self._spent_unindexed = 0.0
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        rows, columns = self.values.shape
+        return rows, columns
+
+    def row_numbers(self, rows: Array) -> Array:
+        return rows
 
     @property
     def metric(self) -> Metric:
@@ -64,9 +84,7 @@ class Index:
 
     def append(self, rows: Rows, weights: Array) -> None:
         """Adds checked rows. They are measured one by one until building again pays."""
-        self.row_count += int(np.count_nonzero(weights)) if len(weights) else len(rows)
-        self.total_weight += float(weights.sum()) if len(weights) else len(rows)
-        self.heaviest = max(self.heaviest, float(weights.max()) if len(weights) else 1.0)
+        self.totals = added_up([self.totals, _totals(len(rows), weights, NO_GROUPS)])
         if len(weights) or len(self.weights):
             self.weights = self._spare_weights.append(
                 self.weights if len(self.weights) else np.ones(len(self.values)),
@@ -122,6 +140,10 @@ class Index:
     def search(self, queries: Rows | None, request: Request, thread_count: int) -> Search:
         """With None for queries, each training row is a query and is withheld from itself."""
         self.check(queries, request)
+        return self.search_part(queries, request, thread_count)
+
+    def search_part(self, queries: Rows | None, request: Request, thread_count: int) -> Search:
+        """For checked queries, among rows that may be too few because they are not all."""
         count = len(self.values if queries is None else queries)
         ladder = self._ladder_for(count, request.k, thread_count)
         unindexed = Points(self.values, self.live_rows(ladder.covered), self.metric)
@@ -137,26 +159,13 @@ class Index:
             )
         if queries is not None and self.metric.check_rows:
             self.metric.check_rows(queries)
-        if request.k == np.inf:
-            return
-        k, withheld = int(request.k), queries is None
         count = len(self.values if queries is None else queries)
-        if withheld and len(self.groups):
-            if (left := self.total_weight - self.heaviest) < k * (1 - MASS_TOLERANCE):
-                raise ValueError(
-                    f"n_neighbors = {k}, but only {left:g} rows are left without the largest group."
-                )
-        elif request.weighted and len(self.weights):
-            total = self.total_weight - self.heaviest * withheld
-            if total < k * (1 - MASS_TOLERANCE):
-                raise ValueError(
-                    f"n_neighbors = {k}, but the sample weights add up to only {total:g}"
-                    f"{' without the heaviest row' * withheld}. A weight counts as that many "
-                    "repeats of its row, so scale the weights up or lower n_neighbors."
-                )
-        elif k > self.row_count - withheld:
-            raise ValueError(
-                f"Expected n_neighbors {'<' if withheld else '<='} n_samples_fit, but "
-                f"n_neighbors = {k}, n_samples_fit = {self.row_count}, n_samples = {count}: there "
-                f"are too few training rows{' once a row is left out' * withheld}."
-            )
+        self.totals.require_enough(request, queries is None, count)
+
+
+def _totals(count: int, weights: Array, groups: Array) -> Totals:
+    totals = Totals(count, count, 1.0, len(weights) > 0, len(groups) > 0)
+    if len(weights):
+        rows, weight = int(np.count_nonzero(weights)), float(weights.sum())
+        totals = totals._replace(rows=rows, weight=weight, heaviest=float(weights.max()))
+    return totals.with_groups(groups, weights) if len(groups) else totals

@@ -11,6 +11,7 @@ from nearkin.labels import checked_weights, encode_groups
 from nearkin.search import plan
 from nearkin.search.census import UNWEIGHTED
 from nearkin.search.index import Index
+from nearkin.search.totals import NO_WEIGHT
 from nearkin.sparse import Rows, is_sparse
 
 PLANS: dict[str, plan.Plan] = {
@@ -46,14 +47,16 @@ def make_index(
     metric_params: Any = None,
     algorithm: Any = "auto",
     n_jobs: Any = None,
+    is_part: bool = False,
 ) -> Index:
+    """A part of the training rows may have no weight at all."""
     make_plan = PLANS[checked_choice(algorithm, "algorithm", PLANS)]
     if metric == "precomputed":
         _require_explicit_zeros(X)
     values = as_training_rows(X, checked_threads(n_jobs), allow_nan=metric == "nan_euclidean")
     weights = _row_weights(sample_weight, len(values))
-    if len(weights) and not weights.any():
-        raise ValueError("Every sample weight is zero, so there are no rows to learn from.")
+    if len(weights) and not (is_part or weights.any()):
+        raise ValueError(NO_WEIGHT)
     record = catalogue.resolve(metric, p, metric_params, values, weights)
     if record.check_rows:
         record.check_rows(values)

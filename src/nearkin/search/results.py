@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.arrays import Array, ranges
-from nearkin.search.driver import Batch, Request
-from nearkin.search.index import Index
+from nearkin.search.driver import Batch, Request, Search
+from nearkin.search.index import Searchable
 from nearkin.sparse import Rows
 
 
 def nearest_rows(
-    index: Index, queries: Rows | None, k: int, thread_count: int
+    index: Searchable, queries: Rows | None, k: int, thread_count: int
 ) -> tuple[Array, Array]:
     """The distances and numbers of each query's k nearest rows, ordered by (distance, row)."""
     search = index.search(queries, Request(k), thread_count)
@@ -22,7 +22,7 @@ def nearest_rows(
         rows[batch.queries] = batch.best.rows[batch.lines, :k]
 
     search.run(keep)
-    return index.metric.distances(measures), rows
+    return index.metric.distances(measures), index.row_numbers(rows)
 
 
 class Neighbourhoods(NamedTuple):
@@ -34,13 +34,23 @@ class Neighbourhoods(NamedTuple):
 
 
 def rows_within(
-    index: Index, queries: Rows | None, radius: float | Array, by_distance: bool, thread_count: int
+    index: Searchable,
+    queries: Rows | None,
+    radius: float | Array,
+    by_distance: bool,
+    thread_count: int,
 ) -> Neighbourhoods:
     """Every row at `radius` or nearer, ordered by row or by (distance, row).
 
     The radius is one for all, or one for each query.
     """
     search = index.search(queries, Request(radius=index.metric.measure_at(radius)), thread_count)
+    starts, measures, rows = collected(search, by_distance)
+    return Neighbourhoods(starts, index.metric.distances(measures), index.row_numbers(rows))
+
+
+def collected(search: Search, by_distance: bool) -> Neighbourhoods:
+    """All that the collector keeps, with measures for distances."""
     counts = np.empty(search.count, np.intp)
     parts: list[tuple[Array, Array, Array]] = []
 
@@ -55,7 +65,7 @@ def rows_within(
         part_queries, part_measures, part_rows = parts.pop()
         cells = ranges(starts[part_queries], counts[part_queries])
         measures[cells], rows[cells] = part_measures, part_rows
-    return Neighbourhoods(starts, index.metric.distances(measures), rows)
+    return Neighbourhoods(starts, measures, rows)
 
 
 def _in_order(batch: Batch, by_distance: bool) -> tuple[Array, Array]:

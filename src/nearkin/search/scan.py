@@ -9,6 +9,7 @@ from nearkin.kernels.compiling import kernel, unsigned
 from nearkin.kernels.keys import Candidates
 from nearkin.kernels.sweep import Groups, Panels, sweep_with
 from nearkin.kernels.tiles import NARROW_RUN, PRODUCT_START, TILE_QUERIES, Tile
+from nearkin.mapped import empty_beside
 from nearkin.search import costs
 from nearkin.search.collector import TRY_AGAIN, Collector, give_up_lines
 from nearkin.search.finder import Finder
@@ -31,7 +32,9 @@ class Scan(Finder):
         words = screen.sample[0].nbytes // tile.word_bytes
         count = ceil_div(len(rows), tile.panel_rows)
         self.panels = Panels(
-            aligned_empty((count, words, tile.panel_rows), f"i{tile.word_bytes}"),
+            empty_beside(
+                screen.points.values, (count, words, tile.panel_rows), f"i{tile.word_bytes}"
+            ),
             aligned_empty((count if tile.is_product else 0, tile.panel_rows), np.int32),
             len(rows),
             float(screen.norm),

@@ -14,6 +14,7 @@ from nearkin.arrays import Array, aligned_empty, ceil_div
 from nearkin.kernels import terms
 from nearkin.kernels.boxes import FANOUT, LEAF_ROWS
 from nearkin.kernels.keys import KEY_BLOCK, Candidates
+from nearkin.mapped import empty_beside
 from nearkin.search.collector import ABANDONED, TRY_AGAIN, Collector, give_up_lines, start_again
 from nearkin.search.finder import Finder, Points
 from nearkin.search.float_codes import FloatCodes
@@ -49,7 +50,9 @@ class Tree(Finder):
             self.row_in_slot = points.rows.copy()
             nodes = build_nodes(points.values, self.row_in_slot, thread_count)
         else:
-            codes = np.empty((len(points.rows), screen.sample.shape[1]), screen.sample.dtype)
+            codes = empty_beside(
+                points.values, (len(points.rows), screen.sample.shape[1]), screen.sample.dtype
+            )
             screen.encode_rows(points.rows, codes.__setitem__, thread_count)
             order = np.arange(len(codes), dtype=np.int32)
             nodes = build_nodes(codes, order, thread_count)

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin import threads
-from nearkin.arrays import Array, aligned_empty
+from nearkin.arrays import Array
 from nearkin.kernels.boxes import FANOUT, LEAF_ROWS
 from nearkin.kernels.compiling import kernel, unsigned
+from nearkin.mapped import empty_beside
 from nearkin.search.tree_cuts import cut_nodes
 
 LEAF = -1
@@ -34,8 +35,8 @@ def build_nodes(codes: Array, order: Array, thread_count: int) -> Nodes:
     cuts = np.concatenate(levels)
     is_node = np.diff(cuts) > LEAF_ROWS
     children = np.where(is_node, is_node.cumsum().reshape(is_node.shape), LEAF).astype(np.int32)
-    boxes = aligned_empty((len(cuts), columns, 2, FANOUT), codes.dtype)
-    leaves = np.empty(count * columns + LEAF_ROWS, codes.dtype)
+    boxes = empty_beside(codes, (len(cuts), columns, 2, FANOUT), codes.dtype)
+    leaves = empty_beside(codes, (count * columns + LEAF_ROWS,), codes.dtype)
     leaves[count * columns :] = 0
     nodes = Nodes(cuts, children, boxes, leaves, len(levels))
 

@@ -12,7 +12,7 @@ from nearkin.inputs import as_borrowed_rows, checked_count
 from nearkin.search.options import checked_threads
 from nearkin.selection.bootstrap import first_best
 from nearkin.selection.grid import DEFAULT_SCALES, checked_grid
-from nearkin.selection.sweep import Voting, sweep
+from nearkin.selection.sweep import Voting, held_out_outcomes
 from nearkin.selection.trials import Data, LeavingOut
 from nearkin.voting.classify import Wanted
 
@@ -80,13 +80,20 @@ def audit(
     holding = LeavingOut(
         Data(values, known, labels.encode_groups(groups, len(values))), 0, thread_count
     )
+    return audit_held_out(holding, n_neighbors, p, metric, scale)
+
+
+def audit_held_out(
+    holding: LeavingOut, n_neighbors: int | None, p: Any, metric: Any, scale: Any
+) -> AuditResult:
+    known = holding.data.labels
     typical_class = int(np.median(np.bincount(known.codes)[known.codes]))
     k = max(min(USUAL_K, typical_class - 1, holding.fewest_rows), 1)
     k = k if n_neighbors is None else checked_count(n_neighbors, "n_neighbors")
     grid, wanted = checked_grid(k, "distance", p, scale, metric, False), Wanted(truth=known.codes)
 
-    settings = len(values), grid.ks_for(0), grid.weightings, Voting(), wanted, thread_count
-    outcomes = [sweep(holding.trials(space), *settings)[0].at(0) for space in grid.spaces]
+    settings = grid.ks_for(0), grid.weightings, Voting(), wanted
+    outcomes = [held_out_outcomes(holding, space, *settings)[0].at(0) for space in grid.spaces]
     best = int(first_best(np.array([outcome.own.mean() for outcome in outcomes])))
     outcome, space = outcomes[best], grid.spaces[best]
     suspicion = outcome.rival - outcome.own

@@ -13,7 +13,7 @@ from nearkin.selection.bootstrap import Expectation, Rated, Units
 from nearkin.selection.grid import Grid, Space
 from nearkin.selection.scaling import Transform
 from nearkin.selection.scores import SCORERS, Scorer, scorer_for
-from nearkin.selection.sweep import Voting, sweep
+from nearkin.selection.sweep import Voting, held_out_outcomes
 from nearkin.selection.trials import LeavingOut
 from nearkin.voting.classify import Wanted
 from nearkin.voting.electorate import Electorate
@@ -75,8 +75,10 @@ class Judge:
                 sums[number, :, weighting, batch][:, part] = self.units.sums(rating.influences)
 
         for batch in self._batches_of_ks():
-            trials, ks = self.holding.trials(space), self.ks[batch]
-            outcomes = sweep(trials, count, ks, weightings, self.voting, self.wanted, thread_count)
+            ks = self.ks[batch]
+            outcomes = held_out_outcomes(
+                self.holding, space, ks, weightings, self.voting, self.wanted
+            )
             parts = threads.split(len(ks), ceil_div(SCORED_CELLS, count))
             tasks = [(weighting, part) for weighting in range(len(outcomes)) for part in parts]
             threads.run_each(rate_part, tasks, thread_count if len(parts) > 1 else 1)

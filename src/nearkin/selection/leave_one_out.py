@@ -1,19 +1,20 @@
 """Classifies each row by all the others."""
 
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from nearkin import labels
 from nearkin.arrays import Array
+from nearkin.search.census import UNWEIGHTED, add_by_key
 from nearkin.search.options import checked_threads, make_index
 from nearkin.voting.classify import Wanted, classify
 from nearkin.voting.electorate import Electorate
-from nearkin.voting.rules import checked_rules
+from nearkin.voting.rules import Rules
 
 # Up to this many classes, probabilities take no more room than a search for them would be worth.
 FEW_CLASSES = 256
@@ -37,8 +38,8 @@ class LeaveOneOutResult:
 
     accuracy: float
     classes: Array
-    predictions: Array = field(repr=False)
-    _true_codes: Array = field(repr=False)
+    predictions: Any = field(repr=False)
+    _confusion: Callable[[], Array] = field(repr=False)
     _probabilities: Callable[[], Array] = field(repr=False)
 
     @functools.cached_property
@@ -47,52 +48,48 @@ class LeaveOneOutResult:
 
     @functools.cached_property
     def confusion(self) -> Array:
-        guessed = np.searchsorted(self.classes, self.predictions)
-        return labels.confusion_counts(self._true_codes, guessed, len(self.classes))
+        return self._confusion()
 
 
-def leave_one_out(
-    X: ArrayLike,
-    y: ArrayLike,
-    n_neighbors: int = 1,
-    *,
-    groups: ArrayLike | None = None,
-    weights: Any = "uniform",
-    ties: str = "share",
-    tie_break: str = "first",
+def in_memory(
+    X: Any,
+    y: Any,
+    rules: Rules,
+    sample_weight: Any = None,
+    groups: Any = None,
     class_weight: Any = None,
-    sample_weight: ArrayLike | None = None,
-    n_jobs: int | None = None,
-    **search: Any,
+    **settings: Any,
 ) -> LeaveOneOutResult:
-    """Classifies each row by all the others, in one search.
-
-    A row is withheld by its number, so its duplicates still count as its neighbours. With
-    `groups`, one for each row, it is withheld together with the rest of its group. The other
-    parameters are those of `KNeighborsClassifier` and its `fit`.
-
-    Examples
-    --------
-    >>> leave_one_out([[0], [1], [3], [7], [8.5]], list("aaabb"), n_neighbors=3).accuracy
-    0.6
-    """
-    rules = checked_rules(n_neighbors, weights, ties, tie_break)
-    index = make_index(X, sample_weight, groups=groups, n_jobs=n_jobs, **search)
-    known = labels.single_labels(y, len(index.values))
+    """`settings` are those of `make_index`."""
+    index = make_index(X, sample_weight, groups=groups, **settings)
+    classes, codes = known = labels.single_labels(y, len(index.values))
     voters = Electorate(known, class_weight, index.weights)
     voters.refuse_misspelt_classes()
 
-    vote = functools.partial(classify, index, [voters], None, rules, checked_threads(n_jobs))
-    is_small = len(known.classes) <= FEW_CLASSES
+    vote = functools.partial(
+        classify, index, [voters], None, rules, checked_threads(settings.get("n_jobs"))
+    )
+    is_small = len(classes) <= FEW_CLASSES
     (outcome,) = vote(Wanted(probabilities=is_small))
-    is_right = outcome.winners == known.codes
     return LeaveOneOutResult(
-        accuracy=float(np.average(is_right, weights=index.weights if len(index.weights) else None)),
-        classes=known.classes,
-        predictions=known.classes[outcome.winners],
-        _true_codes=known.codes,
+        accuracy=share_of_hits([hits_and_misses(codes, outcome.winners, index.weights)]),
+        classes=classes,
+        predictions=classes[outcome.winners],
+        _confusion=functools.partial(labels.confusion_counts, codes, outcome.winners, len(classes)),
         _probabilities=functools.partial(_probabilities, outcome if is_small else vote),
     )
+
+
+def hits_and_misses(truth: Array, winners: Array, weights: Array) -> Array:
+    """The weight of the rows that were classified rightly and wrongly, as accurate sums."""
+    sums = np.zeros((2, 2))
+    add_by_key((truth != winners).astype(np.int32), weights, UNWEIGHTED, sums)
+    return sums
+
+
+def share_of_hits(parts: Sequence[Array]) -> float:
+    sums = np.hstack(parts)
+    return math.fsum(sums[0]) / math.fsum(sums.ravel())
 
 
 def _probabilities(source: Any) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from nearkin import threads
 from nearkin.arrays import Array
-from nearkin.distances.spread import moments
+from nearkin.distances.spread import EachPart, moments, moments_in_parts
 from nearkin.kernels import sums
 from nearkin.kernels.compiling import kernel
 from nearkin.search.census import UNWEIGHTED, add_by_key
@@ -49,6 +49,10 @@ def standard_scaling(rows: Rows) -> Scaling:
         centres, deviations = None, _sparse_deviations(rows)
     else:
         centres, deviations, _ = moments(rows, UNWEIGHTED)
+    return _standardising(centres, deviations)
+
+
+def _standardising(centres: Array | None, deviations: Array) -> Scaling:
     return Scaling(centres, np.where(deviations > 0, deviations, 1.0))
 
 
@@ -70,17 +74,27 @@ def _sparse_deviations(rows: SparseRows) -> Array:
 def fit_scale(scale: str | None, rows: Rows) -> Transform:
     if scale is None:
         return Unchanged()
-    centres, divisors = scaling = standard_scaling(rows)
-    if scale == "nonbinary":
-        # Standardised, a rare category would be far from everything.
-        is_binary = _is_binary(rows)
-        divisors[is_binary] = 1
-        if centres is not None:
-            centres[is_binary] = 0
+    scaling = standard_scaling(rows)
+    return _sparing(scaling, _is_binary(rows)) if scale == "nonbinary" else scaling
+
+
+def fit_scale_in_parts(scale: str | None, each: EachPart) -> Transform:
+    """As `fit_scale` would for all the parts together."""
+    if scale is None:
+        return Unchanged()
+    scaling = _standardising(*moments_in_parts(each)[:2])
+    return _sparing(scaling, np.all(each(_is_binary), axis=0)) if scale == "nonbinary" else scaling
+
+
+def _sparing(scaling: Scaling, is_binary: Array) -> Scaling:
+    """Standardised, a rare category would be far from everything."""
+    scaling.divisors[is_binary] = 1
+    if scaling.centres is not None:
+        scaling.centres[is_binary] = 0
     return scaling
 
 
-def _is_binary(rows: Rows) -> Array:
+def _is_binary(rows: Rows, weights: Array = UNWEIGHTED) -> Array:
     """For each column, whether it holds only 0s and 1s."""
     if isinstance(rows, SparseRows):
         _, columns, values = rows.cells

@@ -1,11 +1,14 @@
 """Votes for many values of k and several weightings, from one search for the largest k."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearkin.arrays import Array
+from nearkin.search.driver import Request, Search
+from nearkin.search.index import Searchable
 from nearkin.selection.grid import Space, checked_grid
 from nearkin.selection.trials import LeavingOut, Trial
 from nearkin.voting.classify import Wanted, blank_outcome, hold_votes
@@ -23,6 +26,22 @@ class Voting(NamedTuple):
     tie_break: str = "first"
     class_weight: Any = None
 
+    def request(self, ks: Array) -> Request:
+        return checked_rules(int(ks[-1]), ties=self.ties, tie_break=self.tie_break).request
+
+
+def count_all(
+    search: Search,
+    index: Searchable,
+    voters: Electorate,
+    ks: Array,
+    weightings: Sequence[Weighting],
+    voting: Voting,
+    wanted: Wanted,
+) -> list[Outcome]:
+    rules = (Franchise(one, voting.ties == "all", index.metric.exponent) for one in weightings)
+    return hold_votes(search, [(voters, rule) for rule in rules], ks, voting.tie_break, wanted)
+
 
 def sweep(
     trials: Iterable[Trial],
@@ -34,17 +53,12 @@ def sweep(
     thread_count: int,
 ) -> list[Outcome]:
     """For each weighting, the outcome of all the trials' `count` queries at each of `ks`."""
-    request = checked_rules(int(ks[-1]), ties=voting.ties, tie_break=voting.tie_break).request
     gathered: list[Outcome] = []
     for trial in trials:
-        voters, exponent = (
-            Electorate(trial.labels, voting.class_weight),
-            trial.known.metric.exponent,
-        )
-        contests = [(voters, Franchise(one, voting.ties == "all", exponent)) for one in weightings]
+        voters, request = Electorate(trial.labels, voting.class_weight), voting.request(ks)
         search = trial.known.search(trial.queries, request._replace(only=trial.only), thread_count)
-        own = wanted._replace(truth=wanted.truth[trial.places]) if len(wanted.truth) else wanted
-        outcomes = hold_votes(search, contests, ks, voting.tie_break, own)
+        own = wanted.of_queries(trial.places)
+        outcomes = count_all(search, trial.known, voters, ks, weightings, voting, own)
         if search.count == count:
             return outcomes
         classes = len(trial.labels.classes)
@@ -54,12 +68,27 @@ def sweep(
     return gathered
 
 
+@functools.singledispatch
+def held_out_outcomes(
+    holding: LeavingOut,
+    space: Space,
+    ks: Array,
+    weightings: Sequence[Weighting],
+    voting: Voting,
+    wanted: Wanted,
+) -> list[Outcome]:
+    """Rows that are not in memory have a way of their own."""
+    trials, count = holding.trials(space), len(holding.tested)
+    return sweep(trials, count, ks, weightings, voting, wanted, holding.thread_count)
+
+
 def held_out_winners(
     holding: LeavingOut, space: Space, weights: Any, k: int, voting: Voting
 ) -> Array:
     weightings = checked_grid(weights=weights).weightings
-    settings = np.array([k]), weightings, voting, Wanted(), holding.thread_count
-    return sweep(holding.trials(space), len(holding.tested), *settings)[0].winners[:, 0]
+    return held_out_outcomes(holding, space, np.array([k]), weightings, voting, Wanted())[
+        0
+    ].winners[:, 0]
 
 
 def _put(whole: Outcome, places: Array | slice, part: Outcome) -> None:

@@ -64,6 +64,11 @@ def index_in(space: Space, rows: Rows, groups: Array = NO_GROUPS) -> Index:
     return Index(rows, metric, groups=groups)
 
 
+def row_contents(values: Rows) -> Array:
+    rows = np.ascontiguousarray(as_dense(values) + 0.0)  # Which makes -0.0 into 0.0.
+    return rows.view(f"V{rows[0].nbytes}").ravel()
+
+
 class LeavingOut:
     """Each row is a query once, and is withheld together with its group."""
 
@@ -79,8 +84,19 @@ class LeavingOut:
         key = space.scale, space.is_learned, fold
         if key not in self._transforms:
             data = self.data if rows is None else self.data.part(rows)
-            self._transforms[key] = fit_transform(space, data, self.seed, self.thread_count)
+            self._transforms[key] = self.fitted(space, data)
         return self._transforms[key]
+
+    def fitted(self, space: Space, data: Data) -> Transform:
+        return fit_transform(space, data, self.seed, self.thread_count)
+
+    def index(self, space: Space, transform: Transform) -> Index:
+        """Of all the rows, in memory or on disk."""
+        return index_in(space, transformed(transform, self.data.values))
+
+    def copies(self) -> Array:
+        """For each row, something that is equal for equal rows and can be sorted."""
+        return row_contents(self.data.values)
 
     def trials(self, space: Space) -> Iterator[Trial]:
         values, labels, groups = self.data

@@ -1,7 +1,6 @@
-"""Reads the binary formats: spreadsheets, Parquet and NumPy's npz."""
+"""Reads the binary formats: spreadsheets and NumPy's npz."""
 
 import datetime
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import IO, Any
 
@@ -11,9 +10,6 @@ import polars as pl
 from nearkin.tables.delimited import SNIFFED_ROWS, table_from_rows
 from nearkin.tables.layout import ReadOptions, Row, find_layout
 from nearkin.tables.table import Table, listed, matching_names, require_width
-
-# Parquet is read in slices of about this many cells.
-SLICE_CELLS = 2**22
 
 
 def read_sheet(stream: IO[bytes], options: ReadOptions) -> Table:
@@ -51,19 +47,6 @@ def _as_text(cell: Any) -> str:
     if isinstance(cell, float):
         return repr(cell).removesuffix(".0")
     return cell.isoformat() if isinstance(cell, datetime.date) else str(cell)
-
-
-def read_parquet(source: IO[bytes]) -> Iterator[Table]:
-    try:
-        scan = pl.scan_parquet(source)
-        names, count = scan.collect_schema().names(), scan.select(pl.len()).collect().item()
-        require_width(len(names))
-        step = max(SLICE_CELLS // max(len(names), 1), 1)
-        for start in range(0, max(count, 1), step):
-            frame = scan.slice(start, step).collect()
-            yield Table(frame, np.arange(frame.height) + start + 1, "Row", header=names)
-    except pl.exceptions.PolarsError as error:
-        raise ValueError(f"The Parquet file cannot be read: {error}") from None
 
 
 def read_npz(stream: IO[bytes]) -> Table:

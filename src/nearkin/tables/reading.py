@@ -20,6 +20,7 @@ from nearkin.tables import formats, text_formats
 from nearkin.tables.decoding import text_blocks
 from nearkin.tables.delimited import read_delimited
 from nearkin.tables.layout import ReadOptions
+from nearkin.tables.parquet import Parquet, files_of
 from nearkin.tables.table import Table, counted
 
 STANDARD_INPUT = "-"
@@ -29,6 +30,9 @@ GZIP, ZIP, OLD_EXCEL, PARQUET = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0",
 
 def read_slices(source: str | Path, options: ReadOptions) -> Iterator[Table]:
     """Text and Parquet come a slice at a time, so they need not fit in memory."""
+    if files := files_of(source):
+        yield from Parquet(files).slices()
+        return
     try:
         with contextlib.ExitStack() as stack:
             is_piped = str(source) == STANDARD_INPUT
@@ -56,7 +60,7 @@ def _slices(
     elif options.sheet is not None:
         raise ValueError("--sheet is for spreadsheets, and this file is not one.")
     elif magic == PARQUET:
-        yield from formats.read_parquet(stream)
+        yield from Parquet(stream).slices()
     else:
         yield from _text_slices(text_blocks(stream, options.encoding), options)
 

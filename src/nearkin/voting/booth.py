@@ -105,7 +105,7 @@ class Booths:
 
 
 def _is_small(index: Index) -> bool:
-    if not (isinstance(index.values, np.ndarray) and index.metric.has_formula):
+    if index.is_sharded or not (isinstance(index.values, np.ndarray) and index.metric.has_formula):
         return False
     rows, columns = index.values.shape
     return costs.exhaustive(rows, columns * index.metric.column_cost).query < costs.TREE_CALL

@@ -11,7 +11,7 @@ from nearkin.inputs import as_numbers
 from nearkin.kernels import accurate
 from nearkin.kernels.compiling import kernel
 from nearkin.search.driver import Batch
-from nearkin.search.index import Index
+from nearkin.search.index import Searchable
 from nearkin.sparse import Rows
 from nearkin.voting.places import NO_PLACES, entry_mass, fill_places
 from nearkin.voting.rules import Rules
@@ -19,7 +19,7 @@ from nearkin.voting.weightings import BY_PLACE, Weighting
 
 
 def plain_weighting(
-    index: Index, queries: Rows | None, rules: Rules, thread_count: int
+    index: Searchable, queries: Rows | None, rules: Rules, thread_count: int
 ) -> Weighting:
     """The rules' weighting, in a form that kernels can use."""
     if isinstance(rules.weighting, Weighting):

@@ -7,7 +7,7 @@ import numpy as np
 
 from nearkin.arrays import Array
 from nearkin.search.driver import Batch, Search
-from nearkin.search.index import Index
+from nearkin.search.index import Searchable
 from nearkin.sparse import Rows
 from nearkin.voting import tally
 from nearkin.voting.electorate import Electorate
@@ -23,9 +23,12 @@ class Wanted(NamedTuple):
     probabilities: bool = False
     truth: Array = np.empty(0, np.int32)  # For `own` and `rival`.
 
+    def of_queries(self, queries: Array | slice) -> "Wanted":
+        return self._replace(truth=self.truth[queries].copy()) if len(self.truth) else self
+
 
 def classify(
-    index: Index,
+    index: Searchable,
     electorates: Sequence[Electorate],
     queries: Rows | None,
     rules: Rules,

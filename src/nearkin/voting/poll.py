@@ -1,7 +1,7 @@
 """A search whose neighbours are about to vote."""
 
 from nearkin.search.driver import Batch
-from nearkin.search.index import Index
+from nearkin.search.index import Searchable
 from nearkin.sparse import Rows
 from nearkin.voting.by_function import plain_weighting
 from nearkin.voting.places import Franchise
@@ -11,7 +11,9 @@ from nearkin.voting.weightings import Weighting
 
 
 class Poll:
-    def __init__(self, index: Index, queries: Rows | None, rules: Rules, thread_count: int) -> None:
+    def __init__(
+        self, index: Searchable, queries: Rows | None, rules: Rules, thread_count: int
+    ) -> None:
         self.k = rules.k
         weighting = plain_weighting(index, queries, rules, thread_count)
         self.rule = franchise(index, rules, weighting)
@@ -21,7 +23,7 @@ class Poll:
         return share_out(batch, self.k, self.rule)
 
 
-def franchise(index: Index, rules: Rules, weighting: Weighting) -> Franchise:
+def franchise(index: Searchable, rules: Rules, weighting: Weighting) -> Franchise:
     return Franchise(weighting, rules.ties == "all", index.metric.exponent)
 
 

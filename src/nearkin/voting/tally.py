@@ -13,7 +13,7 @@ from nearkin.kernels import accurate
 from nearkin.kernels.accurate import ZERO, Sum
 from nearkin.kernels.compiling import inlined, kernel, signed, unsigned
 from nearkin.kernels.scalars import prefetch
-from nearkin.search.census import all_count_one, weight_of
+from nearkin.search.census import Census, all_count_one, weight_of
 from nearkin.search.collector import Collector, tie_margin
 from nearkin.search.driver import Batch
 from nearkin.search.twins import NONE, Twins, look_up
@@ -220,12 +220,24 @@ def _cast(
         return _add(tally, sums, seen, labels[unsigned(row)], votes, distance)
     held_out = best.states[line].held_out
     for ballot in range(ballots.starts[crowd], ballots.starts[crowd + 1]):
-        label, mass = ballots.classes[ballot], accurate.read(ballots.masses, ballot)
-        if look_up(census.crowd_of, held_out) == crowd and labels[held_out] == label:
-            mass = accurate.add(mass, (-weight_of(census.weights, held_out), 0.0))
+        label, mass = (
+            ballots.classes[ballot],
+            ballot_mass(census, labels, ballots, crowd, ballot, held_out),
+        )
         if accurate.value(mass) > 0:
             seen = _add(tally, sums, seen, label, accurate.times(mass, vote), distance)
     return seen
+
+
+@inlined
+def ballot_mass(
+    census: Census, labels: Array, ballots: CrowdBallots, crowd: int, ballot: int, held_out: int
+) -> Sum:
+    """Without the row that is held out."""
+    mass = accurate.read(ballots.masses, ballot)
+    if look_up(census.crowd_of, held_out) == crowd and labels[held_out] == ballots.classes[ballot]:
+        return accurate.add(mass, (-weight_of(census.weights, held_out), 0.0))
+    return mass
 
 
 @inlined

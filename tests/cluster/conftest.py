@@ -1,0 +1,28 @@
+import dask
+import pytest
+from distributed import Client, LocalCluster
+
+
+@pytest.fixture(scope="package")
+def cluster():
+    """Worker processes on loopback."""
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    ) as running:
+        yield running
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as connected:
+        connected.wait_for_workers(2)
+        yield connected
+
+
+@pytest.fixture(params=["cluster", "no cluster"])
+def scheduler(request):
+    if request.param == "cluster":
+        yield request.getfixturevalue("client")
+    else:
+        with dask.config.set(scheduler="threads"):
+            yield None
