@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from nearkin.jobs.dataset import ColumnOptions, prepare
-from nearkin.tables import decoding, formats
+from nearkin.tables import decoding, parquet
 from nearkin.tables.layout import ReadOptions
 from nearkin.tables.reading import read_table
 from nearkin.tables.values import Conventions
@@ -113,7 +113,7 @@ SAVED_AS = {
 def test_a_file_as_people_save_it(read, iris, iris_text, monkeypatch, name, in_slices):
     if in_slices:
         monkeypatch.setattr(decoding, "BLOCK_BYTES", 700)
-        monkeypatch.setattr(formats, "SLICE_CELLS", 100)
+        monkeypatch.setattr(parquet, "SLICE_CELLS", 100)
     dataset = read(SAVED_AS[name](iris_text))
     assert (dataset.encoding.outputs(), dataset.encoding.label) == (["sl", "sw", "pl", "pw"], "c")
     assert_array_equal(dataset.data.values, iris[0])
