@@ -13,15 +13,16 @@ from benchmarks.cases import K
 from benchmarks.timing import seconds
 from nearkin import KNeighborsClassifier
 
-COLUMNS, SHARD_ROWS = 128, 125_000
+COLUMNS = 128
+SHARD_ROWS = 250_000  # 128 MB, which is about Dask's default for a chunk.
 WORKER_LIMIT = 1.2e9
 
 
-def _data(rows, queries):
+def _data(rows, queries, shard_rows=SHARD_ROWS):
     random = da.random.default_rng(0)
     draw = partial(random.standard_normal, dtype=np.float32)
-    X = draw((rows, COLUMNS), chunks=(SHARD_ROWS, -1))
-    return X, (X[:, 0] > 0).astype(np.int8), draw((queries, COLUMNS), chunks=(2500, -1))
+    X = draw((rows, COLUMNS), chunks=(shard_rows, -1))
+    return X, (X[:, 0] > 0).astype(np.int8), draw((queries, COLUMNS), chunks=(6000, -1))
 
 
 def _workers(count, **settings):
@@ -49,20 +50,24 @@ def _peak_bytes():
 
 
 def _against_threads(rows, queries):
-    """The times of two threads, and of two workers that have the rows already."""
+    """The times of two threads, and of two workers that have the rows in large or small shards."""
     data = _data(rows, queries)
     arrays = dask.compute(*data)
     expected = _classified(*arrays)
     local = _timed(arrays, expected, 2, n_jobs=2)
+    times = [local]
     with _workers(2):
-        held = dask.persist(*data)
-        wait(held)
-        return local, _timed(held, expected, 3)
+        for rows_in_shard in (SHARD_ROWS, SHARD_ROWS // 2):
+            X, y = (one.rechunk({0: rows_in_shard}) for one in data[:2])
+            held = dask.persist(X, y, data[2])
+            wait(held)
+            times.append(_timed(held, expected, 2))
+    return times
 
 
 def _beyond_one_worker(rows, queries):
     """The time, which includes drawing the rows, and the highest peak of a worker."""
-    data = _data(rows, queries)
+    data = _data(rows, queries, SHARD_ROWS // 2)
     # Started first: a process inherits its parent's peak.
     with _workers(4, memory_limit=WORKER_LIMIT) as client:
         expected = _classified(*dask.compute(*data, scheduler="threads"))
@@ -77,11 +82,12 @@ def lines(folder):
         f"queries among {rows:,} rows ({rows * COLUMNS * 4 / 1e9:.2f} GB) in {taken:.1f} s, "
         f"drawing the rows included. No worker's process passes {peak / 1e9:.2f} GB."
     )
-    rows, queries = 1_000_000, 20_000
-    local, spread = _against_threads(rows, queries)
+    rows, queries = 1_000_000, 24_000
+    local, spread, halved = _against_threads(rows, queries)
     yield (
         f"- Two one-thread workers classify {queries:,} queries among {rows:,} rows in "
         f"{spread:.1f} s. Two local threads take {local:.1f} s, so the workers need "
         f"**{spread / local:.2f}** times as long. That is {2 * spread / rows / queries * 1e9:.2f} "
-        "ns of one core for each pair of a row and a query."
+        "ns of one core for each pair of a row and a query. With shards of half the size "
+        f"they need {halved / local:.2f} times as long."
     )
