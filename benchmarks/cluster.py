@@ -1,8 +1,11 @@
 """Times classification on Dask workers, which are processes on this machine."""
 
+import contextlib
+import os
 import resource
 import sys
 from functools import partial
+from unittest import mock
 
 import dask
 import dask.array as da
@@ -25,10 +28,12 @@ def _data(rows, queries, shard_rows=SHARD_ROWS):
     return X, (X[:, 0] > 0).astype(np.int8), draw((queries, COLUMNS), chunks=(6000, -1))
 
 
+@contextlib.contextmanager
 def _workers(count, **settings):
-    return Client(
-        n_workers=count, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, **settings
-    )
+    """Dask sets OMP_NUM_THREADS=1 in this process too, which would slow whatever is timed next."""
+    settings |= {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with mock.patch.dict(os.environ), Client(n_workers=count, **settings) as client:
+        yield client
 
 
 def _classified(X, y, queries, **settings):

@@ -1,3 +1,6 @@
+import os
+from unittest import mock
+
 import dask
 import pytest
 from distributed import Client, LocalCluster
@@ -5,10 +8,9 @@ from distributed import Client, LocalCluster
 
 @pytest.fixture(scope="package")
 def cluster():
-    """Worker processes on loopback."""
-    with LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-    ) as running:
+    """Worker processes on loopback. Starting them changes this process's environment too."""
+    settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with mock.patch.dict(os.environ), LocalCluster(n_workers=2, **settings) as running:
         yield running
 
 
