@@ -26,6 +26,7 @@ FEWEST_COLUMNS = 16
 
 # Of each of the next row's neighbours, which lie all over the memory.
 LINES_AHEAD = 8
+CACHED_VALUES = 2**19  # Fewer need no fetching ahead.
 
 
 def loss_and_slopes(
@@ -79,7 +80,7 @@ def _add_slopes(points: Array, neighbours: Array, pulls: Array, slopes: Array) -
     for row in range(len(neighbours)):
         ahead = min(row + 1, len(neighbours) - 1)
         for j in range(neighbours.shape[1]):
-            if pulls[ahead, j] != 0:
+            if points.size > CACHED_VALUES and pulls[ahead, j] != 0:
                 prefetch_row(points, neighbours[ahead, j], 0, LINES_AHEAD)
                 prefetch_row(slopes, neighbours[ahead, j], 0, LINES_AHEAD)
             if pulls[row, j] != 0:
