@@ -50,10 +50,10 @@ def table(rows):
     ])  # fmt: skip
 
 
-def write(name, text):
+def write(name, text, path=PAGE):
     """Replaces what stands between the page's `<!-- name -->` and the next `<!-- end -->`."""
     pattern = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    page, count = pattern.subn(lambda _: text + "\n", PAGE.read_text(encoding="utf-8"), 1)
+    page, count = pattern.subn(lambda _: text + "\n", path.read_text(encoding="utf-8"), 1)
     if count != 1:
-        raise ValueError(f"{PAGE} has no place for the table {name!r}")
-    PAGE.write_text(page, encoding="utf-8")
+        raise ValueError(f"{path} has no place for the table {name!r}")
+    path.write_text(page, encoding="utf-8")

@@ -5,6 +5,7 @@ because programs and its estimator checks look for it.
 """
 
 import numbers
+import sys
 from collections.abc import Collection
 from typing import Any, NoReturn
 
@@ -25,6 +26,16 @@ def is_lazy(given: Any) -> bool:
     return hasattr(type(given), "to_delayed")
 
 
+def on_host(given: Any) -> Any:
+    """A PyTorch tensor from any device as an array, and anything else as it is."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(given, torch.Tensor):
+        return given
+    # NumPy lacks bfloat16 and the 8-bit floats. Float32 holds them exactly.
+    is_narrow = given.is_floating_point() and given.element_size() < 4
+    return (given.detach().cpu().float() if is_narrow else given).numpy(force=True)
+
+
 def as_numbers(given: Any, name: str, *, allow_nan: bool = False) -> Array:
     """A real array of any shape, dtype and layout. It may share memory with `given`."""
     if sparse.is_sparse(given):
@@ -32,7 +43,7 @@ def as_numbers(given: Any, name: str, *, allow_nan: bool = False) -> Array:
     if np.ma.is_masked(given):
         given = given.astype(np.float64).filled(np.nan)
     try:
-        array = np.asarray(given)
+        array = np.asarray(on_host(given))
     except ValueError:
         _explain_ragged(given, name)
         raise

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin.arrays import Array
-from nearkin.inputs import as_numbers, is_missing, require_finite
+from nearkin.inputs import as_numbers, is_missing, on_host, require_finite
 from nearkin.sparse import is_sparse
 
 # Products of two weights and a value stay finite.
@@ -20,7 +20,7 @@ class Labels(NamedTuple):
 
 def as_target_columns(given: Any, row_count: int) -> tuple[Array, int]:
     """`y` as an array of shape (rows, outputs), and the number of dimensions that it had."""
-    given = given.toarray() if is_sparse(given) else given
+    given = given.toarray() if is_sparse(given) else on_host(given)
     targets = np.asarray(given)
     if targets.dtype.kind in "US" and not isinstance(given, np.ndarray):
         _refuse_missing(np.asarray(given, dtype=object))  # NumPy has turned a NaN into "nan".
@@ -118,7 +118,7 @@ def merge_classes(old: Array, new: Array) -> tuple[Array, Array | None, Array]:
 
 def with_classes(labels: Labels, declared: Any) -> Labels:
     """Adds classes that no row needs to have."""
-    extra = encode_labels(np.asarray(declared).ravel()).classes
+    extra = encode_labels(np.asarray(on_host(declared)).ravel()).classes
     classes, places, _ = merge_classes(labels.classes, extra)
     return Labels(classes, labels.codes if places is None else places[labels.codes])
 
@@ -140,7 +140,7 @@ def encode_groups(given: Any, row_count: int) -> Array:
     """An int32 for each row, or an empty array for None."""
     if given is None:
         return np.empty(0, np.int32)
-    groups = np.asarray(given, dtype=None if hasattr(given, "dtype") else object)
+    groups = np.asarray(on_host(given), dtype=None if hasattr(given, "dtype") else object)
     if groups.shape not in ((row_count,), (row_count, 1)):
         raise ValueError(f"groups must have shape ({row_count},), but has shape {groups.shape}.")
     groups = groups.ravel()

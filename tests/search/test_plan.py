@@ -6,12 +6,12 @@ import pytest
 from nearkin import KNeighborsClassifier, leave_one_out
 from nearkin.distances import metrics
 from nearkin.kernels import cpu
-from nearkin.search import plan, scan
+from nearkin.search import cpu_scan, plan
+from nearkin.search.cpu_scan import CpuScan
 from nearkin.search.exhaustive import Exhaustive
 from nearkin.search.finder import Points
 from nearkin.search.ladder import Ladder
 from nearkin.search.results import nearest_rows
-from nearkin.search.scan import Scan
 from nearkin.search.tree import Tree
 from nearkin.search.twins import Twins
 from tests import awkward
@@ -33,7 +33,7 @@ def test_the_choice_follows_the_data_and_not_the_column_count():
     random = np.random.default_rng(0)
     flat = random.standard_normal((30_000, 2)) @ random.standard_normal((2, 40))
     assert isinstance(first_finder(flat), Tree)
-    assert isinstance(first_finder(random.standard_normal((30_000, 16))), Scan)
+    assert isinstance(first_finder(random.standard_normal((30_000, 16))), CpuScan)
 
 
 def test_single_queries_build_more_as_they_add_up_and_keep_no_stopgap():
@@ -47,9 +47,9 @@ def test_single_queries_build_more_as_they_add_up_and_keep_no_stopgap():
     ("kind", "tiles"), [(awkward.gaussian, ["bytes"]), (awkward.far_clusters, ["bytes", "floats"])]
 )
 def test_float32_takes_over_only_where_8_bits_do_not_prune(monkeypatch, kind, tiles):
-    used, sweep_with = [], scan.sweep_with
+    used, sweep_with = [], cpu_scan.sweep_with
     monkeypatch.setattr(
-        scan,
+        cpu_scan,
         "sweep_with",
         lambda tile: used.append("bytes" if tile.code_limit else "floats") or sweep_with(tile),
     )

@@ -12,6 +12,7 @@ from nearkin.cli import options, plots
 from nearkin.cli.shared import (
     Progress,
     connect,
+    device_of,
     read_dataset,
     reading_options,
     refuse_overwriting,
@@ -85,7 +86,9 @@ def _model_of(found: Any, content: Any) -> Any:
     from nearkin.jobs import model, training
 
     if found.dataset.sample is None:
-        return model.from_records(content or training.to_records(found))
+        fitted = model.from_records(content or training.to_records(found))
+        fitted.index.device = found.dataset.device
+        return fitted
     from nearkin.jobs.spreading import sharded_model
 
     return sharded_model(found)
@@ -102,12 +105,7 @@ def _write_report(path: str, training: Any, test: Any, table: str) -> None:
 
 @main.command()
 @click.argument("table", type=options.TABLE)
-@options.columns
-@options.distance
-@options.choosing
-@options.reading
-@options.scheduler
-@options.as_json
+@options.training
 def evaluate(**given: Any) -> None:
     """Classify each row of TABLE by all the others, and say how well that works.
 
@@ -121,12 +119,7 @@ def evaluate(**given: Any) -> None:
 @click.option(
     "-o", "--output", required=True, type=click.Path(dir_okay=False), help="The model file."
 )
-@options.columns
-@options.distance
-@options.choosing
-@options.reading
-@options.scheduler
-@options.as_json
+@options.training
 def fit(output: str, **given: Any) -> None:
     """Do what evaluate does, and save the model. The file holds the training rows."""
     refuse_overwriting(output, given["table"], given["test"])
@@ -140,7 +133,7 @@ def fit(output: str, **given: Any) -> None:
 @click.option("--proba", is_flag=True, help="Add each class's share of the vote.")
 @click.option("--explain", is_flag=True, help="Add the training rows that voted.")
 @options.reading
-@options.scheduler
+@options.running
 def predict(
     model: str, table: str, output: str | None, proba: bool, explain: bool, **given: Any
 ) -> None:
@@ -154,7 +147,8 @@ def predict(
     suffix = Path(output or "").suffix.casefold()
     if suffix in (".xlsx", ".xls", ".ods", ".parquet", ".npz", ".arff", ".gz", ".json"):
         raise ValueError(f"predict writes delimited text, so name the output .csv, not {suffix}.")
-    progress, fitted = Progress(), load_model(model)
+    progress, device, fitted = Progress(), device_of(given), load_model(model)
+    fitted.index.device = device
     if given["scheduler"]:
         connect(given["scheduler"])
         from nearkin.jobs.spreading import on_workers
@@ -176,7 +170,7 @@ def predict(
 @options.distance
 @click.option("--top", type=click.IntRange(1), default=20, show_default=True, help="Rows to print.")
 @options.reading
-@options.scheduler
+@options.running
 @options.as_json
 def audit(top: int, **given: Any) -> None:
     """List the rows of TABLE whose neighbours vote against their label, the worst first."""

@@ -100,4 +100,8 @@ choosing = _together(
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
 
-scheduler = click.option("--scheduler", metavar="ADDRESS", help="Of a Dask cluster to work on.")
+running = _together(
+    click.option("--device", default="cpu", metavar="NAME", help="cpu, or cuda for a GPU."),
+    click.option("--scheduler", metavar="ADDRESS", help="Of a Dask cluster to work on."),
+)
+training = _together(columns, distance, choosing, reading, running, as_json)

@@ -58,12 +58,21 @@ def read_dataset(given: dict[str, Any]) -> "Dataset":
     how = dataclasses.replace(how, keeps_text=conventions.decimal == ",")
     columns = {name: given[name] for name in ("label", "group", "drop", "keep", "categorical")}
     options = ColumnOptions(**columns, conventions=conventions)
+    device = device_of(given)
     if not given.get("scheduler"):
-        return prepare(read_table(given["table"], how), options)
+        return prepare(read_table(given["table"], how), options)._replace(device=device)
     connect(given["scheduler"])
     from nearkin.jobs.spreading import prepare_in_chunks
 
-    return prepare_in_chunks(given["table"], options)
+    return prepare_in_chunks(given["table"], options)._replace(device=device)
+
+
+def device_of(given: dict[str, Any]) -> str:
+    """On a cluster it is the workers that must have it."""
+    from nearkin.kernels.devices import CPU, checked_device, device_name
+
+    check = device_name if given.get("scheduler") else checked_device
+    return check(given.get("device", CPU).casefold())
 
 
 def connect(address: str) -> None:

@@ -26,7 +26,7 @@ from nearkin.search.index import Index
 from nearkin.selection.grid import Space
 from nearkin.selection.scaling import Transform, fit_scale_in_parts
 from nearkin.selection.sweep import Voting, count_all, held_out_outcomes
-from nearkin.selection.trials import Data, LeavingOut, index_in, row_contents, transformed
+from nearkin.selection.trials import Data, LeavingOut, Means, index_in, row_contents, transformed
 from nearkin.sparse import as_dense
 from nearkin.voting.classify import Wanted
 from nearkin.voting.electorate import Electorate
@@ -92,8 +92,8 @@ def chunked_data(X: Any, y: Any, groups: Any) -> Data:
 
 
 class ShardedLeavingOut(LeavingOut):
-    def __init__(self, data: Data, seed: int, thread_count: int) -> None:
-        super().__init__(data, seed, thread_count)
+    def __init__(self, data: Data, means: Means) -> None:
+        super().__init__(data, means)
         assert isinstance(data.values, ChunkedRows)
         self.rows: ChunkedRows = data.values
         if len(data.groups) not in (0, len(self.rows)):
@@ -116,10 +116,8 @@ class ShardedLeavingOut(LeavingOut):
         return np.concatenate(self.rows.each(_digests))
 
     def shards(self, space: Space) -> Shards:
-        rows, settings = (
-            self.rows.transformed(self.transform(space)),
-            {"metric": space.metric, "p": space.p},
-        )
+        rows = self.rows.transformed(self.transform(space))
+        settings = {"metric": space.metric, "p": space.p, "device": self.device}
         return Shards(rows, self.data.labels.codes, None, settings, self.data.groups)
 
 

@@ -96,6 +96,9 @@ class Shards:
         slices = Blocks(self.shards, list(counts)).slices()
         self.places = list(itertools.starmap(Place, zip(slices, classes, own_codes, strict=True)))
 
+    def use_device(self, device: object) -> None:
+        """The shards keep the device that they were fitted with."""
+
     def electorate(self, class_weight: Any) -> Electorate:
         """It knows the classes and their weights, but no row's label."""
         codes, masses = self._class_masses

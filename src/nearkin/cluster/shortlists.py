@@ -114,6 +114,9 @@ class Merged:
         self.weights = self.listed.masses.sum(axis=1)
         self.query_count = len(self.listed.starts) - 1
 
+    def use_device(self, device: object) -> None:
+        """The shards have done their part of the search on theirs."""
+
     def row_numbers(self, entries: Array) -> Array:
         return self.listed.rows[entries]
 

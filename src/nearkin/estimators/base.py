@@ -36,6 +36,7 @@ class NeighborsMixin:
         metric: Any,
         metric_params: Any,
         n_jobs: Any,
+        device: Any,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.algorithm = algorithm
@@ -44,6 +45,7 @@ class NeighborsMixin:
         self.metric = metric
         self.metric_params = metric_params
         self.n_jobs = n_jobs
+        self.device = device
 
     def _check_counts(self) -> None:
         checked_count(self.leaf_size, "leaf_size")
@@ -111,6 +113,7 @@ class NeighborsMixin:
     def _queries(self, X: Any) -> Rows | None:
         if not hasattr(self, "_index"):
             check_is_fitted(self)
+        self._index.use_device(self.device)
         if X is None:
             return None
         if not self._index.metric.is_precomputed:

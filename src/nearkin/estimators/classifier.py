@@ -62,8 +62,10 @@ class KNeighborsClassifier(ScoringMixin, NeighborsMixin, neighbors.KNeighborsCla
         ties: str = "share",
         tie_break: str = "first",
         class_weight: Any = None,
+        device: Any = "cpu",
     ) -> None:
-        self._set_search(n_neighbors, algorithm, leaf_size, p, metric, metric_params, n_jobs)
+        search = algorithm, leaf_size, p, metric, metric_params, n_jobs, device
+        self._set_search(n_neighbors, *search)
         self.weights = weights
         self.ties = ties
         self.tie_break = tie_break

@@ -26,7 +26,9 @@ p : number above 0, inf, or a matrix W of shape (columns, columns), default=2
     leaf_size : int, default=30
         Has no effect.
     n_jobs : int, optional
-        The number of threads. None is every core, within OMP_NUM_THREADS and joblib's limits.""",
+        The number of threads. None is every core, within OMP_NUM_THREADS and joblib's limits.
+    device : "cpu", "cuda" or such as "cuda:1", default="cpu"
+        Where Euclidean, cosine and quadratic-form searches screen. Changes only the speed.""",
     "attributes": """\
 n_samples_fit_, n_features_in_ : int
     feature_names_in_ : ndarray

@@ -48,8 +48,10 @@ class KNeighborsRegressor(ScoringMixin, NeighborsMixin, neighbors.KNeighborsRegr
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         ties: str = "share",
+        device: Any = "cpu",
     ) -> None:
-        self._set_search(n_neighbors, algorithm, leaf_size, p, metric, metric_params, n_jobs)
+        search = algorithm, leaf_size, p, metric, metric_params, n_jobs, device
+        self._set_search(n_neighbors, *search)
         self.weights = weights
         self.ties = ties
 

@@ -13,6 +13,7 @@ from nearkin.estimators.learner import MetricLearner
 from nearkin.estimators.regressor import KNeighborsRegressor
 from nearkin.estimators.tuned import KNeighborsClassifierCV
 from nearkin.estimators.unsupervised import NearestNeighbors
+from nearkin.kernels.devices import device_name
 from nearkin.selection.scaling import LinearMap
 from nearkin.storage import archive, records
 from nearkin.storage.records import Record
@@ -57,11 +58,16 @@ def _record(name: str, model: Any) -> Record:
     return {
         "kind": type(model).__name__,
         "name": name,
-        "params": model.get_params(deep=False),
+        "params": _params(model),
         "n_features": model.n_features_in_,
         "feature_names": None if names is None else names.tolist(),
         **_fitted_parts(model),
     }
+
+
+def _params(model: Any) -> Record:
+    params: Record = model.get_params(deep=False)
+    return params | {"device": device_name(model.device)} if "device" in params else params
 
 
 def _fitted_parts(model: Any) -> Record:
@@ -79,7 +85,7 @@ def _fitted_parts(model: Any) -> Record:
         return {"choice": choice, "model": _record("", model._model)}
     model._require_in_memory("save")
     # The distance is the one at `fit`, whatever `set_params` has done since.
-    params = model.get_params(deep=False) | model._distance
+    params = _params(model) | model._distance
     parts: Record = {"index": records.of_index(model._index), "params": params}
     if isinstance(model, KNeighborsClassifier):
         parts["voters"] = [records.of_voters(voters) for voters in model._voters]
@@ -112,6 +118,7 @@ def _estimator(record: Record) -> Any:
 
 def _restore_searcher(model: Any, record: Record) -> int:
     index = records.to_index(record["index"], model.get_params(deep=False))
+    index.device = device_name(model.device)
     model._adopt(index, None)
     if isinstance(model, KNeighborsClassifier):
         model._adopt_voters([records.to_voters(voters, index) for voters in record["voters"]])

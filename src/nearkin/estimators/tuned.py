@@ -12,13 +12,14 @@ from nearkin import labels
 from nearkin.estimators import checks
 from nearkin.estimators.classifier import KNeighborsClassifier
 from nearkin.estimators.scoring import ScoringMixin
-from nearkin.inputs import as_borrowed_rows, as_queries, is_lazy
+from nearkin.inputs import as_borrowed_rows, as_queries, is_lazy, on_host
+from nearkin.kernels.devices import device_name
 from nearkin.search.options import checked_threads
 from nearkin.selection.choice import Choice, Setting, choose
 from nearkin.selection.grid import DEFAULT_P, DEFAULT_SCALES, DEFAULT_WEIGHTS, checked_grid
 from nearkin.selection.scaling import LinearMap, Transform
 from nearkin.selection.sweep import Voting
-from nearkin.selection.trials import Data, LeavingOut, Split, Splitting, transformed
+from nearkin.selection.trials import Data, LeavingOut, Means, Split, Splitting, transformed
 from nearkin.sparse import SparseRows, for_scipy_users
 
 
@@ -48,7 +49,7 @@ class KNeighborsClassifierCV(ScoringMixin, ClassifierMixin, BaseEstimator):
         with each row counted by its class's weight if there is a `class_weight`.
     cv : int, splitter or iterable of splits, optional
         In place of leave-one-out. The splits' predictions are pooled and scored together.
-    ties, tie_break, class_weight, n_jobs
+    ties, tie_break, class_weight, n_jobs, device
         As in `KNeighborsClassifier`.
     random_state : int, RandomState or None, default=0
         For the bootstrap and for the folds that judge a learned distance.
@@ -96,6 +97,7 @@ class KNeighborsClassifierCV(ScoringMixin, ClassifierMixin, BaseEstimator):
         class_weight: Any = None,
         random_state: Any = 0,
         n_jobs: int | None = None,
+        device: Any = "cpu",
         verbose: bool = False,
     ) -> None:
         self.n_neighbors = n_neighbors
@@ -111,6 +113,7 @@ class KNeighborsClassifierCV(ScoringMixin, ClassifierMixin, BaseEstimator):
         self.class_weight = class_weight
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.device = device
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
@@ -125,7 +128,7 @@ class KNeighborsClassifierCV(ScoringMixin, ClassifierMixin, BaseEstimator):
         space, weights, k = choice.settings[choice.best]
         model = KNeighborsClassifier(
             k, weights=weights, p=space.p, metric=space.metric, n_jobs=self.n_jobs
-        ).set_params(**voting._asdict())
+        ).set_params(device=holding.device, **voting._asdict())
         model.fit(self._transformed(choice.transform, values), known.classes[known.codes])
         checks.check_names(self, X, reset=True)
         self.n_features_in_ = values.shape[1]
@@ -138,19 +141,20 @@ class KNeighborsClassifierCV(ScoringMixin, ClassifierMixin, BaseEstimator):
 
     def _holding(self, X: Any, y: Any, groups: Any) -> LeavingOut:
         seed, thread_count = checks.seed_from(self.random_state), checked_threads(self.n_jobs)
+        means = Means(seed, thread_count, device_name(self.device))
         if is_lazy(X):
             from nearkin.cluster.holding import ShardedLeavingOut, chunked_data
 
             checks.require_targets(self, y)
             if self.cv is not None:
                 raise ValueError("Rows in chunks are judged by leave-one-out, so cv must be None.")
-            return ShardedLeavingOut(chunked_data(X, y, groups), seed, thread_count)
+            return ShardedLeavingOut(chunked_data(X, y, groups), means)
         values = as_borrowed_rows(X, thread_count)
         known = checks.one_column_of_labels(self, y, len(values))
         data = Data(values, known, labels.encode_groups(groups, len(values)))
         if (splits := self._splits(X, data)) is None:
-            return LeavingOut(data, seed, thread_count)
-        return Splitting(data, splits, seed, thread_count)
+            return LeavingOut(data, means)
+        return Splitting(data, splits, means)
 
     @staticmethod
     def _transformed(transform: Transform, rows: Any) -> Any:
@@ -168,7 +172,8 @@ class KNeighborsClassifierCV(ScoringMixin, ClassifierMixin, BaseEstimator):
             cv = model_selection.StratifiedGroupKFold(cv) if isinstance(cv, int) else cv
         if cv is None or type(cv) is same_as_default:
             return None
-        return list(model_selection.check_cv(cv, codes, classifier=True).split(X, codes, groups))
+        splitter = model_selection.check_cv(cv, codes, classifier=True)
+        return list(splitter.split(on_host(X), codes, groups))
 
     def _adopt(self, choice: Choice, model: KNeighborsClassifier) -> None:
         self._choice, self._model, self.classes_ = choice, model, model.classes_
@@ -201,6 +206,7 @@ class KNeighborsClassifierCV(ScoringMixin, ClassifierMixin, BaseEstimator):
 
     def _queries(self, X: Any) -> Any:
         check_is_fitted(self)
+        self._model.device, self._model.n_jobs = device_name(self.device), self.n_jobs
         if X is None:
             return None
         if is_lazy(X):

@@ -47,8 +47,10 @@ class NearestNeighbors(NeighborsMixin, neighbors.NearestNeighbors):
         p: Any = 2,
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        device: Any = "cpu",
     ) -> None:
-        self._set_search(n_neighbors, algorithm, leaf_size, p, metric, metric_params, n_jobs)
+        search = algorithm, leaf_size, p, metric, metric_params, n_jobs, device
+        self._set_search(n_neighbors, *search)
         self.radius = radius
 
     def fit(self, X: Any, y: Any = None) -> Self:

@@ -8,8 +8,9 @@ import numpy as np
 
 from nearkin import threads
 from nearkin.arrays import Array
+from nearkin.kernels.devices import CPU
 from nearkin.search.census import NO_GROUPS
-from nearkin.selection.trials import Data, LeavingOut
+from nearkin.selection.trials import Data, LeavingOut, Means
 from nearkin.tables.classes import Classes, find_label, read_classes
 from nearkin.tables.deciding import fit_encoding
 from nearkin.tables.encoding import Encoding
@@ -34,9 +35,10 @@ class Dataset(NamedTuple):
     table: Table  # The rows that have a label. If they are in chunks, only that and the group.
     notes: list[str]
     sample: Data | None = None  # If the rows are in chunks, some of them in memory.
+    device: str = CPU  # Where they are searched.
 
     def holding(self, data: Data | None = None) -> LeavingOut:
-        settings = data or self.data, 0, threads.thread_count()
+        settings = data or self.data, Means(0, threads.thread_count(), self.device)
         if self.sample is None:
             return LeavingOut(*settings)
         from nearkin.cluster.holding import ShardedLeavingOut

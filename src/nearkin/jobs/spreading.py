@@ -20,7 +20,7 @@ from nearkin.jobs.dataset import ColumnOptions, Dataset, labelled, prepare, read
 from nearkin.jobs.model import TableModel
 from nearkin.jobs.training import Training
 from nearkin.search.census import NO_GROUPS
-from nearkin.selection.trials import Data
+from nearkin.selection.trials import Data, Means
 from nearkin.sparse import Rows
 from nearkin.tables.encoding import Encoding
 from nearkin.tables.parquet import Parquet, files_of, is_parquet
@@ -99,7 +99,7 @@ def _encoded(
 def sharded_model(training: Training) -> TableModel:
     """It votes on the shards, and has no index of its own."""
     dataset, (space, weights, k), voting = training.dataset, training.setting, training.voting
-    shards = ShardedLeavingOut(dataset.data, 0, 1).shards(space)
+    shards = ShardedLeavingOut(dataset.data, Means(device=dataset.device)).shards(space)
     voters = Electorate(dataset.data.labels, voting.class_weight)
     rules = checked_rules(k, weights, voting.ties, voting.tie_break)
     outcomes = partial(votes.outcomes, shards, votes.Classes.of(voters), rules=rules)

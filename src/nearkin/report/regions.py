@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from nearkin import threads
 from nearkin.arrays import Array
 from nearkin.jobs.dataset import Dataset
 from nearkin.jobs.training import Wishes
@@ -14,7 +13,7 @@ from nearkin.plot.regions import decision_regions
 from nearkin.selection.choice import choose
 from nearkin.selection.grid import checked_grid
 from nearkin.selection.sweep import Voting
-from nearkin.selection.trials import Data, LeavingOut
+from nearkin.selection.trials import Data
 from nearkin.sparse import as_dense
 from nearkin.tables.columns import Measure
 from nearkin.tables.table import counted, listed
@@ -71,10 +70,7 @@ def draw_regions(
     data = dataset.data.part(_complete_rows(dataset, pair))
     data = Data(np.ascontiguousarray(as_dense(data.values)[:, pair]), data.labels, data.groups)
     fixed = {name: list(one) for name, one in [("n_neighbors", ks), ("p", ps)] if one}
-    holding, grid = (
-        LeavingOut(data, 0, threads.thread_count()),
-        checked_grid(**wishes.grid() | fixed),
-    )
+    holding, grid = dataset.holding(data), checked_grid(**wishes.grid() | fixed)
     choice, _ = choose(holding, grid, Voting(), None, lambda line: None)
     space, weights, k = choice.settings[choice.best]
     features = len(dataset.encoding.columns)

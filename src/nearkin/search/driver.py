@@ -146,9 +146,8 @@ class Search:
             return [queries]
         # As many batches for every thread, so that they finish together.
         count = ceil_div(len(queries), most * self.thread_count) * self.thread_count
-        return [
-            queries[part] for part in threads.split(len(queries), ceil_div(len(queries), count))
-        ]
+        size = max(ceil_div(len(queries), count), min(finder.smallest_batch, most))
+        return [queries[part] for part in threads.split(len(queries), size)]
 
     def _collect(self, finder: Finder, queries: Array, room: int) -> Collector:
         request = self.request

@@ -20,6 +20,7 @@ class Points(NamedTuple):
 
 class Finder:
     batch_size = 256
+    smallest_batch = 1  # Batches are not cut below this for the sake of using every thread.
     fewest_to_share = 12  # With no more queries than this, a second thread would not pay.
 
     def collect(self, queries: Any, best: Collector) -> None:

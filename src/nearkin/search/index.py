@@ -2,6 +2,7 @@
 
 import math
 import threading
+import warnings
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,11 +10,12 @@ import numpy as np
 from nearkin.arrays import Array
 from nearkin.distances.metrics import Metric
 from nearkin.growing import Spare, SpareRows
+from nearkin.kernels.devices import CPU, checked_device, obstacle_to
 from nearkin.search import costs, plan
 from nearkin.search.census import NO_GROUPS, UNWEIGHTED
 from nearkin.search.driver import Request, Search
 from nearkin.search.finder import Points
-from nearkin.search.ladder import Ladder
+from nearkin.search.ladder import Ladder, Rung
 from nearkin.search.totals import Totals, added_up
 from nearkin.search.twins import Twins, find_twins
 from nearkin.sparse import Rows, SparseRows
@@ -51,6 +53,7 @@ class Index:
         weights: Array = UNWEIGHTED,
         make_plan: plan.Plan = plan.automatic,
         groups: Array = NO_GROUPS,
+        device: str = CPU,
     ) -> None:
         self.values = values
         self._spare_values, self._spare_weights = SpareRows(), Spare()
@@ -59,6 +62,7 @@ class Index:
         self.weights = weights
         self.make_plan = make_plan
         self.groups = groups
+        self.device = device
         self.totals = _totals(len(values), weights, groups)
         self._forget_finders()
         self._lock = threading.Lock()
@@ -66,6 +70,11 @@ class Index:
     def _forget_finders(self) -> None:
         self._ladder = Ladder(Twins(), [], covered=0)
         self._spent_unindexed = 0.0
+
+    def use_device(self, device: Any) -> None:
+        if str(device) != self.device:
+            self.device = checked_device(device)
+            self._forget_finders()
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -120,9 +129,19 @@ class Index:
         else:
             rows, twins = find_twins(self.values, rows, self.groups, thread_count)
         points = Points(self.values, rows, self.metric, twins)
-        rungs = make_plan(points._replace(k=k) if k < math.inf else points, thread_count)
+        points = points._replace(k=k) if k < math.inf else points
+        rungs = self._on_device(points, thread_count) + make_plan(points, thread_count)
         self._ladder = Ladder(twins, rungs, covered=len(self.values))
         self._spent_unindexed = 0.0
+
+    def _on_device(self, points: Points, thread_count: int) -> list[Rung]:
+        if self.device == CPU or isinstance(self.values, SparseRows):
+            return []
+        if obstacle := obstacle_to(self.device):  # The model comes from another machine.
+            warnings.warn(f"Searching on the CPU, as {self.device!r} {obstacle}", stacklevel=2)
+            return []
+        rung = plan.gpu_scan(points, thread_count, self.device)
+        return [rung] if rung else []
 
     def _ladder_for(self, query_count: int, k: float, thread_count: int) -> Ladder:
         count, columns = self.values.shape

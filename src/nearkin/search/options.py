@@ -7,6 +7,7 @@ from nearkin import threads
 from nearkin.arrays import Array
 from nearkin.distances import catalogue
 from nearkin.inputs import as_queries, as_training_rows, checked_choice
+from nearkin.kernels.devices import CPU, checked_device
 from nearkin.labels import checked_weights, encode_groups
 from nearkin.search import plan
 from nearkin.search.census import UNWEIGHTED
@@ -22,7 +23,7 @@ PLANS: dict[str, plan.Plan] = {
 }
 
 # The estimators' parameters that `make_index` takes.
-SEARCH_PARAMS = ("p", "metric", "metric_params", "algorithm", "n_jobs")
+SEARCH_PARAMS = ("p", "metric", "metric_params", "algorithm", "n_jobs", "device")
 
 
 def checked_threads(n_jobs: Any) -> int:
@@ -47,10 +48,12 @@ def make_index(
     metric_params: Any = None,
     algorithm: Any = "auto",
     n_jobs: Any = None,
+    device: Any = CPU,
     is_part: bool = False,
 ) -> Index:
     """A part of the training rows may have no weight at all."""
     make_plan = PLANS[checked_choice(algorithm, "algorithm", PLANS)]
+    device = checked_device(device)
     if metric == "precomputed":
         _require_explicit_zeros(X)
     values = as_training_rows(X, checked_threads(n_jobs), allow_nan=metric == "nan_euclidean")
@@ -64,7 +67,7 @@ def make_index(
         raise ValueError(
             f"Precomputed matrix must be square, but X is {len(values)} x {values.shape[1]}."
         )
-    return Index(values, record, weights, make_plan, encode_groups(groups, len(values)))
+    return Index(values, record, weights, make_plan, encode_groups(groups, len(values)), device)
 
 
 def _require_explicit_zeros(X: Any) -> None:

@@ -15,12 +15,12 @@ from nearkin.kernels.cpu import InstructionSet
 from nearkin.kernels.tiles import Tile
 from nearkin.search import costs, projection
 from nearkin.search.byte_grid import Grids
+from nearkin.search.cpu_scan import CpuScan
 from nearkin.search.exhaustive import Exhaustive
 from nearkin.search.finder import Finder, Points
 from nearkin.search.float_codes import FloatCodes
 from nearkin.search.inverted import Inverted
 from nearkin.search.ladder import Rung
-from nearkin.search.scan import Scan
 from nearkin.search.screen import SAMPLE_ROWS, Screen
 from nearkin.search.sparse_pairs import SparseExhaustive
 from nearkin.search.tree import Tree
@@ -95,11 +95,11 @@ def _scan_norm(points: Points) -> float:
 def float_scan(points: Points, thread_count: int, isa: InstructionSet) -> Rung:
     tile = tiles.float_tile(isa, terms.family_of(_scan_norm(points)))
 
-    def make() -> Scan:
+    def make() -> CpuScan:
         screen = Screen(points, _scan_norm(points))
         centred = screen.sample.dtype != np.float32  # Float32 rows are exact as they are.
         screen.add(FloatCodes(screen.sample, screen.norm, np.float32, centred=centred))
-        return Scan(screen, tile, thread_count)
+        return CpuScan(screen, tile, thread_count)
 
     return Rung(make, costs.scan(points, points.values.shape[1], tile))
 
@@ -110,7 +110,7 @@ def byte_scan(points: Points, thread_count: int, isa: InstructionSet) -> Rung | 
         return None
 
     def rehearse() -> Rung:
-        screen = Screen(points, _scan_norm(points), GRID_ROWS if _is_rehearsed(points) else 256)
+        screen = _screen_for_bytes(points)
         return _in_bytes(screen, _centre(screen), tile, thread_count)
 
     return Rung(rehearse, costs.scan(points, points.values.shape[1], tile))
@@ -148,6 +148,31 @@ def projected_scan(points: Points, thread_count: int, isa: InstructionSet) -> Ru
     )
 
 
+def gpu_scan(points: Points, thread_count: int, device: str) -> Rung | None:
+    """It was asked for, so it has no cost, and comes before any other."""
+    tile = tiles.byte_tile(cpu.PORTABLE, terms.SQUARES)
+    if not tile or points.metric.norm != 2 or points.values.shape[1] > tiles.MAX_BYTE_COLUMNS:
+        return None
+
+    def make() -> Finder:
+        from nearkin.search.gpu_scan import GpuScan  # It loads PyTorch.
+
+        screen = _screen_for_bytes(points)
+        unit = _centre(screen)
+        grids = Grids(screen.sample, 2.0, tile, unit)
+        codes = grids.codes(grids.coarsest_gain())
+        if _is_rehearsed(points):  # Only the measuring takes the CPU's time.
+            codes, _ = grids.fastest(points, lambda looseness, _: max(looseness.mean(), 1.0))
+        screen.add(codes)
+        return GpuScan(screen, tile, thread_count, device)
+
+    return Rung(make)
+
+
+def _screen_for_bytes(points: Points) -> Screen:
+    return Screen(points, _scan_norm(points), GRID_ROWS if _is_rehearsed(points) else 256)
+
+
 def _is_rehearsed(points: Points) -> bool:
     """With few rows, trying out grids would cost more than a poor one does."""
     return len(points.rows) >= 16 * GRID_ROWS and points.metric.norm == 2
@@ -181,4 +206,4 @@ def _in_bytes(
     else:
         codes = grids.codes(grids.coarsest_gain())
     screen.add(codes)
-    return Rung(partial(Scan, screen, tile, thread_count, codes.run), cost)
+    return Rung(partial(CpuScan, screen, tile, thread_count, codes.run), cost)

@@ -98,7 +98,7 @@ class Screen:
             return float(errors.max())
 
         blocks = threads.row_blocks(ceil_div(len(rows), multiple), values.shape[1] * multiple)
-        self.row_error = max(threads.run_each(encode_block, blocks, thread_count))
+        self.row_error = max(self.row_error, *threads.run_each(encode_block, blocks, thread_count))
 
     def encode_queries(self, queries: Array) -> tuple[Array, Bound]:
         codes, errors = self.encode(queries, as_query=True)

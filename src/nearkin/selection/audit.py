@@ -13,7 +13,7 @@ from nearkin.search.options import checked_threads
 from nearkin.selection.bootstrap import first_best
 from nearkin.selection.grid import DEFAULT_SCALES, checked_grid
 from nearkin.selection.sweep import Voting, held_out_outcomes
-from nearkin.selection.trials import Data, LeavingOut
+from nearkin.selection.trials import Data, LeavingOut, Means
 from nearkin.voting.classify import Wanted
 
 # The k that predicts best is too small here: one wrong neighbour would make a row look wrong.
@@ -53,6 +53,7 @@ def audit(
     metric: Any = "minkowski",
     scale: Any = DEFAULT_SCALES,
     n_jobs: int | None = None,
+    device: Any = "cpu",
 ) -> AuditResult:
     """Lets each row's neighbours, weighted by distance, judge its label.
 
@@ -66,7 +67,8 @@ def audit(
         Rows of one group do not judge each other.
     p, metric, scale : a value, or a sequence of them
         As in `KNeighborsClassifierCV`. The one whose neighbours agree most with the labels is used.
-    n_jobs : int, optional
+    n_jobs, device
+        As in `KNeighborsClassifier`.
 
     Examples
     --------
@@ -77,9 +79,8 @@ def audit(
     thread_count = checked_threads(n_jobs)
     values = as_borrowed_rows(X, thread_count)
     known = labels.single_labels(y, len(values))
-    holding = LeavingOut(
-        Data(values, known, labels.encode_groups(groups, len(values))), 0, thread_count
-    )
+    data = Data(values, known, labels.encode_groups(groups, len(values)))
+    holding = LeavingOut(data, Means(0, thread_count, device))
     return audit_held_out(holding, n_neighbors, p, metric, scale)
 
 

@@ -9,6 +9,7 @@ from nearkin.arrays import Array
 from nearkin.distances import catalogue
 from nearkin.distances.spread import content_order
 from nearkin.inputs import require_finite
+from nearkin.kernels.devices import CPU, checked_device
 from nearkin.labels import Labels
 from nearkin.search.census import NO_GROUPS, UNWEIGHTED
 from nearkin.search.index import Index
@@ -30,6 +31,14 @@ class Data(NamedTuple):
     def part(self, rows: Array) -> "Data":
         labels = self.labels._replace(codes=self.labels.codes[rows])
         return Data(self.values[rows], labels, self.groups[rows] if len(self.groups) else NO_GROUPS)
+
+
+class Means(NamedTuple):
+    """What the trials are run with."""
+
+    seed: int = 0
+    thread_count: int = 1
+    device: str = CPU
 
 
 class Trial(NamedTuple):
@@ -57,11 +66,11 @@ def transformed(transform: Transform, rows: Rows) -> Rows:
     return mapped
 
 
-def index_in(space: Space, rows: Rows, groups: Array = NO_GROUPS) -> Index:
+def index_in(space: Space, rows: Rows, groups: Array = NO_GROUPS, device: str = CPU) -> Index:
     metric = catalogue.resolve(space.metric, space.p, None, rows, UNWEIGHTED)
     if metric.check_rows:
         metric.check_rows(rows)
-    return Index(rows, metric, groups=groups)
+    return Index(rows, metric, groups=groups, device=checked_device(device))
 
 
 def row_contents(values: Rows) -> Array:
@@ -72,8 +81,9 @@ def row_contents(values: Rows) -> Array:
 class LeavingOut:
     """Each row is a query once, and is withheld together with its group."""
 
-    def __init__(self, data: Data, seed: int, thread_count: int) -> None:
-        self.data, self.seed, self.thread_count = data, seed, thread_count
+    def __init__(self, data: Data, means: Means) -> None:
+        self.data = data
+        self.seed, self.thread_count, self.device = means
         self.tested = np.arange(len(data.values))
         largest = int(np.bincount(data.groups).max()) if len(data.groups) else 1
         self.fewest_rows = len(data.values) - largest
@@ -101,14 +111,15 @@ class LeavingOut:
     def trials(self, space: Space) -> Iterator[Trial]:
         values, labels, groups = self.data
         if not space.is_learned:
-            index = index_in(space, transformed(self.transform(space), values), groups)
+            index = index_in(space, transformed(self.transform(space), values), groups, self.device)
             yield Trial(index, labels, None, None, slice(None))
             return
         folds = self._outer_folds()
         for fold in range(folds.max() + 1):
             transform = self.transform(space, fold, np.flatnonzero(folds != fold))
-            index, test = index_in(space, transformed(transform, values), groups), folds == fold
-            yield Trial(index, labels, None, np.flatnonzero(test), np.flatnonzero(test))
+            index = index_in(space, transformed(transform, values), groups, self.device)
+            test = np.flatnonzero(folds == fold)
+            yield Trial(index, labels, None, test, test)
 
     def _outer_folds(self) -> Array:
         """Random, with whole groups or else even classes, and the same in any order of the rows."""
@@ -125,8 +136,8 @@ class LeavingOut:
 class Splitting(LeavingOut):
     """The user's splits. Scaling and learning see only each one's training rows."""
 
-    def __init__(self, data: Data, splits: Sequence[Split], seed: int, thread_count: int) -> None:
-        super().__init__(data, seed, thread_count)
+    def __init__(self, data: Data, splits: Sequence[Split], means: Means) -> None:
+        super().__init__(data, means)
         every = np.arange(len(data.values))
         self.splits = [(every[train], every[test]) for train, test in splits if len(test)]
         if not self.splits:
@@ -138,7 +149,7 @@ class Splitting(LeavingOut):
         start = 0
         for fold, (train, test) in enumerate(self.splits):
             known, transform = self.data.part(train), self.transform(space, fold, train)
-            index = index_in(space, transformed(transform, known.values))
+            index = index_in(space, transformed(transform, known.values), device=self.device)
             queries = transformed(transform, self.data.values[test])
             yield Trial(index, known.labels, queries, None, slice(start, start + len(test)))
             start += len(test)

@@ -100,8 +100,9 @@ def of_index(index: Index) -> Record:
 
 
 def to_index(record: Record, params: Record) -> Index:
-    rows, settings = for_scipy_users(record["rows"]), {name: params[name] for name in SEARCH_PARAMS}
-    index = make_index(rows, record["sample_weight"], **settings)
+    """On the CPU, since this machine need not have the model's device."""
+    rows, names = for_scipy_users(record["rows"]), set(SEARCH_PARAMS) - {"device"}
+    index = make_index(rows, record["sample_weight"], **{name: params[name] for name in names})
     if record["estimated_form"] is not None and index.estimate_metric:
         form = quadratic.checked_form(record["estimated_form"], rows.shape[1])
         metric = metrics.quadratic_form(form)

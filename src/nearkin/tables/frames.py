@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from nearkin.inputs import as_numbers, is_missing, require_table_shape
+from nearkin.inputs import as_numbers, is_missing, on_host, require_table_shape
 from nearkin.sparse import is_sparse
 from nearkin.tables.table import Table, unique_names
 
@@ -21,7 +21,7 @@ def as_table(given: Any) -> Table:
     else:
         if is_sparse(given):
             as_numbers(given, "X")  # Refuses it.
-        array = np.asarray(given, dtype=object if isinstance(given, list | tuple) else None)
+        array = np.asarray(on_host(given), object if isinstance(given, list | tuple) else None)
         require_table_shape(array.shape, "X")
         header, columns = None, [_from_numpy(column) for column in array.T]
     require_table_shape((len(columns[0]) if columns else len(given), len(columns)), "X")

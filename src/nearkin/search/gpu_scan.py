@@ -1,0 +1,126 @@
+"""The scan on a GPU, which only proposes candidates. The CPU measures them, as it does its own."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from nearkin.arrays import Array, ceil_div
+from nearkin.kernels import devices, gpu_sweep
+from nearkin.kernels.compiling import kernel
+from nearkin.kernels.gpu_sweep import COLUMN_MULTIPLE, NEVER, TILE, Block, Lists
+from nearkin.kernels.keys import KEY_BLOCK, Candidates, make_key
+from nearkin.kernels.tiles import Tile
+from nearkin.mapped import empty_beside
+from nearkin.search.collector import ABANDONED, TRY_AGAIN, Collector, give_up_lines
+from nearkin.search.scan import Pass, Scan, empty_lists, for_products, padded, product_bias
+from nearkin.search.screen import Screen
+
+# The codes go to the device, and to the kernel, in blocks of up to this size. With 64 columns or
+# more that is within the 65,535 tiles of rows that one launch can have.
+BLOCK_BYTES = 2**28
+# The codes take no more than this share of the device's free memory.
+MEMORY_SHARE = 0.7
+# A sweep cannot pause to refine, so a list has this many times the collector's room.
+ROOM_FACTOR = 48
+
+
+class GpuScan(Scan):
+    """The blocks that fit stay on the device. The others are sent again for each batch."""
+
+    batch_size = 16 * TILE
+
+    def __init__(self, screen: Screen, tile: Tile, thread_count: int, device: str) -> None:
+        """`tile` is a product tile that takes the codes as they are."""
+        super().__init__(screen, tile, TILE)
+        self.device, free_bytes = devices.opened(device)
+        self.columns = ceil_div(screen.sample.shape[1], COLUMN_MULTIPLE) * COLUMN_MULTIPLE
+        self.block_rows = max(BLOCK_BYTES // (self.columns * TILE), 1) * TILE
+        self.blocks = self._encode_rows(thread_count, free_bytes * MEMORY_SHARE)
+        # A batch has to be worth fetching the rows for, and far more so over the bus.
+        self.smallest_batch = 8 * TILE
+        if self.blocks[-1].codes.device != self.device:
+            self.smallest_batch = self.batch_size = 64 * TILE
+
+    def _encode_rows(self, thread_count: int, budget: float) -> list[Block]:
+        blocks = []
+        for start in range(0, len(self.row_in_slot), self.block_rows):
+            rows = self.row_in_slot[start : start + self.block_rows]
+            block = self._encode_block(rows, thread_count)
+            budget -= block.codes.nbytes + block.bias.nbytes
+            blocks.append(self._on_device(block) if budget >= 0 else block)
+        return blocks
+
+    def _encode_block(self, rows: Array, thread_count: int) -> Block:
+        slots = ceil_div(len(rows), TILE) * TILE
+        codes = empty_beside(self.screen.points.values, (slots, self.columns), np.int8)
+        codes[len(rows) :], bias = 0, np.full(slots, NEVER, np.int32)
+
+        def store(some: slice, encoded: Array) -> None:
+            codes[some], bias[some] = _widened(encoded, self.columns), product_bias(encoded)
+
+        self.screen.encode_rows(rows, store, thread_count)
+        return Block(torch.from_numpy(codes), torch.from_numpy(bias))
+
+    def _on_device(self, block: Block) -> Block:
+        return Block(block.codes.to(self.device), block.bias.to(self.device))
+
+    def start(self, queries: Array, best: Collector, room: int) -> Pass:
+        return _GpuPass(self, queries, best)
+
+    def parts(self, start: int, stop: int) -> Iterator[tuple[Block, int]]:
+        """The rows between two slots, on the device, each part with its first slot."""
+        for number in range(start // self.block_rows, ceil_div(stop, self.block_rows)):
+            first = number * self.block_rows
+            rows, block = slice(max(start - first, 0), stop - first), self.blocks[number]
+            yield self._on_device(Block(block.codes[rows], block.bias[rows])), first + rows.start
+
+
+class _GpuPass:
+    def __init__(self, scan: GpuScan, queries: Array, best: Collector) -> None:
+        self.scan, self.best, self.reached = scan, best, 0
+        codes, bound = scan.screen.encode_queries(queries)
+        self.bound = for_products(bound, codes, scan.tile)
+        negated = padded(_widened(-codes, scan.columns), TILE)
+        self.queries = torch.from_numpy(negated).to(scan.device)
+        self.found = empty_lists(len(negated), 0)
+        self.room = min(ROOM_FACTOR * best.rows.shape[1], len(scan.row_in_slot))
+
+    def sweep(self, stop: int) -> bool:
+        highest = torch.from_numpy(self.found.thresholds).to(self.scan.device)
+        lists = Lists(highest.new_empty((len(highest), self.room, 2)), torch.zeros_like(highest))
+        for block, first_slot in self.scan.parts(self.reached, stop * TILE):
+            gpu_sweep.sweep(self.queries, highest, block, first_slot, lists)
+        self._take_over(lists)
+        self.reached = stop * TILE
+        return True
+
+    def _take_over(self, lists: Lists) -> None:
+        """Adds the device's lists to ours. A query that has lost pairs is searched again."""
+        counts, earlier = lists.counts.cpu().numpy(), self.found
+        (overfull,) = (counts > self.room).nonzero()
+        give_up_lines(self.best, overfull, TRY_AGAIN if self.best.is_first_try else ABANDONED)
+        counts[overfull] = earlier.counts[overfull] = 0
+        is_listed = torch.from_numpy(np.arange(counts.max()) < counts[:, None]).to(self.scan.device)
+        pairs = lists.pairs[:, : is_listed.shape[1]][is_listed].cpu().numpy()
+        room = max((earlier.counts + counts).max(), KEY_BLOCK)
+        self.found = earlier._replace(keys=np.empty((len(counts), room), np.int64))
+        _join(earlier.keys, np.ascontiguousarray(pairs), counts, self.found)
+
+
+def _widened(codes: Array, columns: int) -> Array:
+    return np.pad(codes, [(0, 0), (0, columns - codes.shape[1])])
+
+
+@kernel
+def _join(earlier: Array, pairs: Array, counts: Array, found: Candidates) -> None:
+    """Each query's earlier keys, and then its `counts` of the pairs, which stand end to end."""
+    taken = 0
+    for query in range(len(counts)):
+        keys, kept = found.keys[query], found.counts[query]
+        for place in range(kept):
+            keys[place] = earlier[query, place]
+        for place in range(counts[query]):
+            keys[kept + place] = make_key(pairs[taken + place, 0], pairs[taken + place, 1])
+        found.counts[query] += counts[query]
+        taken += counts[query]

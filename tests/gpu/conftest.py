@@ -1,0 +1,30 @@
+"""These tests need the gpu extra. They use a GPU if there is one, and else Triton's interpreter."""
+
+import importlib.util
+import os
+
+import pytest
+
+from nearkin.search import costs
+
+if importlib.util.find_spec("torch"):
+    import torch
+
+    if not torch.cuda.is_available():
+        os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when it is imported.
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The rows of each launch of the kernel. Even small tables get an index."""
+    from nearkin.kernels import gpu_sweep
+
+    seen, sweep = [], gpu_sweep.sweep
+
+    def watched(queries, thresholds, block, *rest):
+        seen.append(len(block.codes))
+        sweep(queries, thresholds, block, *rest)
+
+    monkeypatch.setattr(gpu_sweep, "sweep", watched)
+    monkeypatch.setattr(costs, "any_index", lambda rows, columns: 0)
+    return seen
