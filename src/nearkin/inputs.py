@@ -18,7 +18,8 @@ from nearkin.sparse import Rows, SparseRows
 # Squared gaps between values of this size still add up inside a float64.
 LARGEST_VALUE = 1e150
 
-MOST_SPARSE_COLUMNS = 2**31 - 1
+# Rows, and the columns of sparse ones, are numbered in 32 bits.
+MOST_ROWS = MOST_SPARSE_COLUMNS = 2**31 - 1
 
 
 def is_lazy(given: Any) -> bool:
@@ -143,8 +144,16 @@ def require_table_shape(shape: tuple[int, ...], name: str) -> None:
         )
 
 
+def require_row_count(count: int) -> None:
+    if count > MOST_ROWS:
+        raise ValueError(
+            f"There are {count:,} rows, and the limit is 2**31 - 1. Give them in chunks, with Dask."
+        )
+
+
 def _as_sparse_rows(given: Any, name: str) -> SparseRows:
     require_table_shape(given.shape, name)
+    require_row_count(given.shape[0])
     as_numbers(np.empty(0, given.dtype), name)
     if given.shape[1] > MOST_SPARSE_COLUMNS:
         raise ValueError(f"{name} has {given.shape[1]:,} columns; the limit is 2**31 - 1.")
@@ -167,6 +176,7 @@ def as_queries(given: Any, name: str = "X", *, allow_nan: bool = False) -> Rows:
         return _as_sparse_rows(given, name)
     table = as_numbers(given, name, allow_nan=allow_nan)
     require_table_shape(table.shape, name)
+    require_row_count(len(table))
     require_finite(_without_nan(table) if allow_nan else table, name)
     return table
 
@@ -182,6 +192,7 @@ def as_training_rows(
         return _as_sparse_rows(given, name)
     table = as_numbers(given, name, allow_nan=allow_nan)
     require_table_shape(table.shape, name)
+    require_row_count(len(table))
     dtype = np.float32 if np.can_cast(table.dtype, np.float32) else np.float64
     lent = mapped.borrowed(table, dtype)
     allocate = mapped.on_disk if mapped.is_mapped(table) else np.empty

@@ -8,9 +8,11 @@ import numpy as np
 from nearkin.arrays import Array
 from nearkin.inputs import as_numbers, is_missing, on_host, require_finite
 from nearkin.sparse import is_sparse
+from nearkin.threads import stoppable
 
 # Products of two weights and a value stay finite.
 LARGEST_WEIGHT = 1e50
+MOST_CONFUSED_CLASSES = 32_768  # Their matrix takes 8.6 GB.
 
 
 class Labels(NamedTuple):
@@ -55,6 +57,11 @@ def encode_labels(column: Array) -> Labels:
         _require_whole(as_numbers(column, "y"))
     elif column.dtype.kind in "mM" and np.isnat(column).any():
         _refuse_missing(column.astype(object))
+    return _encode_by_sorting(column)
+
+
+@stoppable
+def _encode_by_sorting(column: Array) -> Labels:
     classes = np.unique(column)
     return Labels(classes, np.searchsorted(classes, column).astype(np.int32))
 
@@ -147,7 +154,7 @@ def encode_groups(given: Any, row_count: int) -> Array:
     if groups.dtype.kind not in "iubUS":
         _refuse_missing(groups.astype(object), "groups")
     try:
-        return np.unique(groups, return_inverse=True)[1].astype(np.int32)
+        return _encode_by_sorting(groups).codes
     except TypeError:
         raise ValueError("groups mixes text and numbers. Use one kind.") from None
 
@@ -161,5 +168,10 @@ def single_labels(given: Any, row_count: int) -> Labels:
 
 def confusion_counts(true: Array, guessed: Array, class_count: int) -> Array:
     """From class numbers, with the true class down and the guessed one across."""
+    if class_count > MOST_CONFUSED_CLASSES:
+        raise ValueError(
+            f"A confusion matrix of {class_count:,} classes is past the limit of "
+            f"{MOST_CONFUSED_CLASSES:,}. Compare the predictions with the labels instead."
+        )
     cells = true.astype(np.int64) * class_count + guessed
     return np.bincount(cells, minlength=class_count**2).reshape(class_count, class_count)

@@ -1,23 +1,27 @@
 """Runs batches of work on an ordinary thread pool. The kernels release the GIL."""
 
-import contextlib
 import functools
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any, TypeVar
-
-from threadpoolctl import ThreadpoolController
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from typing import Any, ParamSpec, TypeVar
 
 from nearkin.arrays import ceil_div
 
 T = TypeVar("T")
+P = ParamSpec("P")
 
 # A block of rows this large stays in the cache between two passes over it. With smaller ones,
 # threads spend their time waiting for the GIL.
 BLOCK_BYTES = 1024 * 1024
+# On Windows, Ctrl-C does not end a wait.
+WAKE_SECONDS = 0.2
+# A `stoppable` function takes long only if it is given an array with this many values.
+MANY_VALUES = 2**20
+
+_helper = threading.local()
 
 
 def thread_count(n_jobs: int | None = None) -> int:
@@ -53,29 +57,91 @@ def row_blocks(rows: int, columns: int) -> list[slice]:
     return split(rows, max(64, BLOCK_BYTES // (4 * columns)))
 
 
+def stop_if_unwanted() -> None:
+    """For long tasks to call between kernels, where the main thread notices Ctrl-C by itself."""
+    if getattr(_helper, "failures", None):
+        raise CancelledError
+
+
+def steps(count: int, most: int) -> Iterator[slice]:
+    """Cuts a long task into parts of at most `most`, between which it can be stopped."""
+    for start in range(0, count, most := max(most, 1)):
+        stop_if_unwanted()
+        yield slice(start, min(start + most, count))
+
+
+def stoppable(function: Callable[P, T]) -> Callable[P, T]:
+    """For one long call that cannot be cut up, such as a sort, and that releases the GIL.
+
+    With a large array it runs on a thread of its own. Ctrl-C then ends the wait for it, and leaves
+    it to finish unheeded, so it must change nothing that outlives the caller.
+    """
+
+    @functools.wraps(function)
+    def call(*arguments: P.args, **options: P.kwargs) -> T:
+        if all(getattr(given, "size", 0) < MANY_VALUES for given in arguments):
+            return function(*arguments, **options)
+        result: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                result.set_result(function(*arguments, **options))
+            except BaseException as error:
+                result.set_exception(error)
+
+        threading.Thread(target=run, daemon=True).start()  # The pool would delay the exit.
+        _wait_for([result])
+        return result.result()
+
+    return call
+
+
 def run_each(work: Callable[[Any], T], tasks: Sequence[Any], threads: int) -> list[T]:
-    """`[work(task) for task in tasks]` on up to `threads` threads, the caller's among them."""
+    """`[work(task) for task in tasks]` on up to `threads` threads, the caller's among them.
+
+    An error or Ctrl-C on one thread stops the others too.
+    """
     if threads == 1 or len(tasks) < 2:
         return [work(task) for task in tasks]
     results: list[Any] = [None] * len(tasks)
-    waiting = list(range(len(tasks) - 1, -1, -1))
+    waiting, failures = list(range(len(tasks) - 1, -1, -1)), list[BaseException]()
 
     def drain() -> None:
-        try:
-            while (position := _pop(waiting)) is not None:
-                results[position] = work(tasks[position])
-        finally:
-            waiting.clear()  # An error or Ctrl-C stops the other threads too.
+        while not failures and (position := _pop(waiting)) is not None:
+            results[position] = work(tasks[position])
 
-    helpers = [_pool().submit(drain) for _ in range(min(threads, len(tasks)) - 1)]
+    helpers = []
+    try:
+        for _ in range(min(threads, len(tasks)) - 1):
+            helpers.append(_pool().submit(_help, drain, failures))
+        drain()
+        _join(helpers)
+    except BaseException as error:
+        failures.append(error)
+        _join(helpers)
+        raise
+    if failures:
+        raise failures[0]
+    return results
+
+
+def _help(drain: Callable[[], None], failures: list[BaseException]) -> None:
+    _helper.failures = failures
     try:
         drain()
+    except BaseException as error:
+        failures.append(error)
     finally:
-        started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
-    for helper in started:
-        helper.result()
-    return results
+        del _helper.failures
+
+
+def _join(helpers: list[Future[None]]) -> None:
+    _wait_for([helper for helper in helpers if not helper.cancel()])
+
+
+def _wait_for(futures: list[Future[Any]]) -> None:
+    while wait(futures, WAKE_SECONDS).not_done:
+        pass
 
 
 def _pop(waiting: list[int]) -> int | None:
@@ -90,49 +156,19 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max_workers=256, thread_name_prefix="nearkin")  # Started on demand.
 
 
-class _BlasLimit:
-    """Holds BLAS to one thread while any caller needs that; the setting is process-wide."""
+class Locks:
+    """A lock for each process. A fork would inherit one that is held, but not its holder."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.holders = 0
-        self.limiter: Any = None
-        self.controllers: dict[bool, Any] = {}
+        self._by_process: dict[int, threading.Lock] = {}
 
-    def _controller(self) -> Any:
-        # Looking for libraries is slow, and SciPy brings a BLAS of its own when it is loaded.
-        has_scipy = "scipy.linalg" in sys.modules
-        if has_scipy not in self.controllers:
-            self.controllers[has_scipy] = ThreadpoolController().select(user_api="blas")
-        return self.controllers[has_scipy]
-
-    @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
-        with self.lock:
-            if self.holders == 0:
-                self.limiter = self._controller().limit(limits=1)
-            self.holders += 1
-        try:
-            yield
-        finally:
-            with self.lock:
-                self.holders -= 1
-                if self.holders == 0:
-                    self.limiter.restore_original_limits()
-
-
-_blas_limit = functools.cache(_BlasLimit)
-
-
-def serial_blas() -> contextlib.AbstractContextManager[None]:
-    """For matrix products inside our threads, which BLAS's own threads would only fight."""
-    return _blas_limit().held()
+    def own(self) -> threading.Lock:
+        return self._by_process.setdefault(os.getpid(), threading.Lock())
 
 
 def _forget_threads() -> None:
     _cores.cache_clear()
     _pool.cache_clear()
-    _blas_limit.cache_clear()
 
 
 if sys.platform != "win32":

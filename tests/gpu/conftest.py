@@ -7,6 +7,8 @@ import pytest
 
 from nearkin.search import costs
 
+collect_ignore = ["ahead_of_time.py"]  # A script, which a test runs.
+
 if importlib.util.find_spec("torch"):
     import torch
 

@@ -11,7 +11,7 @@ def test_entries_are_kept_apart(tmp_path):
 def test_a_change_anywhere_in_the_source_makes_an_entry_stale(tmp_path, monkeypatch):
     files = cache.EntryFiles(tmp_path, "kernel")
     files.save("float32", "old code")
-    monkeypatch.setattr(cache, "source_stamp", lambda: b"another release")
+    monkeypatch.setattr(cache, "SOURCE_STAMP", b"another release")
     assert files.load("float32") is None
 
 

@@ -29,7 +29,7 @@ def test_votes_and_means_are_the_oracles(kind, weights, ties, is_weighted):
 
     _, expected = oracle.classify(distances, y, 6, sample_weight=sample_weight, **rules)
     assert_allclose(vote(index, y, None, n_neighbors=6, **rules)[1], expected, rtol=1e-12)
-    means = regress(index, Targets(targets), None, checked_rules(6, **rules), 2)
+    means = regress(Targets(index, targets), None, checked_rules(6, **rules), 2)
     expected = oracle.regress(distances, targets[:, 1], 6, sample_weight=sample_weight, **rules)
     assert_allclose(means[:, 1], expected, rtol=1e-12)
 

@@ -18,6 +18,7 @@ from nearkin.cli.shared import (
     refuse_overwriting,
     say,
 )
+from nearkin.cli.training import train_and_show
 
 
 class Commands(click.Group):
@@ -41,68 +42,6 @@ def main() -> None:
     """
 
 
-def _train(given: dict[str, Any], output: str | None) -> None:
-    from nearkin.cli import summary
-    from nearkin.jobs import testing, training
-    from nearkin.storage import archive
-    from nearkin.tables.reading import read_table
-
-    report = given["report"]
-    refuse_overwriting(report, given["table"], given["test"])
-    for path in filter(None, [output, report]):
-        if path == "-" or not Path(path).resolve().parent.is_dir():
-            raise ValueError(f"Cannot write {path}: it must be a file in a folder that exists.")
-    if output and report and Path(output).resolve() == Path(report).resolve():
-        raise ValueError("The model and the report need different names.")
-    if given["scheduler"] and (report or given["learn_metric"]):
-        raise ValueError(
-            "--report and --learn-metric need the table in memory: leave out --scheduler."
-        )
-    progress, dataset = Progress(), read_dataset(given)
-    how, conventions = reading_options(given, [column.name for column in dataset.encoding.columns])
-    test_table = read_table(given["test"], how) if given["test"] else None
-    names = ("k", "p", "weights", "scale", "scoring", "class_weight", "learn_metric")
-    found = training.train(
-        dataset, training.Wishes(**{name: given[name] for name in names}), progress
-    )
-    content, test = training.to_records(found) if output else None, None
-    if test_table:
-        try:
-            test = testing.score_on(_model_of(found, content), test_table, conventions)
-        except ValueError as error:
-            raise ValueError(f"In the test table: {error}") from None
-    if output and content:
-        archive.write(output, content)
-    if report:
-        _write_report(report, found, test, given["table"])
-    if given["as_json"]:
-        click.echo(json.dumps(summary.as_data(found, test)))
-    else:
-        saved = [f"\nSaved {path}" for path in (output, report) if path]
-        say("\n".join(summary.as_lines(found, test) + saved))
-
-
-def _model_of(found: Any, content: Any) -> Any:
-    from nearkin.jobs import model, training
-
-    if found.dataset.sample is None:
-        fitted = model.from_records(content or training.to_records(found))
-        fitted.index.device = found.dataset.device
-        return fitted
-    from nearkin.jobs.spreading import sharded_model
-
-    return sharded_model(found)
-
-
-def _write_report(path: str, training: Any, test: Any, table: str) -> None:
-    from nearkin.files import replacing
-    from nearkin.report.page import page
-
-    text = page(training, test, "standard input" if table == "-" else Path(table).name)
-    with replacing(path) as stream:
-        stream.write(text.encode())
-
-
 @main.command()
 @click.argument("table", type=options.TABLE)
 @options.training
@@ -111,7 +50,7 @@ def evaluate(**given: Any) -> None:
 
     Settings that are not given are chosen by that same test.
     """
-    _train(given, None)
+    train_and_show(given, None)
 
 
 @main.command()
@@ -123,7 +62,7 @@ def evaluate(**given: Any) -> None:
 def fit(output: str, **given: Any) -> None:
     """Do what evaluate does, and save the model. The file holds the training rows."""
     refuse_overwriting(output, given["table"], given["test"])
-    _train(given, output)
+    train_and_show(given, output)
 
 
 @main.command()

@@ -59,11 +59,8 @@ class ChunkedRows:
 
     def on_disk(self, transform: Transform) -> Array:
         """All of them in a temporary file."""
-        rows, parts, slices = (
-            mapped.on_disk(self.shape, np.float64),
-            self.transformed(transform).parts,
-            self.blocks.slices(),
-        )
+        rows = mapped.on_disk(self.shape, np.float64)
+        parts, slices = self.transformed(transform).parts, self.blocks.slices()
         for some in threads.split(len(parts), FETCHED_BLOCKS):
             for place, block in zip(slices[some], dask.compute(*parts[some]), strict=True):
                 rows[place] = block

@@ -75,9 +75,8 @@ class Shard:
     def own_truth(self, place: Place, source: slice) -> tuple[Array, Array]:
         """The class numbers and the weights of some of its rows."""
         rows, weights = _within(source, place), self.index.weights
-        return place.codes[self.voters.labels.codes[rows]], weights[rows] if len(
-            weights
-        ) else weights
+        codes = place.codes[self.voters.labels.codes[rows]]
+        return codes, weights[rows] if len(weights) else weights
 
     def shortlist(
         self, queries: Queries, *, place: Place, request: Request, thread_count: int

@@ -19,8 +19,8 @@ from nearkin.search.ladder import Ladder, Rung
 from nearkin.search.results import Neighbourhoods, collected
 from nearkin.search.twins import NONE, Twins, look_up
 from nearkin.sparse import Rows
+from nearkin.voting.ballots import CrowdBallots, ballot_mass
 from nearkin.voting.electorate import Electorate
-from nearkin.voting.tally import CrowdBallots, ballot_mass
 
 
 class Shortlist(NamedTuple):
@@ -81,11 +81,8 @@ def _itemise(
                 if crowd != NONE:
                     label = ballots.classes[ballot]
                     mass = ballot_mass(census, labels, ballots, crowd, ballot, held_out[query])
-                out.measures[size], out.rows[size], out.labels[size] = (
-                    found.distances[entry],
-                    row,
-                    label,
-                )
+                out.measures[size] = found.distances[entry]
+                out.rows[size], out.labels[size] = row, label
                 accurate.write(out.masses, size, mass)
                 size += accurate.value(mass) > 0
         out.starts[query + 1] = size

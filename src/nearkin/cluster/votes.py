@@ -76,9 +76,8 @@ def leave_one_out(
 
     def probabilities() -> Any:
         votes = outcomes(shards, classes, None, rules, Wanted(probabilities=True))
-        return blocks.as_arrays(votes.apply(_probabilities), [Output(float, classes.names.shape)])[
-            0
-        ]
+        output = Output(float, classes.names.shape)
+        return blocks.as_arrays(votes.apply(_probabilities), [output])[0]
 
     def confusion() -> Array:
         counts = verdicts.apply(partial(_confusion, len(classes.names))).parts

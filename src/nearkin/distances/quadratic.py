@@ -6,13 +6,24 @@ from numpy.typing import ArrayLike
 from nearkin.arrays import Array
 from nearkin.distances.embeddings import EPSILON, Factoring
 from nearkin.inputs import as_numbers, require_finite
+from nearkin.threads import stoppable
 
 # With every entry in this range, and the limit on the rows' values, no term overflows.
 LARGEST_ENTRY = 1e100
+# Of a form that is estimated or learned: its matrix takes 0.5 GB, and factoring it a minute.
+MOST_COLUMNS = 8192
 
 
 class IndefiniteError(ValueError):
     pass
+
+
+def require_few_columns(columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise ValueError(
+            f"A distance is estimated or learned for up to {MOST_COLUMNS:,} columns, and the rows "
+            f"have {columns:,}. Reduce them first, as with PCA."
+        )
 
 
 def checked_form(matrix: ArrayLike, columns: int, name: str = "W") -> Array:
@@ -30,7 +41,7 @@ def checked_form(matrix: ArrayLike, columns: int, name: str = "W") -> Array:
     # A singular matrix that was computed has eigenvalues just either side of zero.
     rounding = columns * float(np.finfo(given.dtype).eps if given.dtype.kind == "f" else EPSILON)
     diagonal = form.diagonal()
-    eigenvalues = np.linalg.eigvalsh(with_unit_diagonal(form)[0])
+    eigenvalues = stoppable(np.linalg.eigvalsh)(with_unit_diagonal(form)[0])
     if (
         diagonal.min() < -rounding * diagonal.max()
         or eigenvalues[0] < -max(rounding, 1e-11) * eigenvalues[-1]
@@ -49,6 +60,7 @@ def with_unit_diagonal(form: Array) -> tuple[Array, Array]:
     return form / scales / scales[:, None], scales
 
 
+@stoppable
 def factor(form: Array) -> Factoring:
     """With h the scaled gap and L the factor, |L'h|^2 <= the form as measured + slack * |h|^2."""
     columns = len(form)

@@ -12,7 +12,8 @@ import numpy as np
 
 from nearkin import threads
 from nearkin.arrays import Array
-from nearkin.distances.quadratic import with_unit_diagonal
+from nearkin.blas import serial_blas
+from nearkin.distances.quadratic import require_few_columns, with_unit_diagonal
 from nearkin.kernels import accurate
 from nearkin.kernels.compiling import kernel
 
@@ -59,7 +60,8 @@ def _sums_of_gaps(
     origin: Array, units: Array, squared: bool, values: Array, weights: Array
 ) -> Array:
     sums = np.zeros((len(origin), 2))
-    _add_gaps(values, weights, origin.copy(), 1 / units, squared, sums)
+    for rows in threads.steps(len(values), 2**24 // len(origin)):
+        _add_gaps(values[rows], weights[rows], origin.copy(), 1 / units, squared, sums)
     return sums
 
 
@@ -74,6 +76,7 @@ def _add_gaps(
             accurate.add_into(sums, j, ((gap * gap if squared else gap) * weight, 0.0))
 
 
+@threads.stoppable
 def content_order(values: Array, extra: Array) -> Array:
     """An order of the rows that only their values decide, and then a number for each, if any."""
     keys = np.column_stack([values, extra]) if len(extra) else values
@@ -81,22 +84,25 @@ def content_order(values: Array, extra: Array) -> Array:
     return np.argsort(keys.view(f"V{keys[0].nbytes}")[:, 0])
 
 
+@threads.stoppable
 def covariance(values: Array, weights: Array) -> Array:
+    require_few_columns(values.shape[1])
     means, _, unbiasing = moments(values, weights)
     order = content_order(values, weights)
     shares = weights[order] if len(weights) else np.ones(len(order))
     shares /= shares.sum()
     total = np.zeros((len(means), len(means)))
-    with threads.serial_blas():
+    with serial_blas():
         for block in threads.split(len(order), BLOCK_ROWS):
             gaps = values[order[block]] - means
             total += (shares[block, None] * gaps).T @ gaps
     return total * unbiasing
 
 
+@threads.stoppable
 def precision(covariance: Array) -> Array:
     """The inverse, which ignores directions in which nothing varies."""
     correlation, scales = with_unit_diagonal(covariance)
-    with threads.serial_blas(), np.errstate(over="ignore"):
+    with serial_blas(), np.errstate(over="ignore"):
         inverse = np.linalg.pinv(correlation, rcond=1e-11, hermitian=True)
         return inverse / scales / scales[:, None]

@@ -104,7 +104,7 @@ class NeighborsMixin:
         return rows, weights
 
     def _append(self, rows: Rows, weights: Array) -> None:
-        self._index.append(rows, weights)
+        self._index = self._index.extended(rows, weights)
         self.n_samples_fit_ = len(self._index.values)
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -138,7 +138,9 @@ class KNeighborsClassifier(ScoringMixin, NeighborsMixin, neighbors.KNeighborsCla
         return [labels.with_classes(*pair) for pair in zip(outputs, declared, strict=True)]
 
     def _adopt_voters(self, voters: list[Electorate]) -> Self:
-        self._voters, self._booths = voters, Booths(self._index, voters[0])
+        # A vote takes the rows and their labels from this one object, so that they belong together
+        # even while another thread adds rows.
+        self._booths, self._voters = Booths(self._index, voters), voters
         self.outputs_2d_ = len(voters) > 1
         self.classes_ = self._for_outputs([output.labels.classes for output in voters])
         return self
@@ -146,12 +148,13 @@ class KNeighborsClassifier(ScoringMixin, NeighborsMixin, neighbors.KNeighborsCla
     def _for_outputs(self, arrays: list[Any]) -> Any:
         return arrays if self.outputs_2d_ else arrays[0]
 
-    def _vote(self, X: Any, *, probabilities: bool) -> list[Outcome]:
-        queries, rules = self._queries(X), self._rules(self.n_neighbors)
-        if not self.outputs_2d_ and (outcome := self._booths.vote(queries, rules, probabilities)):
-            return [outcome]
+    def _vote(self, X: Any, *, probabilities: bool) -> tuple[list[Electorate], list[Outcome]]:
+        queries, rules, booths = self._queries(X), self._rules(self.n_neighbors), self._booths
+        voters, wanted = booths.electorates, Wanted(probabilities)
+        if outcome := booths.vote(queries, rules, probabilities):
+            return voters, [outcome]
         threads = checked_threads(self.n_jobs)
-        return classify(self._index, self._voters, queries, rules, threads, Wanted(probabilities))
+        return voters, classify(booths.index, voters, queries, rules, threads, wanted)
 
     def predict(self, X: Any) -> Any:
         """The winning label for each row of X.
@@ -164,11 +167,9 @@ class KNeighborsClassifier(ScoringMixin, NeighborsMixin, neighbors.KNeighborsCla
             return self._on_dask(
                 "predict", X, self._rules(self.n_neighbors).request, [(dtype, shape)]
             )
-        outcomes = self._vote(X, probabilities=False)
-        if not self.outputs_2d_:
-            return self.classes_.take(outcomes[0].winners)
-        pairs = zip(self.classes_, outcomes, strict=True)
-        return np.column_stack([classes[outcome.winners] for classes, outcome in pairs])
+        pairs = zip(*self._vote(X, probabilities=False), strict=True)
+        columns = [voters.labels.classes.take(outcome.winners) for voters, outcome in pairs]
+        return np.column_stack(columns) if len(columns) > 1 else columns[0]
 
     def predict_proba(self, X: Any) -> Any:
         """Each class's share of the vote, in the order of `classes_`. X may be None.
@@ -178,7 +179,8 @@ class KNeighborsClassifier(ScoringMixin, NeighborsMixin, neighbors.KNeighborsCla
         if self._needs_dask(X):
             shapes = [(np.float64, voters.labels.classes.shape) for voters in self._voters]
             return self._on_dask("predict_proba", X, self._rules(self.n_neighbors).request, shapes)
-        return self._for_outputs([one.probabilities for one in self._vote(X, probabilities=True)])
+        _, outcomes = self._vote(X, probabilities=True)
+        return self._for_outputs([outcome.probabilities for outcome in outcomes])
 
     def explain(self, X: Any) -> Any:
         """For each row of X, an `Explanation`: the training rows that voted, and their shares.
@@ -194,7 +196,10 @@ class KNeighborsClassifier(ScoringMixin, NeighborsMixin, neighbors.KNeighborsCla
         """
         queries, threads = self._queries(X), checked_threads(self.n_jobs)
         self._require_in_memory("explain")
-        rules = self._rules(self.n_neighbors)
+        rules, booths = self._rules(self.n_neighbors), self._booths
         return self._for_outputs(
-            [explain(self._index, voters, queries, rules, threads) for voters in self._voters]
+            [
+                explain(booths.index, voters, queries, rules, threads)
+                for voters in booths.electorates
+            ]
         )

@@ -99,11 +99,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return encoded.X
 
     def _adopt(self, encoding: Encoding, transform: Transform, notes: list[str]) -> None:
-        self._encoding, self._transform, self.notes_ = (
-            encoding,
-            transform,
-            [*map(_as_parameters, notes)],
-        )
+        self._encoding, self._transform = encoding, transform
+        self.notes_ = [*map(_as_parameters, notes)]
 
     def transform(self, X: Any) -> Array:
         check_is_fitted(self)

@@ -66,10 +66,8 @@ def answers(
     `request` is the search that it makes, and `shapes` has each result's dtype and shape for a row.
     """
     outputs = [Output(*shape) for shape in shapes]
-    queries, call = (
-        None if X is None else query_blocks(model, X),
-        partial(_call, method, options, outputs),
-    )
+    queries = None if X is None else query_blocks(model, X)
+    call = partial(_call, method, options, outputs)
     # The model may be changed or fitted again before the results are computed.
     twin, index = copy.copy(model), model._index
     twin.n_jobs = task_threads(model.n_jobs)
@@ -83,20 +81,14 @@ def answers(
     else:
         assert queries is not None
         index.totals.require_enough(request, False, sum(queries.sizes))
-        twin._index = copy.copy(index)
-        if voters:
-            twin._adopt_voters(voters)
         shared = constant(twin)
         results = Blocks(
             [task(partial(_call_on_block, call), shared, part) for part in queries.parts],
             queries.sizes,
         )
-    arrays = blocks.as_arrays(results, outputs)
-    return (
-        arrays
-        if X is None or is_lazy(X)
-        else [np.concatenate(parts) for parts in zip(*dask.compute(*results.parts), strict=True)]
-    )
+    if X is None or is_lazy(X):
+        return blocks.as_arrays(results, outputs)
+    return [np.concatenate(parts) for parts in zip(*dask.compute(*results.parts), strict=True)]
 
 
 def _call(

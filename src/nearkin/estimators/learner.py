@@ -111,7 +111,7 @@ class MetricLearner(TransformerMixin, BaseEstimator):
         checks.check_names(self, X)
         rows = as_queries(as_numbers(X, "X"))
         checks.check_width(self, rows)
-        return self._mapping.apply(rows)
+        return self._mapping.apply(rows, checked_threads(self.n_jobs))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The columns' own names for a diagonal W, and otherwise metriclearner0 and so on."""

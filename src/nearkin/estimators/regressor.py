@@ -61,7 +61,7 @@ class KNeighborsRegressor(ScoringMixin, NeighborsMixin, neighbors.KNeighborsRegr
         index = self._new_index(X, sample_weight)
         numbers, dimensions = self._numbers(y, len(index.values))
         self._adopt(index, X)
-        self._targets = Targets(numbers)
+        self._targets = Targets(index, numbers)
         self._is_flat = dimensions == 1
         return self
 
@@ -72,8 +72,8 @@ class KNeighborsRegressor(ScoringMixin, NeighborsMixin, neighbors.KNeighborsRegr
         rows, weights = self._additions(X, sample_weight)
         numbers, _ = self._numbers(y, len(rows))
         labels.require_outputs(numbers.shape[1], self._targets.values.shape[1])
-        self._targets.append(numbers)
         self._append(rows, weights)
+        self._targets = self._targets.extended(self._index, numbers)
         return self
 
     def _numbers(self, y: Any, count: int) -> tuple[Array, int]:
@@ -84,13 +84,11 @@ class KNeighborsRegressor(ScoringMixin, NeighborsMixin, neighbors.KNeighborsRegr
 
     def predict(self, X: Any) -> Any:
         """A prediction for each row of X, or with None, for each training row from the others."""
-        needs_dask, rules = (
-            self._needs_dask(X),
-            checked_rules(self.n_neighbors, self.weights, self.ties),
-        )
+        needs_dask = self._needs_dask(X)
+        rules = checked_rules(self.n_neighbors, self.weights, self.ties)
         if needs_dask:
             shape = () if self._is_flat else self._targets.values.shape[1:]
             return self._on_dask("predict", X, rules.request, [(np.float64, shape)])
         queries, threads = self._queries(X), checked_threads(self.n_jobs)
-        means = regress(self._index, self._targets, queries, rules, threads)
+        means = regress(self._targets, queries, rules, threads)
         return means[:, 0] if self._is_flat else means

@@ -124,5 +124,5 @@ def _restore_searcher(model: Any, record: Record) -> int:
         model._adopt_voters([records.to_voters(voters, index) for voters in record["voters"]])
     elif isinstance(model, KNeighborsRegressor):
         numbers, dimensions = model._numbers(record["targets"], len(index.values))
-        model._targets, model._is_flat = Targets(numbers), dimensions == 1
+        model._targets, model._is_flat = Targets(index, numbers), dimensions == 1
     return index.values.shape[1]

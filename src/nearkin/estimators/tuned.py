@@ -126,9 +126,8 @@ class KNeighborsClassifierCV(ScoringMixin, ClassifierMixin, BaseEstimator):
         values, known, _ = holding.data
         choice, _ = choose(holding, grid, voting, self.scoring, self._report)
         space, weights, k = choice.settings[choice.best]
-        model = KNeighborsClassifier(
-            k, weights=weights, p=space.p, metric=space.metric, n_jobs=self.n_jobs
-        ).set_params(device=holding.device, **voting._asdict())
+        model = KNeighborsClassifier(k, weights=weights, p=space.p, metric=space.metric)
+        model.set_params(n_jobs=self.n_jobs, device=holding.device, **voting._asdict())
         model.fit(self._transformed(choice.transform, values), known.classes[known.codes])
         checks.check_names(self, X, reset=True)
         self.n_features_in_ = values.shape[1]
@@ -156,10 +155,9 @@ class KNeighborsClassifierCV(ScoringMixin, ClassifierMixin, BaseEstimator):
             return LeavingOut(data, means)
         return Splitting(data, splits, means)
 
-    @staticmethod
-    def _transformed(transform: Transform, rows: Any) -> Any:
+    def _transformed(self, transform: Transform, rows: Any) -> Any:
         if isinstance(rows, np.ndarray | SparseRows):
-            return for_scipy_users(transformed(transform, rows))
+            return for_scipy_users(transformed(transform, rows, checked_threads(self.n_jobs)))
         from nearkin.estimators import lazy
 
         return lazy.transformed(rows, transform)

@@ -97,10 +97,8 @@ class NearestNeighbors(NeighborsMixin, neighbors.NearestNeighbors):
             raise ValueError("return_distance must be True if sort_results is True.")
         if needs_dask:
             radius = _checked_radius(self.radius if radius is None else radius, None)
-            request, options = (
-                Request(radius=self._index.metric.measure_at(radius)),
-                {"radius": radius, "sort_results": sort_results},
-            )
+            request = Request(radius=self._index.metric.measure_at(radius))
+            options = {"radius": radius, "sort_results": sort_results}
             both = self._on_dask("radius_neighbors", X, request, [(object, ())] * 2, **options)
             return tuple(both) if return_distance else both[1]
         count = self.n_samples_fit_ if queries is None else len(queries)

@@ -2,14 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from nearkin import threads
 from nearkin.arrays import Array
 from nearkin.jobs.dataset import Dataset
 from nearkin.jobs.training import Wishes
 from nearkin.selection.audit import audit_held_out
 from nearkin.selection.grid import Space
-from nearkin.selection.scaling import fit_scale
-from nearkin.selection.trials import Data, index_in
 from nearkin.voting.electorate import Electorate
 from nearkin.voting.explain import Explanation, explain
 from nearkin.voting.rules import checked_rules
@@ -32,7 +29,7 @@ def find_suspects(
     grid = Wishes(p=2 if p is None else p, scale=scale).grid()
     result = audit_held_out(dataset.holding(), k, grid["p"], grid["metric"], grid["scale"])
     rows = result.ranking[result.suspicion[result.ranking] > 0]
-    voters = _voters(dataset.data, rows[:explained], result.params) if len(rows[:explained]) else []
+    voters = _voters(dataset, rows[:explained], result.params) if len(rows[:explained]) else []
     return [
         Suspect(
             int(dataset.table.lines[row]),
@@ -46,8 +43,9 @@ def find_suspects(
     ]
 
 
-def _voters(data: Data, rows: Array, params: dict[str, Any]) -> list[Explanation]:
+def _voters(dataset: Dataset, rows: Array, params: dict[str, Any]) -> list[Explanation]:
     space = Space(params["metric"], params["p"], params["scale"])
-    index = index_in(space, fit_scale(space.scale, data.values).apply(data.values), data.groups)
+    holding = dataset.holding()
+    index = holding.index(space, holding.transform(space))
     rules = checked_rules(params["n_neighbors"], "distance")._replace(only=rows)
-    return explain(index, Electorate(data.labels), None, rules, threads.thread_count())
+    return explain(index, Electorate(dataset.data.labels), None, rules, holding.thread_count)

@@ -77,9 +77,8 @@ def prepare(table: Table, options: ColumnOptions) -> Dataset:
 def labelled(label: str, cells: Cells) -> tuple[Classes, list[str]]:
     classes = read_classes(label, cells)
     count = int(np.count_nonzero(~classes.is_labelled))
-    return classes, [f"dropped {counted(count, 'row')} without a label"] * bool(
-        count
-    ) + classes.notes
+    notes = [f"dropped {counted(count, 'row')} without a label"] if count else []
+    return classes, notes + classes.notes
 
 
 def read_groups(table: Table, name: str, na: Sequence[str]) -> Array:

@@ -19,7 +19,7 @@ from nearkin.storage import archive, records
 from nearkin.storage.records import Record
 from nearkin.tables.columns import Column, Measure
 from nearkin.tables.encoding import Encoding
-from nearkin.tables.table import unique_names
+from nearkin.tables.table import require_width, unique_names
 from nearkin.voting.classify import Wanted, classify
 from nearkin.voting.electorate import Electorate
 from nearkin.voting.explain import Explanation, explain
@@ -40,7 +40,7 @@ class TableModel:
 
     def _queries(self, X: Rows) -> Rows:
         for transform in self.transforms:
-            X = transformed(transform, X)
+            X = transformed(transform, X, threads.thread_count())
         return X
 
     def vote(self, X: Array, wanted: Wanted) -> Outcome:
@@ -96,6 +96,7 @@ def from_records(content: Record) -> TableModel:
 
 def _plain_encoding(names: Any, count: int) -> Encoding:
     """For a model that was fitted on numbers."""
+    require_width(count)
     names = unique_names([""] * count if names is None else names)
     columns: list[Column] = [Measure(name, False, None, False) for name in names]
     return Encoding(columns, names)

@@ -13,7 +13,7 @@ from nearkin.jobs.model import TableModel
 from nearkin.tables.table import Table, counted, unique_names
 from nearkin.tables.values import Conventions, NumberReader
 from nearkin.tables.writing import write_rows
-from nearkin.voting.classify import Wanted
+from nearkin.voting.classify import Wanted, blank_outcome
 from nearkin.voting.explain import Explanation
 
 # Rows are classified in parts with about this many numbers, in the encoding or the probabilities.
@@ -47,8 +47,8 @@ def predict_into(
     """Writes every row, then its prediction; an empty row gets none. Returns notes for the user."""
     notes: dict[str, None] = {}
     unseen: Counter[str] = Counter()
-    written, columns = 0, []
-    width = max(len(model.encoding.outputs()), len(model.voters.labels.classes))
+    written, names = 0, pl.Series([str(label) for label in model.voters.labels.classes])
+    width = max(len(model.encoding.outputs()), len(names) * extras.probabilities)
     for table in slices:
         notes |= dict.fromkeys(table.notes)
         has_commas = NumberReader(table, conventions).has_decimal_commas
@@ -58,18 +58,10 @@ def predict_into(
             encoded = model.encoding.encode(piece.where(is_filled), conventions)
             notes |= dict.fromkeys(encoded.notes)
             unseen += encoded.unseen
-            shown = _shown(piece, model)
-            added = _answers(model, encoded.X, extras, has_commas)
-            places = pl.Series(
-                np.where(is_filled, is_filled.cumsum() - 1, np.nan), nan_to_null=True
-            )
-            columns = unique_names([*shown.columns, *added])
-            answers = [one.gather(places.cast(pl.Int64)) for one in added.values()]
-            frame = pl.DataFrame(dict(zip(columns, [*shown, *answers], strict=True)))
-            typed = table.header if table.header and not table.absent_is_zero else shown.columns
-            header = None if written else [*typed, *columns[shown.width :]]
+            answers = _answers(model, names, encoded.X, extras, has_commas)
+            frame, header = _side_by_side(piece, _shown(piece, model), answers, is_filled)
             own = table.separator if table.separator in ",;\t" else ","
-            write_rows(frame, header, separator or own, out)
+            write_rows(frame, None if written else header, separator or own, out)
             written += frame.height
             report(f"{written:,} rows")
     if not written:
@@ -88,22 +80,37 @@ def _shown(table: Table, model: TableModel) -> pl.DataFrame:
     )
 
 
-def _answers(model: TableModel, X: Array, extras: Extras, has_commas: bool) -> dict[str, pl.Series]:
-    names = [str(label) for label in model.voters.labels.classes]
-    winners, probabilities = np.empty(0, int), np.empty((0, len(names)))
-    if len(X):
-        winners, probabilities, *_ = model.vote(X, Wanted(probabilities=True))
+def _side_by_side(
+    table: Table, shown: pl.DataFrame, answers: dict[str, pl.Series], is_filled: Array
+) -> tuple[pl.DataFrame, list[str]]:
+    """The rows with their answers, and the header to write over them."""
+    places = pl.Series(np.where(is_filled, is_filled.cumsum() - 1, np.nan), nan_to_null=True)
+    added = [one.gather(places.cast(pl.Int64)) for one in answers.values()]
+    columns = unique_names([*shown.columns, *answers])
+    typed = table.header if table.header and not table.absent_is_zero else shown.columns
+    frame = pl.DataFrame(dict(zip(columns, [*shown, *added], strict=True)))
+    return frame, [*typed, *columns[shown.width :]]
+
+
+def _answers(
+    model: TableModel, names: pl.Series, X: Array, extras: Extras, has_commas: bool
+) -> dict[str, pl.Series]:
+    # The winner's share is the higher of any one class's and its best rival's. That spares a
+    # probability for every class.
+    wanted = Wanted(extras.probabilities, np.zeros(len(X), np.int32))
+    outcome = model.vote(X, wanted) if len(X) else blank_outcome(0, 1, len(names), wanted).at(0)
 
     def shares(numbers: Array) -> pl.Series:
         column = pl.Series(numbers.round(6))
         return column.cast(pl.String).str.replace(".", ",", literal=True) if has_commas else column
 
     answers = {
-        "prediction": pl.Series(names).gather(winners),
-        "vote_share": shares(probabilities[np.arange(len(X)), winners]),
+        "prediction": names.gather(outcome.winners),
+        "vote_share": shares(np.maximum(outcome.own, outcome.rival)),
     }
     if extras.probabilities:
-        answers |= {f"proba_{name}": shares(probabilities[:, j]) for j, name in enumerate(names)}
+        pairs = zip(names, outcome.probabilities.T, strict=True)
+        answers |= {f"proba_{name}": shares(column) for name, column in pairs}
     if extras.explanations:
         voters = [_voters(model, why) for why in model.explain(X)] if len(X) else []
         answers["neighbors"] = pl.Series(voters, dtype=pl.String)

@@ -64,16 +64,17 @@ def prepare_in_chunks(source: str, options: ColumnOptions) -> Dataset:
     rows: Any = chunked_rows(
         Blocks(encoded, [int(mask.sum()) for mask in masks]), len(encoding.outputs())
     )
-    notes = sample.notes
-    if step > 1:
-        decided = f"decided what the columns are from one row in {step:,}"
-        notes = [
-            decided,
-            *label_notes,
-            *(note for note in notes if "without a label" not in note and note not in label_notes),
-        ]
+    notes = sample.notes if step == 1 else _notes_on_all(sample.notes, label_notes, step)
     data = Data(rows, classes.labels, read_groups(keys, group, na) if group else NO_GROUPS)
     return Dataset(data, encoding, keys, notes, sample.data)
+
+
+def _notes_on_all(sample_notes: list[str], label_notes: list[str], step: int) -> list[str]:
+    """What was said of the sample's labels gives way to what holds for all of them."""
+    others = [
+        one for one in sample_notes if "without a label" not in one and one not in label_notes
+    ]
+    return [f"decided what the columns are from one row in {step:,}", *label_notes, *others]
 
 
 def _one_file(source: str) -> list[str]:
@@ -114,9 +115,11 @@ def on_workers(model: TableModel) -> TableModel:
     (shared,) = dask.persist(constant((model.index, model.voters, model.rules)))
 
     def outcomes(queries: Blocks, wanted: Wanted) -> Blocks:
-        return Blocks(
-            [task(partial(_vote, wanted), shared, part) for part in queries.parts], queries.sizes
-        )
+        pairs = zip(queries.parts, queries.slices(), strict=True)
+        parts = [
+            task(partial(_vote, wanted.of_queries(rows)), shared, part) for part, rows in pairs
+        ]
+        return Blocks(parts, queries.sizes)
 
     return replace(model, elsewhere=partial(_gathered, outcomes))
 

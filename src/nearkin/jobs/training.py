@@ -21,6 +21,7 @@ from nearkin.storage.records import Record
 from nearkin.tables.leaks import leaks
 from nearkin.tables.spelling import Cells
 from nearkin.tables.table import listed
+from nearkin.threads import stoppable
 from nearkin.voting.electorate import Electorate
 
 # On the command line, "standard" leaves columns of 0s and 1s alone, as categories are among them.
@@ -106,7 +107,7 @@ def _without_duplicates(training: Training, holding: LeavingOut) -> float | None
     if len(data.groups):
         return None
     rows = holding.copies()
-    _, groups, sizes = np.unique(rows, return_inverse=True, return_counts=True)
+    _, groups, sizes = stoppable(np.unique)(rows, return_inverse=True, return_counts=True)
     is_rare = sizes[sizes > 1].sum() < NOTABLE * len(rows)
     # With a handful of distinct rows, new rows will be duplicates too.
     if is_rare or len(rows) - sizes.max() < k or 4 * len(sizes) < len(rows):

@@ -9,17 +9,8 @@ from llvmlite import ir
 from numba.core import cgutils, types
 
 from nearkin.kernels import terms
-from nearkin.kernels.vectors import (
-    F32,
-    I32,
-    I64,
-    Memory,
-    Vector,
-    constant,
-    fold,
-    primitive,
-    spread,
-)
+from nearkin.kernels.memory import Memory, primitive
+from nearkin.kernels.vectors import F32, I32, I64, Vector, constant, fold, spread
 
 FANOUT = 16
 LEAF_ROWS = 32
@@ -81,7 +72,7 @@ def take_nearest(builder: ir.IRBuilder, estimates: Memory, cutoff: ir.Value) -> 
         lowest = lowest.min(lowest.pick([lane ^ distance for lane in range(FANOUT)]))
     estimate = builder.sext(lowest.first(), I64)
     place = builder.and_(estimate, I64(FANOUT - 1))
-    builder.store(I32(TAKEN), estimates.at(place).pointer)
+    estimates.at(place).put(I32(TAKEN))
     return builder.select(builder.icmp_signed("<=", estimate, cutoff), place, I64(-1))
 
 

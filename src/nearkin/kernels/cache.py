@@ -6,7 +6,6 @@ an entry is one file, named by what it was compiled for and stamped with the pac
 """
 
 import contextlib
-import functools
 import hashlib
 import os
 import pickle
@@ -20,13 +19,16 @@ import numba
 from numba.core import caching, serialize
 
 
-@functools.cache
-def source_stamp() -> bytes:
+def _source_stamp() -> bytes:
     """A digest of everything that the machine code depends on, apart from the CPU."""
     digest = hashlib.sha256(f"{numba.__version__} {llvmlite.__version__}".encode())
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.digest()
+
+
+# Taken now: if the package is upgraded under a running program, that still compiles the old code.
+SOURCE_STAMP = _source_stamp()
 
 
 class EntryFiles:
@@ -41,7 +43,7 @@ class EntryFiles:
 
     @staticmethod
     def _seal(payload: bytes) -> bytes:
-        return hashlib.sha256(source_stamp() + payload).digest()
+        return hashlib.sha256(SOURCE_STAMP + payload).digest()
 
     def load(self, key: str) -> Any:
         try:

@@ -5,6 +5,8 @@ code. None of them may allocate: without Numba's runtime there is no reference c
 arrays that they pass around, and they compile much faster.
 """
 
+import os
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast
@@ -12,6 +14,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numba import njit
 from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
 
 from nearkin.kernels import cache
 from nearkin.kernels.pipeline import Pipeline
@@ -89,3 +92,11 @@ class _FirstCompilation(event.Listener):
 def announcing_compilation(announce: Callable[[], None]) -> AbstractContextManager[Any]:
     """Calls `announce` once, if and when a kernel is not found in the cache."""
     return event.install_listener("numba:compile", _FirstCompilation(announce))
+
+
+if sys.platform != "win32":
+    # A fork waits for another thread's compilation, whose lock would stay held in the child.
+    _release = global_compiler_lock.release
+    os.register_at_fork(
+        before=global_compiler_lock.acquire, after_in_parent=_release, after_in_child=_release
+    )

@@ -5,7 +5,8 @@ from numba.core import cgutils, types
 
 from nearkin.arrays import CACHE_LINE, Array
 from nearkin.kernels.compiling import inlined, signed
-from nearkin.kernels.vectors import F32, I1, I8, I32, Memory, primitive
+from nearkin.kernels.memory import Memory, primitive
+from nearkin.kernels.vectors import F32, I1, I8, I32
 
 
 @primitive(types.int64)

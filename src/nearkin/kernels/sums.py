@@ -13,7 +13,8 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from nearkin.kernels.vectors import F64, I64, Memory, Vector, constant, fold, primitive, spread
+from nearkin.kernels.memory import Memory, primitive
+from nearkin.kernels.vectors import F64, I64, Vector, constant, fold, spread
 
 LANES = 8
 

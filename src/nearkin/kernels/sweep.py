@@ -3,7 +3,6 @@
 import functools
 import operator
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -12,18 +11,10 @@ from numba.core import cgutils, types
 from nearkin.arrays import Array
 from nearkin.kernels.compiling import inlined, kernel_variant, signed, unsigned
 from nearkin.kernels.keys import Candidates, make_key
+from nearkin.kernels.memory import Memory, primitive
 from nearkin.kernels.scalars import lowest_bit
 from nearkin.kernels.tiles import TILE_QUERIES, Tile
-from nearkin.kernels.vectors import (
-    F32,
-    I64,
-    Memory,
-    Vector,
-    constant,
-    fold,
-    primitive,
-    spread,
-)
+from nearkin.kernels.vectors import F32, I64, Vector, constant, fold, spread
 
 # Every group of queries passes over this much of the rows before the next part is fetched.
 CHUNK_BYTES = 128 * 1024
@@ -49,46 +40,55 @@ class Groups(NamedTuple):
     masks: Array  # int64 (TILE_QUERIES,): a bit for each estimate; scratch.
 
 
-def _estimates(
-    tile: Tile,
-    panel: Memory,
-    bias: Memory,
-    group: Memory,
-    seeds: Memory,
-    p: Vector,
-    run_words: ir.Value,
-    scratch: Memory,
-) -> list[Vector]:
-    """One panel against one group: a vector for each query and register, query by query."""
-    builder, lanes, registers = panel.builder, tile.lanes, range(tile.isa.registers)
-    words = panel.shape[1]
+class _Pair(NamedTuple):
+    """One panel and one group. Its estimates are a vector for each query and register."""
 
-    def step(word: ir.Value, totals: list[Vector]) -> list[Vector]:
-        rows = [panel.at(word, tile.panel_rows).at(r, lanes).load(lanes) for r in registers]
+    tile: Tile
+    panel: Memory
+    bias: Memory
+    group: Memory
+    seeds: Memory
+    p: Vector
+
+    def step(self, word: ir.Value, totals: list[Vector]) -> list[Vector]:
+        tile, registers = self.tile, range(self.tile.isa.registers)
+        words = self.panel.at(word, tile.panel_rows)
+        rows = [words.at(r, tile.lanes).load(tile.lanes) for r in registers]
         updated: list[Vector] = []
         for query in range(TILE_QUERIES):
-            spread_word = group.at(word, TILE_QUERIES).at(query).broadcast(lanes)
+            spread_word = self.group.at(word, TILE_QUERIES).at(query).broadcast(tile.lanes)
             updated += [
-                tile.step(totals[len(updated) + r], rows[r], spread_word, p) for r in registers
+                tile.step(totals[len(updated) + r], rows[r], spread_word, self.p) for r in registers
             ]
         return updated
 
-    if not tile.is_narrow:
-        starts = [
-            bias.at(r, lanes).load(lanes)
-            if tile.is_product
-            else constant(builder, panel.element, lanes, 0)
-            for r in registers
-        ]
-        return [tile.finish(total) for total in fold(I64(0), words, starts * TILE_QUERIES, step)]
 
-    # Between runs the totals wait in `scratch`. Left to spill, they may straddle a page of the
-    # stack, which slows the whole sweep by a third.
+def _estimates(pair: _Pair) -> list[Vector]:
+    tile, panel, lanes = pair.tile, pair.panel, pair.tile.lanes
+    starts = [
+        pair.bias.at(r, lanes).load(lanes)
+        if tile.is_product
+        else constant(panel.builder, panel.element, lanes, 0)
+        for r in range(tile.isa.registers)
+    ]
+    totals = fold(I64(0), panel.shape[1], starts * TILE_QUERIES, pair.step)
+    return [tile.finish(total) for total in totals]
+
+
+def _narrow_estimates(pair: _Pair, run_words: ir.Value, scratch: Memory) -> list[Vector]:
+    """Between runs the totals wait in `scratch`.
+
+    Left to spill, they may straddle a page of the stack, which slows the whole sweep by a third.
+    """
+    tile, builder, seeds = pair.tile, scratch.builder, pair.seeds
+    lanes, registers = tile.lanes, range(tile.isa.registers)
+
     def add_run(run: ir.Value, stop: ir.Value) -> list[Vector]:
         starts = [seeds.at(run, TILE_QUERIES).at(q).broadcast(lanes) for q in range(TILE_QUERIES)]
-        sums = fold(builder.mul(run, run_words), stop, [s for s in starts for _ in registers], step)
+        starts = [start for start in starts for _ in registers]
+        sums = fold(builder.mul(run, run_words), stop, starts, pair.step)
         is_first = builder.icmp_unsigned("==", run, I64(0))
-        earlier = replace(bias, pointer=builder.select(is_first, bias.pointer, scratch.pointer))
+        earlier = scratch.unless(is_first, pair.bias)
         stride = builder.select(is_first, I64(0), I64(tile.panel_rows))
         places = [
             earlier.at(q, stride).at(r, lanes) for q in range(TILE_QUERIES) for r in registers
@@ -99,7 +99,16 @@ def _estimates(
     with cgutils.for_range(builder, last_run) as loop:
         stop = builder.mul(builder.add(loop.index, I64(1)), run_words)
         _store_all(add_run(loop.index, stop), scratch)
-    return add_run(last_run, words)
+    return add_run(last_run, pair.panel.shape[1])
+
+
+def _any_hit(tile: Tile, estimates: list[Vector], thresholds: Memory) -> ir.Value:
+    width, hits = tile.isa.registers, []
+    for query in range(TILE_QUERIES):
+        lowest = functools.reduce(Vector.min, estimates[query * width : (query + 1) * width])
+        hits.append(lowest.compare("<=", thresholds.at(query).broadcast(tile.lanes)))
+    mask = functools.reduce(operator.or_, hits).mask()
+    return thresholds.builder.icmp_unsigned("!=", mask, I64(0))
 
 
 def _store_all(vectors: list[Vector], out: Memory) -> None:
@@ -123,7 +132,7 @@ def _write_hits(
         word, shift = divmod(query * tile.panel_rows, 64)
         masks[word] = builder.or_(masks.get(word, I64(0)), builder.shl(mask, I64(shift)))
     for word, mask in masks.items():
-        builder.store(mask, masks_out.at(word).pointer)
+        masks_out.at(word).put(mask)
 
 
 def _screen_panel(tile: Tile) -> Any:
@@ -143,25 +152,21 @@ def _screen_panel(tile: Tile) -> Any:
         masks_out: Memory,
     ) -> ir.Value:
         """Whether any row survives. Only then do the estimates and masks hold."""
-        estimates = _estimates(
+        pair = _Pair(
             tile,
             panels.at(panel, builder.mul(panels.shape[1], I64(tile.panel_rows))),
             bias.at(panel, tile.panel_rows),
             groups.at(group, builder.mul(groups.shape[1], I64(TILE_QUERIES))),
             seeds.at(group, builder.mul(seeds.shape[1], I64(TILE_QUERIES))),
             spread(builder, builder.fptrunc(p, F32), tile.lanes),
-            run_words,
-            estimates_out,
+        )
+        estimates = (
+            _narrow_estimates(pair, run_words, estimates_out)
+            if tile.is_narrow
+            else _estimates(pair)
         )
         thresholds = thresholds.at(group, TILE_QUERIES)
-        width = tile.isa.registers
-        hits = [
-            functools.reduce(Vector.min, estimates[query * width : (query + 1) * width]).compare(
-                "<=", thresholds.at(query).broadcast(tile.lanes)
-            )
-            for query in range(TILE_QUERIES)
-        ]
-        any_hit = builder.icmp_unsigned("!=", functools.reduce(operator.or_, hits).mask(), I64(0))
+        any_hit = _any_hit(tile, estimates, thresholds)
         with builder.if_then(any_hit, likely=False):
             _write_hits(tile, estimates, thresholds, estimates_out, masks_out)
         return any_hit

@@ -3,7 +3,8 @@
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from nearkin.kernels.vectors import I64, Memory, primitive, spread
+from nearkin.kernels.memory import Memory, primitive
+from nearkin.kernels.vectors import I64, spread
 
 LANES = 4
 

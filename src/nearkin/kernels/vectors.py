@@ -9,11 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic
+from numba.core import cgutils
 
 I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
@@ -150,33 +148,6 @@ def call(name: str, result: ir.Type, *arguments: Vector) -> Vector:
     return Vector(builder, builder.call(function, [argument.value for argument in arguments]))
 
 
-@dataclass(frozen=True)
-class Memory:
-    """A place in a C-contiguous array. Offsets count elements."""
-
-    builder: ir.IRBuilder
-    pointer: ir.Value
-    element: ir.Type
-    shape: Sequence[ir.Value]
-
-    def at(self, index: ir.Value | int, stride: ir.Value | int = 1) -> Memory:
-        index, stride = (I64(n) if isinstance(n, int) else n for n in (index, stride))
-        pointer = self.builder.gep(self.pointer, [self.builder.mul(index, stride)], inbounds=True)
-        return Memory(self.builder, pointer, self.element, self.shape)
-
-    def _vector_pointer(self, lanes: int) -> ir.Value:
-        return self.builder.bitcast(self.pointer, ir.VectorType(self.element, lanes).as_pointer())
-
-    def load(self, lanes: int) -> Vector:
-        return Vector(self.builder, self.builder.load(self._vector_pointer(lanes), align=1))
-
-    def broadcast(self, lanes: int) -> Vector:
-        return spread(self.builder, self.builder.load(self.pointer), lanes)
-
-    def store(self, vector: Vector) -> None:
-        self.builder.store(vector.value, self._vector_pointer(vector.lanes), align=1)
-
-
 def fold(
     start: ir.Value,
     stop: ir.Value,
@@ -194,38 +165,3 @@ def fold(
         for cell, total in zip(cells, step(loop.index, totals()), strict=True):
             builder.store(total.value, cell)
     return totals()
-
-
-def primitive(returns: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Turns `emit(builder, *arguments)` into a function that kernels can call.
-
-    Arrays arrive as `Memory`, numbers as LLVM values.
-    """
-
-    def decorate(emit: Callable[..., Any]) -> Any:
-        def typed(_: Any, *kinds: Any) -> Any:
-            def generate(context: Any, builder: ir.IRBuilder, _: Any, packed: Any) -> Any:
-                values = cgutils.unpack_tuple(builder, packed[0])
-                arguments = [
-                    _argument(context, builder, kind, value)
-                    for kind, value in zip(kinds, values, strict=True)
-                ]
-                result = emit(builder, *arguments)
-                return context.get_dummy_value() if result is None else result
-
-            return returns(types.containers.StarArgTuple.from_types(kinds)), generate
-
-        typed.__name__ = emit.__name__
-        return intrinsic(typed)
-
-    return decorate
-
-
-def _argument(context: Any, builder: ir.IRBuilder, kind: Any, value: ir.Value) -> Any:
-    if not isinstance(kind, types.Array):
-        return value
-    if kind.layout != "C":
-        raise TypeError(f"vector code needs C-contiguous arrays, not {kind}")
-    array = context.make_array(kind)(context, builder, value)
-    shape = cgutils.unpack_tuple(builder, array.shape)
-    return Memory(builder, array.data, context.get_data_type(kind.dtype), shape)

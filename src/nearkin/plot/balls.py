@@ -81,15 +81,8 @@ def contours(
     """
     ps = GALLERY if p is None else listed_p(p)
     curves = [unit_curve(one) for one in ps]
-    middle = as_numbers(center, "center").astype(float)
     default = [1] if len(ps) > 1 else [0.5, 1, 1.5, 2]
-    radii = np.sort(np.ravel(as_numbers(default if levels is None else levels, "levels"))).astype(
-        float
-    )
-    require_finite(np.append(middle, radii), "center or levels")
-    if middle.shape != (2,) or not len(radii) or radii[0] <= 0:
-        raise ValueError("center must be two numbers, and levels must be above 0.")
-
+    middle, radii = _checked(center, default if levels is None else levels)
     is_overlay = isinstance(ax, Axes) and len(ps) > 1
     size = (4.6, 4.6) if len(ps) == 1 else (2.9, 2.9) if len(ps) <= 6 else (1.75, 1.8)
     axes = (
@@ -111,6 +104,16 @@ def contours(
     if is_overlay:
         ax.legend(fontsize="small")
     return Contours(axes[0].figure, axes, lines)
+
+
+def _checked(center: Any, levels: Any) -> tuple[Array, Array]:
+    middle = as_numbers(center, "center").astype(float)
+    radii = np.sort(as_numbers(levels, "levels").astype(float), axis=None)
+    require_finite(np.append(middle, radii), "center or levels")
+    if middle.shape != (2,) or not len(radii) or radii[0] <= 0:
+        raise ValueError("center must be two numbers, and levels must be above 0.")
+
+    return middle, radii
 
 
 def _decorate(

@@ -108,10 +108,7 @@ def confusion(y: Any, predictions: Any, *, ax: Any = None) -> Confusion:
     side = max(2.6, size * max(0.22, 0.06 * digits + 0.07)) + 0.07 * longest
     (panel,) = canvas.panels(ax, 1, (side + 1.7, side + 0.6))
     image = panel.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    for row, column in np.argwhere(counts):
-        colour = "white" if shares[row, column] > 0.55 else canvas.INK
-        style: dict[str, Any] = {"color": colour, "fontsize": "medium" if size < 8 else "x-small"}
-        panel.text(column, row, str(counts[row, column]), ha="center", va="center", **style)
+    _write_counts(panel, counts, shares)
     is_crowded = 0.09 * longest * size > side - 0.07 * longest
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     panel.set_xticks(range(size), names, **slant if is_crowded else {})
@@ -124,3 +121,11 @@ def confusion(y: Any, predictions: Any, *, ax: Any = None) -> Confusion:
     bar = panel.figure.colorbar(image, ax=panel, shrink=0.7, format=PercentFormatter(1))
     bar.set_label("share of the true class")
     return Confusion(panel.figure, panel, every[shown], counts, image)
+
+
+def _write_counts(panel: Axes, counts: Array, shares: Array) -> None:
+    size = len(counts)
+    for row, column in np.argwhere(counts):
+        colour = "white" if shares[row, column] > 0.55 else canvas.INK
+        style: dict[str, Any] = {"color": colour, "fontsize": "medium" if size < 8 else "x-small"}
+        panel.text(column, row, str(counts[row, column]), ha="center", va="center", **style)

@@ -67,12 +67,7 @@ def _feature_weights(training: Training) -> list[tuple[str, float]]:
     return sorted(weights, key=lambda pair: -pair[1])[:MOST_COLUMNS]
 
 
-def page(training: Training, test: TestResult | None, title: str) -> str:
-    dataset = training.dataset
-    classes, codes = dataset.data.labels
-    suspects = find_suspects(dataset, None, None, None, MOST_SUSPECTS)
-    # Names and ids were dropped from the model, and stay out of the page too.
-    names = [column.name for column in dataset.encoding.columns[:MOST_COLUMNS]]
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("nearkin.report", ""),
         autoescape=True,
@@ -81,8 +76,20 @@ def page(training: Training, test: TestResult | None, title: str) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"percent": "{:.1%}".format, "count": "{:,}".format, "short": _short}
-    by_class = _classes(training)
-    return environment.get_template("page.html").render(
+    return environment.get_template("page.html")
+
+
+def page(training: Training, test: TestResult | None, title: str) -> str:
+    dataset = training.dataset
+    classes, codes = dataset.data.labels
+    suspects = find_suspects(dataset, None, None, None, MOST_SUSPECTS)
+    # Names and ids were dropped from the model, and stay out of the page too.
+    names = [column.name for column in dataset.encoding.columns[:MOST_COLUMNS]]
+    by_class, truth, guesses = _classes(training), classes[codes], classes[training.winners]
+    curve = partial(
+        draw_choice, training.choice, training.wishes.scoring, training.voting.class_weight
+    )
+    return _template().render(
         title=title,
         training=training,
         dataset=dataset,
@@ -94,14 +101,8 @@ def page(training: Training, test: TestResult | None, title: str) -> str:
         missed=[one["name"] for one in by_class if one["recall"] < POOR_RECALL],
         notes=dataset.notes[:MOST_LINES],
         leaks=list(training.leaks.items())[:MOST_COLUMNS],
-        curve=_picture(
-            partial(
-                draw_choice, training.choice, training.wishes.scoring, training.voting.class_weight
-            )
-        ),
-        confusion=_picture(
-            lambda figure: confusion(classes[codes], classes[training.winners], ax=figure)
-        ),
+        curve=_picture(curve),
+        confusion=_picture(lambda figure: confusion(truth, guesses, ax=figure)),
         regions=_regions(dataset),
         feature_weights=_feature_weights(training),
         suspects=suspects,

@@ -17,6 +17,8 @@ SCAN_CALL = 250_000
 
 # For less work than this, waking a second thread does not pay.
 WORTH_SHARING = 1_000_000
+# One call of a kernel should take about this long at most, as Ctrl-C has to wait for it.
+LONGEST_CALL = 50_000_000
 
 
 class Cost(NamedTuple):
@@ -43,6 +45,11 @@ def measuring(points: Points) -> float:
     columns = points.values.shape[1]
     per_column = 0.08 * points.values.itemsize + 0.16 * (points.metric.column_cost - 1)
     return points.k * (35 + columns * per_column)
+
+
+def largest_batch(points: Points) -> int:
+    """Of queries whose candidates are measured in one call."""
+    return int(LONGEST_CALL / measuring(points)) + 1
 
 
 def sweeping(points: Points, columns: int, tile: Tile, run: int = NARROW_RUN) -> float:
@@ -80,8 +87,10 @@ def scan(points: Points, columns: int, tile: Tile, looseness: float = 2.0) -> Co
 def tree(points: Points, steps: float) -> Cost:
     """`steps` is the number of nodes and leaves that a query visits."""
     rows, columns = len(points.rows), points.values.shape[1]
+    query = steps * tree_step(points) + measuring(points) / 2
+    return Cost(250_000 + rows * (30 + 3 * columns), TREE_CALL, query)
+
+
+def tree_step(points: Points) -> float:
     uncached = min(points.values.nbytes / 40e6, 1)
-    step = 27 + columns * points.values.itemsize * (0.5 + 1.1 * uncached)
-    return Cost(
-        250_000 + rows * (30 + 3 * columns), TREE_CALL, steps * step + measuring(points) / 2
-    )
+    return 27 + points.values.shape[1] * points.values.itemsize * (0.5 + 1.1 * uncached)

@@ -1,7 +1,10 @@
 """The scan on the CPU: lays the codes out for a register tile, and sweeps them."""
 
+from functools import partial
+
 import numpy as np
 
+from nearkin import threads
 from nearkin.arrays import Array, aligned_empty, ceil_div
 from nearkin.kernels.compiling import kernel, unsigned
 from nearkin.kernels.sweep import Groups, Panels, sweep_with
@@ -10,7 +13,7 @@ from nearkin.mapped import empty_beside
 from nearkin.search import costs
 from nearkin.search.collector import Collector
 from nearkin.search.scan import Pass, Scan, empty_lists, for_products, padded, product_bias
-from nearkin.search.screen import Bound, Screen
+from nearkin.search.screen import Screen
 
 
 class CpuScan(Scan):
@@ -26,7 +29,9 @@ class CpuScan(Scan):
         query_time = costs.scan(points, screen.sample.shape[1], tile).query
         self.fewest_to_share = max(int(costs.WORTH_SHARING / query_time), TILE_QUERIES)
         # Enough to share the fetching of the rows, and if those are few, the time spent in Python.
-        self.batch_size = (80 if words.nbytes > 2**18 else 320) * TILE_QUERIES
+        groups = 80 if words.nbytes > 2**18 else 320
+        self.batch_size = min(groups * TILE_QUERIES, costs.largest_batch(points))
+        self.panel_time = costs.sweeping(points, screen.sample.shape[1], tile, run) / count
         screen.encode_rows(self.row_in_slot, self._store, thread_count, tile.panel_rows)
 
     def _store(self, slots: slice, codes: Array) -> None:
@@ -38,18 +43,24 @@ class CpuScan(Scan):
             self.panels.bias[panels] = product_bias(codes).reshape(-1, width)
 
     def start(self, queries: Array, best: Collector, room: int) -> Pass:
-        return _CpuPass(self.tile, self.panels, *self.screen.encode_queries(queries), room)
+        return _CpuPass(self, queries, room)
 
 
 class _CpuPass:
-    def __init__(self, tile: Tile, panels: Panels, codes: Array, bound: Bound, room: int) -> None:
-        self.tile, self.panels = tile, panels
+    def __init__(self, scan: CpuScan, queries: Array, room: int) -> None:
+        (codes, bound), tile = scan.screen.encode_queries(queries), scan.tile
         self.bound = for_products(bound, codes, tile) if tile.is_product else bound
         codes = padded(-codes if tile.is_product else codes, TILE_QUERIES)
-        self.groups, self.found = _grouped(codes, tile, panels.run), empty_lists(len(codes), room)
+        groups, self.found = _grouped(codes, tile, scan.panels.run), empty_lists(len(codes), room)
+        self.sweep_to = partial(sweep_with(tile), scan.panels, groups, self.found)
+        self.reached, self.step = 0, int(costs.LONGEST_CALL / (scan.panel_time * len(codes)))
 
     def sweep(self, stop: int) -> bool:
-        return sweep_with(self.tile)(self.panels, self.groups, self.found, stop)
+        for some in threads.steps(stop - self.reached, self.step):
+            if not self.sweep_to(self.reached + some.stop - some.start):
+                return False
+            self.reached += some.stop - some.start
+        return True
 
 
 def _grouped(codes: Array, tile: Tile, run: int) -> Groups:

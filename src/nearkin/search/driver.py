@@ -9,6 +9,7 @@ import numpy as np
 
 from nearkin import threads
 from nearkin.arrays import Array, ceil_div
+from nearkin.blas import serial_blas
 from nearkin.search.census import NO_GROUPS, Census
 from nearkin.search.collector import (
     ABANDONED,
@@ -89,7 +90,7 @@ class Search:
         is_large = self.count > Finder.fewest_to_share
         if self._may_repeat():
             waiting, consume = self._without_repeats(consume)
-        with threads.serial_blas() if is_large else contextlib.nullcontext():
+        with serial_blas() if is_large else contextlib.nullcontext():
             place = -1
             while len(waiting):
                 place, finder = self.ladder.climb(place + 1, len(waiting))
@@ -157,7 +158,8 @@ class Search:
         held_out = np.full(len(queries), NONE) if self.held_out is None else self.held_out[queries]
         best = new_collector(
             radius, held_out, float(request.k), request.keep_ties, self.census, room
-        )._replace(is_first_try=room == self.first_room)
+        )
+        best = best._replace(is_first_try=room == self.first_room)
         points = take_float64(self.queries, queries)
         points = as_dense(points) if self.densifies else points
         finder.collect(points, best)

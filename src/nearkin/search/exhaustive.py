@@ -1,5 +1,6 @@
 """Measures every row. It needs no index, so it serves small jobs and freshly added rows."""
 
+from nearkin import threads
 from nearkin.arrays import Array
 from nearkin.distances.formulas import Formula
 from nearkin.kernels.compiling import kernel
@@ -15,14 +16,15 @@ class Exhaustive(Finder):
     def __init__(self, points: Points) -> None:
         self.points = points
         columns = points.values.shape[1] * points.metric.column_cost
-        self.fewest_to_share = (
-            int(costs.WORTH_SHARING / costs.exhaustive(len(points.rows), columns).query) + 1
-        )
+        self.query_time = costs.exhaustive(len(points.rows), columns).query
+        self.fewest_to_share = int(costs.WORTH_SHARING / self.query_time) + 1
         self.batch_size = max(self.fewest_to_share, SHARED_FETCH)
 
     def collect(self, queries: Array, best: Collector) -> None:
-        points = self.points
-        measure_all(points.values, points.rows, points.metric.formula, queries, best)
+        values, rows, metric, *_ = self.points
+        share = costs.LONGEST_CALL / (self.query_time * len(queries))
+        for some in threads.steps(len(rows), int(share * len(rows))):
+            measure_all(values, rows[some], metric.formula, queries, best)
 
 
 @kernel

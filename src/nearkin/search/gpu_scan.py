@@ -12,6 +12,7 @@ from nearkin.kernels.gpu_sweep import COLUMN_MULTIPLE, NEVER, TILE, Block, Lists
 from nearkin.kernels.keys import KEY_BLOCK, Candidates, make_key
 from nearkin.kernels.tiles import Tile
 from nearkin.mapped import empty_beside
+from nearkin.search import costs
 from nearkin.search.collector import ABANDONED, TRY_AGAIN, Collector, give_up_lines
 from nearkin.search.scan import Pass, Scan, empty_lists, for_products, padded, product_bias
 from nearkin.search.screen import Screen
@@ -41,6 +42,7 @@ class GpuScan(Scan):
         self.smallest_batch = 8 * TILE
         if self.blocks[-1].codes.device != self.device:
             self.smallest_batch = self.batch_size = 64 * TILE
+        self.batch_size = min(self.batch_size, max(costs.largest_batch(screen.points), TILE))
 
     def _encode_rows(self, thread_count: int, budget: float) -> list[Block]:
         blocks = []

@@ -1,7 +1,8 @@
 """Holds the training rows, and builds finders for them once that pays."""
 
+from __future__ import annotations
+
 import math
-import threading
 import warnings
 from typing import Any, Protocol
 
@@ -10,6 +11,7 @@ import numpy as np
 from nearkin.arrays import Array
 from nearkin.distances.metrics import Metric
 from nearkin.growing import Spare, SpareRows
+from nearkin.inputs import require_row_count
 from nearkin.kernels.devices import CPU, checked_device, obstacle_to
 from nearkin.search import costs, plan
 from nearkin.search.census import NO_GROUPS, UNWEIGHTED
@@ -19,6 +21,7 @@ from nearkin.search.ladder import Ladder, Rung
 from nearkin.search.totals import Totals, added_up
 from nearkin.search.twins import Twins, find_twins
 from nearkin.sparse import Rows, SparseRows
+from nearkin.threads import Locks
 
 # Measuring a stored cell of a sparse row costs as much as this many dense columns.
 SPARSE_CELL_COST = 40
@@ -65,7 +68,7 @@ class Index:
         self.device = device
         self.totals = _totals(len(values), weights, groups)
         self._forget_finders()
-        self._lock = threading.Lock()
+        self._locks = Locks()
 
     def _forget_finders(self) -> None:
         self._ladder = Ladder(Twins(), [], covered=0)
@@ -91,18 +94,25 @@ class Index:
             self.known_metric = self.estimate_metric(self.values, self.weights)
         return self.known_metric
 
-    def append(self, rows: Rows, weights: Array) -> None:
-        """Adds checked rows. They are measured one by one until building again pays."""
-        self.totals = added_up([self.totals, _totals(len(rows), weights, NO_GROUPS)])
+    def extended(self, rows: Rows, weights: Array) -> Index:
+        """With more checked rows, which are measured one by one until building again pays.
+
+        This index stays as it is, for the searches that are using it.
+        """
+        require_row_count(len(self.values) + len(rows))
+        grown = object.__new__(Index)
+        vars(grown).update(vars(self))  # `copy` would leave the finders behind.
+        grown.totals = added_up([self.totals, _totals(len(rows), weights, NO_GROUPS)])
         if len(weights) or len(self.weights):
-            self.weights = self._spare_weights.append(
+            grown.weights = self._spare_weights.append(
                 self.weights if len(self.weights) else np.ones(len(self.values)),
                 weights if len(weights) else np.ones(len(rows)),
             )
-        self.values = self._spare_values.append(self.values, rows)
+        grown.values = self._spare_values.append(self.values, rows)
         if self.estimate_metric:
-            self.known_metric = None
-            self._forget_finders()
+            grown.known_metric = None
+            grown._forget_finders()
+        return grown
 
     def __getstate__(self) -> dict[str, Any]:
         # Finders hold one CPU's layouts, so they are built again where the index is next used.
@@ -116,7 +126,7 @@ class Index:
             self.values = np.require(self.values, requirements=["C", "W"])
         self._spare_values, self._spare_weights = SpareRows(), Spare()
         self._forget_finders()
-        self._lock = threading.Lock()
+        self._locks = Locks()
 
     def live_rows(self, start: int) -> Array:
         rows = np.arange(start, len(self.values), dtype=np.int32)
@@ -150,7 +160,7 @@ class Index:
             if isinstance(self.values, SparseRows):
                 columns, column_cost = len(self.values.cells.values) // count, SPARSE_CELL_COST
             cost = costs.exhaustive(count - self._ladder.covered, columns * column_cost)
-            with self._lock:
+            with self._locks.own():
                 self._spent_unindexed += cost.of_search(query_count)
                 if self._spent_unindexed > costs.any_index(count, columns):
                     self.build(thread_count, k)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearkin import threads
 from nearkin.arrays import Array
 from nearkin.distances.angles import normalise_cells
 from nearkin.distances.embeddings import EPSILON
@@ -44,12 +45,12 @@ class Scratch(NamedTuple):
 
 
 class Inverted(Finder):
-    batch_size = 64
     fewest_to_share = 2
 
     def __init__(self, points: Points) -> None:
         assert isinstance(points.values, SparseRows)
         self.points = points
+        self.batch_size = min(2**24 // len(points.values) + 1, 64)
         self.longest = longest_row(points.values, points.rows)
         self.slack = (points.values.width + 64) * 16 * EPSILON
         cells, row_sizes = self._embedded(points.values)
@@ -59,7 +60,8 @@ class Inverted(Finder):
         is_wide = points.values.width > len(cells.columns) + 2**20
         self.used_columns = np.unique(np.append(cells.columns, np.int32(0))) if is_wide else None
         width = points.values.width if self.used_columns is None else len(self.used_columns) + 1
-        by_column = SparseRows(self._renumbered(cells), width).to_scipy().tocsc()
+        by_row = SparseRows(self._renumbered(cells), width).to_scipy()
+        by_column = threads.stoppable(lambda matrix: matrix.tocsc())(by_row)
         starts, rows = by_column.indptr.astype(np.int64), by_column.indices.astype(np.int32)
         self.lists = Lists(starts, rows, by_column.data, sizes, points.metric.norm == 2)
 

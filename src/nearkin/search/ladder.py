@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from nearkin import threads
 from nearkin.arrays import Array
+from nearkin.blas import serial_blas
 from nearkin.search import census
 from nearkin.search.census import Census
 from nearkin.search.costs import Cost
@@ -40,12 +40,12 @@ class Ladder:
         self.twins = twins
         self.covered = covered
         self.rungs: list[Rung | None] = list(rungs)
-        self._lock = threading.Lock()
+        self._locks = threads.Locks()
         self._pooled: dict[bool, Census] = {}
 
     def climb(self, start: int, query_count: int) -> tuple[int, Finder]:
         """The place, from `start` on, and the finder for this many queries."""
-        with self._lock:
+        with self._locks.own():
             while True:
                 open_rungs = {
                     place: rung for place, rung in enumerate(self.rungs) if rung and place >= start
@@ -60,7 +60,7 @@ class Ladder:
             return place, finder
 
     def _make(self, place: int, rung: Rung) -> None:
-        with threads.serial_blas():
+        with serial_blas():
             made = rung.make()
         if not isinstance(made, Finder):
             if made:

@@ -86,7 +86,7 @@ def queries_for(index: Index, X: Any) -> Rows:
 
 
 def additions_for(index: Index, X: Any, sample_weight: Any, n_jobs: Any) -> tuple[Rows, Array]:
-    """Checked rows and weights for `Index.append`."""
+    """Checked rows and weights for `Index.extended`."""
     metric = index.known_metric  # One that waits to be estimated asks nothing of the rows.
     if metric and metric.is_precomputed:
         raise ValueError("Rows cannot be added to a precomputed matrix; call fit with a new one.")

@@ -3,6 +3,7 @@
 The last rung never abandons a query.
 """
 
+import copy
 import math
 from collections.abc import Callable
 from functools import partial
@@ -189,11 +190,10 @@ def _in_bytes(
     screen: Screen, unit: float, tile: Tile, thread_count: int, looseness: float = 1.0
 ) -> Rung:
     """The stages so far let `looseness` times the neighbours through."""
+    screen = copy.copy(screen)  # After Ctrl-C, this may be called again with the same one.
     points, columns = screen.points, screen.sample.shape[1]
-    grids, cost = (
-        Grids(screen.sample[:GRID_ROWS], screen.norm, tile, unit),
-        costs.scan(points, columns, tile),
-    )
+    grids = Grids(screen.sample[:GRID_ROWS], screen.norm, tile, unit)
+    cost = costs.scan(points, columns, tile)
 
     def pricing(added: Array, run: int) -> float:
         measuring = added * looseness * costs.measuring(points)

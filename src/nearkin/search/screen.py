@@ -71,7 +71,7 @@ class Screen:
             self.add(points.metric.embedding.fit(self.sample))
 
     def add(self, stage: Stage) -> None:
-        self.stages.append(stage)
+        self.stages = [*self.stages, stage]  # A copy of the screen keeps its own.
         self.sample, _ = stage.apply(self.sample, as_query=False)
 
     def encode(self, values: Array, *, as_query: bool) -> tuple[Array, Array]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearkin import threads
 from nearkin.arrays import Array
 from nearkin.distances.formulas import Formula, measure, running_sums
 from nearkin.kernels.compiling import kernel, routine, unsigned
@@ -78,7 +79,8 @@ class SparseExhaustive(Finder):
 
     def collect(self, queries: Rows, best: Collector) -> None:
         pairs = new_pairs(self.points, self.longest, as_sparse(queries))
-        _measure_all(pairs, self.points.rows, best)
+        for some in threads.steps(len(self.points.rows), 2**22 // pairs.packed.shape[1]):
+            _measure_all(pairs, self.points.rows[some], best)
 
 
 @kernel

@@ -15,6 +15,7 @@ from nearkin.kernels import terms
 from nearkin.kernels.boxes import FANOUT, LEAF_ROWS
 from nearkin.kernels.keys import KEY_BLOCK, Candidates
 from nearkin.mapped import empty_beside
+from nearkin.search import costs
 from nearkin.search.collector import ABANDONED, TRY_AGAIN, Collector, give_up_lines, start_again
 from nearkin.search.finder import Finder, Points
 from nearkin.search.float_codes import FloatCodes
@@ -37,7 +38,6 @@ CACHED_BYTES = 64 * 1024
 
 
 class Tree(Finder):
-    batch_size = 3072
     fewest_to_share = 512
 
     def __init__(self, points: Points, thread_count: int) -> None:
@@ -58,9 +58,10 @@ class Tree(Finder):
             nodes = build_nodes(codes, order, thread_count)
             self.row_in_slot = points.rows.take(order)
         margin = _margin(points.metric.norm, norm, screen.sample.shape[1])
-        self.walk = Walk(
-            nodes, points.twins.copies(self.row_in_slot), terms.family_of(norm), norm, margin
-        )
+        copies, family = points.twins.copies(self.row_in_slot), terms.family_of(norm)
+        most_steps = int(costs.LONGEST_CALL / costs.tree_step(points))
+        self.walk = Walk(nodes, copies, family, norm, margin, most_steps)
+        self.batch_size = min(3072, costs.largest_batch(points))
 
     def collect(self, queries: Array, best: Collector) -> None:
         self.count_steps(queries, best)
@@ -70,19 +71,16 @@ class Tree(Finder):
         codes, bound = self.screen.encode_queries(queries)
         job = new_refinery(self.screen.points, self.row_in_slot, queries, bound, is_float=True)
         count = len(queries)
-        counts, (thresholds, complete_below) = (
-            np.zeros(count, np.int64),
-            np.empty((2, count), np.int32),
-        )
+        counts = np.zeros(count, np.int64)
+        thresholds, complete_below = np.empty((2, count), np.int32)
         refine(job, Candidates(np.empty((count, 0), np.int64), counts, thresholds), best, Round(0))
         at_zero = min(bound.errors.min(), 1.0) ** bound.outer + bound.offsets[0]
         walk = self.walk._replace(lowest_guess=int(np.float32(4 * at_zero).view(np.int32)))
-        trail = self._new_trail()
 
         def search(lines: Array, rank: int, length: int) -> tuple[Array, int]:
             """Returns the lines whose lists turn out too short, and the steps taken."""
             found = Candidates(aligned_empty((count, length), np.int64), counts, thresholds)
-            steps = shortlist(walk, codes, lines, rank, trail, found, complete_below)
+            steps = _shortlist_all(walk, codes, lines, rank, found, complete_below)
             refine(job, found, best, Round(length))
             return lines[thresholds[lines] >= complete_below[lines]], steps
 
@@ -98,16 +96,6 @@ class Tree(Finder):
             rank, steps = 2 * length, steps + taken
         give_up_lines(best, lines, TRY_AGAIN if best.is_first_try else ABANDONED)
         return steps
-
-    def _new_trail(self) -> Trail:
-        depth = self.walk.nodes.depth
-        estimates = aligned_empty((depth * FANOUT + LEAF_ROWS,), np.int32)
-        return Trail(
-            np.empty(depth, np.int64),
-            estimates[LEAF_ROWS:].reshape(depth, -1),
-            estimates[:LEAF_ROWS],
-            np.empty(LEAF_ROWS, np.int64),
-        )
 
     def in_visiting_order(self, queries: Array, waiting: Array, thread_count: int) -> Array:
         cells = min(self.walk.nodes.leaves.nbytes // CACHED_BYTES, 2**14)
@@ -125,6 +113,27 @@ class Tree(Finder):
             place, threads.row_blocks(len(waiting), 2 * queries.shape[1]), thread_count
         )
         return waiting.take(np.argsort(homes, kind="stable"))
+
+
+def _shortlist_all(
+    walk: Walk, codes: Array, lines: Array, rank: int, found: Candidates, complete_below: Array
+) -> int:
+    trail, steps = _new_trail(walk.nodes.depth), 0
+    while len(lines):
+        threads.stop_if_unwanted()
+        done, taken = shortlist(walk, codes, lines, rank, trail, found, complete_below)
+        lines, steps = lines[done:], steps + taken
+    return steps
+
+
+def _new_trail(depth: int) -> Trail:
+    estimates = aligned_empty((depth * FANOUT + LEAF_ROWS,), np.int32)
+    return Trail(
+        np.empty(depth, np.int64),
+        estimates[LEAF_ROWS:].reshape(depth, -1),
+        estimates[:LEAF_ROWS],
+        np.empty(LEAF_ROWS, np.int64),
+    )
 
 
 def _list_length(rank: int) -> int:

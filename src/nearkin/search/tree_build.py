@@ -28,6 +28,7 @@ class Nodes(NamedTuple):
     depth: int
 
 
+@threads.stoppable
 def build_nodes(codes: Array, order: Array, thread_count: int) -> Nodes:
     """A tree of the rows of `codes` that `order` lists. It is left listing them slot by slot."""
     count, columns = len(order), codes.shape[1]

@@ -32,6 +32,7 @@ class Walk(NamedTuple):
     family: int
     p: float
     margin: int  # Added to the k-th lowest estimate to guess the cutoff.
+    most_steps: int  # After this many, a call takes no further query.
     lowest_guess: int = 0  # Even at distance 0 the cutoff leaves room for underflow.
 
 
@@ -53,13 +54,15 @@ def shortlist(
     trail: Trail,
     found: Candidates,
     complete_below: Array,
-) -> int:
+) -> tuple[int, int]:
     """Lists every row whose estimate is below `complete_below[query]`, which it sets.
 
-    If they do not fit, that is 0. Returns the number of nodes and leaves visited.
+    If they do not fit, that is 0. Returns how many of the lines it has done, and the number
+    of nodes and leaves visited.
     """
-    steps = 0
-    for query in lines:
+    done = steps = 0
+    while done < len(lines) and steps <= walk.most_steps:
+        query = lines[done]
         keys = found.keys[query]
         is_sorted = len(keys) <= LONGEST_SORTED
         for position in range(len(keys) if is_sorted else 0):
@@ -70,8 +73,8 @@ def shortlist(
         for position in range(len(keys) if is_sorted else 0):
             listed += estimate_of(keys[position]) <= cutoff
         found.counts[query], complete_below[query] = listed, cutoff + 1
-        steps += visited
-    return steps
+        done, steps = done + 1, steps + visited
+    return done, steps
 
 
 @inlined

@@ -64,6 +64,11 @@ def find_twins(values: Array, rows: Array, groups: Array, thread_count: int) -> 
     words = values.view(np.uint32)
     if not _has_many_repeats(words):
         return rows, Twins()
+    return _distinct(words, rows, groups, thread_count)
+
+
+@threads.stoppable
+def _distinct(words: Array, rows: Array, groups: Array, thread_count: int) -> tuple[Array, Twins]:
     if len(groups):
         words = np.column_stack([words, groups.view(np.uint32)])
     hashes = _hashes(words, thread_count)
@@ -71,9 +76,8 @@ def find_twins(values: Array, rows: Array, groups: Array, thread_count: int) -> 
     table = np.zeros(1 << (2 * len(rows)).bit_length(), np.uint64)
     if not _find_leaders(words, hashes, rows, table, leader_of):
         return rows, Twins()
-    twins = Twins(
-        *(np.full(size, NONE, np.int32) for size in (len(values), len(values), len(rows) // 2))
-    )
+    sizes = len(words), len(words), len(rows) // 2
+    twins = Twins(*(np.full(size, NONE, np.int32) for size in sizes))
     crowds = _link(rows, leader_of, twins)
     return rows[leader_of == rows], twins._replace(leaders=twins.leaders[:crowds].copy())
 

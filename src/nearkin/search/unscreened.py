@@ -25,7 +25,7 @@ class Blockwise(Finder):
     def collect(self, queries: Rows, best: Collector) -> None:
         values, rows, metric = self.points.values, self.points.rows, self.points.metric
         assert metric.pairwise is not None
-        for block in threads.split(len(rows), max(BLOCK_VALUES // (values.shape[1] + 32), 64)):
+        for block in threads.steps(len(rows), max(BLOCK_VALUES // (values.shape[1] + 32), 64)):
             distances = metric.pairwise(queries, take_float64(values, rows[block]))
             _offer_matrix(np.ascontiguousarray(distances, np.float64), rows[block], best)
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin import threads
 from nearkin.arrays import Array
+from nearkin.blas import serial_blas
 from nearkin.kernels.compiling import kernel
 
 RESAMPLES = 500
@@ -80,7 +80,7 @@ def expectations(
     cells = random.integers(count, size=(RESAMPLES, count)) + count * np.arange(RESAMPLES)[:, None]
     drawn = np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape)
     drawn = drawn[(drawn == 0).any(axis=1)].astype(np.float64)
-    with threads.serial_blas():
+    with serial_blas():
         chosen = first_best(scores + drawn @ sums / (drawn @ units.sizes)[:, None])
         left_out = (drawn == 0) / ((drawn == 0) @ units.sizes)[:, None]
     return [_expectation(one, best, chosen, left_out, units.sizes.sum()) for one in rated]

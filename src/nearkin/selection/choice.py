@@ -8,6 +8,7 @@ import numpy as np
 
 from nearkin import threads
 from nearkin.arrays import Array, ceil_div
+from nearkin.distances.quadratic import require_few_columns
 from nearkin.selection import bootstrap
 from nearkin.selection.bootstrap import Expectation, Rated, Units
 from nearkin.selection.grid import Grid, Space
@@ -101,6 +102,8 @@ def choose(
             f"There are too few rows to choose settings: n_samples = {len(data.values)}"
             f"{', all in one group' * (len(data.groups) > 1)}, so a split has no training rows."
         )
+    if grid.spaces[-1].is_learned:  # Now, and not after all the other searches.
+        require_few_columns(data.values.shape[1])
     units = Units(data.groups[holding.tested] if len(data.groups) else holding.tested, random)
     judge = Judge(holding, grid, voting, scorer_for(scoring, voters.class_weights), units)
     scores, sums = _rate_all(judge, report)

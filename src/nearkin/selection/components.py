@@ -22,7 +22,7 @@ FLOOR = 0.1
 NEGLIGIBLE = 20.0
 
 BLOCK_ROWS = 1024
-FEWEST_COLUMNS = 16
+FEWEST_COLUMNS, MOST_COLUMNS = 16, 128  # For one task.
 
 # Of each of the next row's neighbours, which lie all over the memory.
 LINES_AHEAD = 8
@@ -48,7 +48,9 @@ def loss_and_slopes(
 
     # Columns are independent of each other, so the threads do not change the rounding.
     width = points.shape[1]
-    parts = threads.split(width, max(ceil_div(width, thread_count), FEWEST_COLUMNS))
+    parts = threads.split(
+        width, min(max(ceil_div(width, thread_count), FEWEST_COLUMNS), MOST_COLUMNS)
+    )
     return sum(losses), np.hstack(threads.run_each(slopes_in, parts, thread_count))
 
 

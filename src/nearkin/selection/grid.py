@@ -13,6 +13,7 @@ from nearkin.selection.scaling import SCALES
 from nearkin.voting.weightings import UNIFORM, Weighting, resolve_weighting
 
 LARGEST_DEFAULT_K = 50
+MOST_VALUES = 100_000  # To try for one parameter.
 DEFAULT_WEIGHTS = ("uniform", "distance")
 DEFAULT_P = (2, 1)
 DEFAULT_SCALES = (None, "standard")
@@ -67,7 +68,9 @@ def listed_values(given: Any, name: str) -> list[Any]:
     """One value stands for a sequence of one."""
     if isinstance(given, str) or not isinstance(given, Iterable):
         return [given]
-    values = list(given)
+    values = list(itertools.islice(given, MOST_VALUES + 1))
+    if len(values) > MOST_VALUES:
+        raise ValueError(f"{name} has more values to try than the limit of {MOST_VALUES:,}.")
     if not values:
         raise ValueError(f"{name} is empty, so there is nothing to choose from.")
     return values

@@ -11,7 +11,8 @@ from scipy.optimize import minimize
 
 from nearkin import threads
 from nearkin.arrays import Array
-from nearkin.distances import metrics
+from nearkin.blas import serial_blas
+from nearkin.distances import metrics, quadratic
 from nearkin.distances.spread import content_order
 from nearkin.search.census import NO_GROUPS
 from nearkin.search.index import Index
@@ -47,13 +48,14 @@ def learn(
     thread_count: int = 1,
 ) -> LinearMap:
     """Rows of one group are never each other's neighbours."""
+    quadratic.require_few_columns(values.shape[1])
     scaling, columns = standard_scaling(values), values.shape[1]
     order = content_order(values, codes)
     if len(order) > MOST_ROWS:
         order = np.random.default_rng(seed).choice(order, MOST_ROWS, replace=False)
     rows = as_dense(scaling.apply(values[order]))
     problem = Problem(rows, codes[order], groups[order] if len(groups) else groups, thread_count)
-    with threads.serial_blas():
+    with serial_blas():
         if is_diagonal:
             factors = abs(problem.solve(np.ones(columns)))
             kept = np.sort(np.argsort(-factors, kind="stable")[:rank])
@@ -63,6 +65,7 @@ def learn(
         return LinearMap(scaling, np.ascontiguousarray(problem.solve(start).T))
 
 
+@threads.stoppable
 def _telling_directions(rows: Array, codes: Array) -> Array:
     """Orthonormal columns: first those that part the classes' means, then those that vary most."""
     sizes = np.bincount(codes)

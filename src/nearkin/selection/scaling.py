@@ -20,11 +20,11 @@ SCALES = (None, "standard", "nonbinary")
 
 
 class Transform(Protocol):
-    def apply(self, rows: Rows) -> Rows: ...
+    def apply(self, rows: Rows, thread_count: int = 1) -> Rows: ...
 
 
 class Unchanged:
-    def apply(self, rows: Rows) -> Rows:
+    def apply(self, rows: Rows, thread_count: int = 1) -> Rows:
         return rows
 
 
@@ -32,15 +32,20 @@ class Scaling(NamedTuple):
     centres: Array | None  # None keeps zeros in place.
     divisors: Array
 
-    def apply(self, rows: Rows) -> Rows:
-        if self.centres is not None:
-            scaled: Array = np.subtract(as_dense(rows), self.centres, order="C", dtype=np.float64)
+    def apply(self, rows: Rows, thread_count: int = 1) -> Rows:
+        if self.centres is None and isinstance(rows, SparseRows):
+            values = rows.cells.values / self.divisors[rows.cells.columns]
+            return dataclasses.replace(rows, cells=rows.cells._replace(values=values))
+        given, scaled = as_dense(rows), np.empty(rows.shape)
+        centres = 0.0 if self.centres is None else self.centres
+
+        def scale(block: slice) -> None:
+            np.subtract(given[block], centres, out=scaled[block], dtype=np.float64)
             with np.errstate(over="ignore"):
-                return np.divide(scaled, self.divisors, out=scaled)
-        if not isinstance(rows, SparseRows):
-            return np.divide(rows, self.divisors, order="C", dtype=np.float64)
-        values = rows.cells.values / self.divisors[rows.cells.columns]
-        return dataclasses.replace(rows, cells=rows.cells._replace(values=values))
+                scaled[block] /= self.divisors
+
+        threads.run_each(scale, threads.row_blocks(*rows.shape), thread_count)
+        return scaled
 
 
 def standard_scaling(rows: Rows) -> Scaling:
@@ -109,14 +114,14 @@ class LinearMap(NamedTuple):
     scaling: Scaling
     components: Array
 
-    def apply(self, rows: Rows) -> Array:
+    def apply(self, rows: Rows, thread_count: int = 1) -> Array:
         mapped = np.empty((len(rows), len(self.components)))
 
         def map_block(block: slice) -> None:
             taken = rows[np.arange(block.start, block.stop)]
             _multiply(as_dense(self.scaling.apply(taken)), self.components, mapped[block])
 
-        threads.run_each(map_block, threads.row_blocks(*rows.shape), threads.thread_count())
+        threads.run_each(map_block, threads.row_blocks(*rows.shape), thread_count)
         return mapped
 
     def in_users_units(self) -> Array:

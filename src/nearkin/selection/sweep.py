@@ -86,9 +86,8 @@ def held_out_winners(
     holding: LeavingOut, space: Space, weights: Any, k: int, voting: Voting
 ) -> Array:
     weightings = checked_grid(weights=weights).weightings
-    return held_out_outcomes(holding, space, np.array([k]), weightings, voting, Wanted())[
-        0
-    ].winners[:, 0]
+    (outcome,) = held_out_outcomes(holding, space, np.array([k]), weightings, voting, Wanted())
+    return outcome.winners[:, 0]
 
 
 def _put(whole: Outcome, places: Array | slice, part: Outcome) -> None:

@@ -59,8 +59,8 @@ def fit_transform(space: Space, data: Data, seed: int, thread_count: int) -> Tra
     return learn(data.values, data.labels.codes, data.groups, seed=seed, thread_count=thread_count)
 
 
-def transformed(transform: Transform, rows: Rows) -> Rows:
-    mapped = transform.apply(rows)
+def transformed(transform: Transform, rows: Rows, thread_count: int = 1) -> Rows:
+    mapped = transform.apply(rows, thread_count)
     if mapped is not rows and not isinstance(mapped, SparseRows):
         require_finite(mapped, "X, once scaled,")
     return mapped
@@ -102,22 +102,24 @@ class LeavingOut:
 
     def index(self, space: Space, transform: Transform) -> Index:
         """Of all the rows, in memory or on disk."""
-        return index_in(space, transformed(transform, self.data.values))
+        return self._index_of(self.data, space, transform)
+
+    def _index_of(self, data: Data, space: Space, transform: Transform) -> Index:
+        rows = transformed(transform, data.values, self.thread_count)
+        return index_in(space, rows, data.groups, self.device)
 
     def copies(self) -> Array:
         """For each row, something that is equal for equal rows and can be sorted."""
         return row_contents(self.data.values)
 
     def trials(self, space: Space) -> Iterator[Trial]:
-        values, labels, groups = self.data
+        labels = self.data.labels
         if not space.is_learned:
-            index = index_in(space, transformed(self.transform(space), values), groups, self.device)
-            yield Trial(index, labels, None, None, slice(None))
+            yield Trial(self.index(space, self.transform(space)), labels, None, None, slice(None))
             return
         folds = self._outer_folds()
         for fold in range(folds.max() + 1):
-            transform = self.transform(space, fold, np.flatnonzero(folds != fold))
-            index = index_in(space, transformed(transform, values), groups, self.device)
+            index = self.index(space, self.transform(space, fold, np.flatnonzero(folds != fold)))
             test = np.flatnonzero(folds == fold)
             yield Trial(index, labels, None, test, test)
 
@@ -149,7 +151,7 @@ class Splitting(LeavingOut):
         start = 0
         for fold, (train, test) in enumerate(self.splits):
             known, transform = self.data.part(train), self.transform(space, fold, train)
-            index = index_in(space, transformed(transform, known.values), device=self.device)
-            queries = transformed(transform, self.data.values[test])
+            index = self._index_of(known._replace(groups=NO_GROUPS), space, transform)
+            queries = transformed(transform, self.data.values[test], self.thread_count)
             yield Trial(index, known.labels, queries, None, slice(start, start + len(test)))
             start += len(test)

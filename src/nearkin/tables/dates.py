@@ -1,5 +1,6 @@
 """Reads cells as dates, in days since 1970."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -75,17 +76,22 @@ def _under_each_order(cells: pl.Series) -> dict[str, Array]:
     is_iso = (a_digits == 4) & ~a_is_name
     fixed = np.where(is_iso, _days(a, b, c), np.nan)
 
+    time = _microseconds(text, number)
+    return {
+        order: (np.where(is_iso, fixed, days) * MICROSECONDS_A_DAY + time) / MICROSECONDS_A_DAY
+        for order, days in [("dmy", day_first), ("mdy", month_first)]
+    }
+
+
+def _microseconds(text: Callable[[str], pl.Series], number: Callable[[str], Array]) -> Array:
+    """Since midnight in UTC, from the named groups of _TIME."""
     hour, minute, second, hours_ahead, minutes_ahead = (
         np.nan_to_num(number(name))
         for name in ("hour", "minute", "second", "hours_ahead", "minutes_ahead")
     )
     half, sign = text("half").to_numpy(), np.where(text("sign").to_numpy() == "-", -1, 1)
     hour = np.where(half == "", hour, hour % 12 + 12 * (half == "pm")) - sign * hours_ahead
-    time = ((hour * 60 + minute - sign * minutes_ahead) * 60 + second) * 1e6
-    return {
-        order: (np.where(is_iso, fixed, days) * MICROSECONDS_A_DAY + time) / MICROSECONDS_A_DAY
-        for order, days in [("dmy", day_first), ("mdy", month_first)]
-    }
+    return ((hour * 60 + minute - sign * minutes_ahead) * 60 + second) * 1e6
 
 
 def _days(year: Array, month: Array, day: Array) -> Array:

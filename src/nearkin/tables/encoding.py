@@ -78,9 +78,8 @@ class Encoding:
             raise ValueError(
                 f"The table lacks {counted(len(missing), 'column')}: {listed(missing)}."
             )
-        if repeated := [
-            name for name in names if f"{name} (2)" in present - set(self.source_names)
-        ]:
+        new = present - set(self.source_names)
+        if repeated := [name for name in names if f"{name} (2)" in new]:
             raise ValueError(f"The table has more than one column named {repeated[0]!r}.")
         return [frame[name] if name else pl.zeros(frame.height, eager=True) for name in names]
 

@@ -8,10 +8,12 @@ import polars as pl
 
 from nearkin.inputs import as_numbers, is_missing, on_host, require_table_shape
 from nearkin.sparse import is_sparse
+from nearkin.tables.forks import require_own_polars
 from nearkin.tables.table import Table, unique_names
 
 
 def as_table(given: Any) -> Table:
+    require_own_polars()
     header: list[str] | None
     if isinstance(given, pl.DataFrame):
         header, columns = given.columns, given.get_columns()

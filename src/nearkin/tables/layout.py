@@ -28,9 +28,8 @@ class ReadOptions:
     sheet: str | None = None
     encoding: str | None = None
     known_names: Collection[str] = ()  # Of a model's columns, which give a header away.
-    keeps_text: bool = (
-        True  # If not, columns of plain numbers may arrive as numbers, which is faster.
-    )
+    keeps_text: bool = True  # If not, plain numbers may arrive as numbers, which is faster.
+    is_held_whole: bool = False  # Or else a slice at a time, with no limit on its size.
 
 
 class Layout(NamedTuple):
@@ -60,13 +59,14 @@ class _Body:
         columns = (
             [cell for cell in cells if not _is_gap(cell)] for cells in zip(*later, strict=True)
         )
+        self.filled_count = sum(bool(set(one) - {""}) for one in self.values)
         self.figures = [
             j for j, cells in enumerate(columns) if sum(map(is_figure, cells)) > 0.8 * len(cells)
         ]
 
     def is_wide(self, row: Row) -> bool:
         fits = len(row.cells) >= self.width - 1 and not "".join(row.cells[self.width :]).strip()
-        return fits and 2 * len(row.filled) > sum(bool(set(one) - {""}) for one in self.values)
+        return fits and 2 * len(row.filled) > self.filled_count
 
     def is_data(self, row: Row) -> bool:
         cells = [row.cells[j] for j in self.figures if j < len(row.cells)]

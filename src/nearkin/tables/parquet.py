@@ -10,7 +10,7 @@ from typing import IO
 import numpy as np
 import polars as pl
 
-from nearkin.tables.table import Table, require_width
+from nearkin.tables.table import Table, require_size, require_width
 
 # Parquet is read in slices of about this many cells.
 SLICE_CELLS = 2**22
@@ -81,20 +81,16 @@ class Parquet:
     def rows(self, rows: slice, columns: list[str] | None = None) -> Table:
         """The slice may have a step."""
         with _reading():
-            scan = (
-                self._scan()
-                if columns is None
-                else self._scan().select(pl.nth([*map(self.names.index, columns)]))
-            )
-            frame = (
-                scan.slice(rows.start, rows.stop - rows.start)
-                .gather_every(rows.step or 1)
-                .collect()
-            )
+            scan = self._scan().slice(rows.start, rows.stop - rows.start)
+            if columns is not None:
+                scan = scan.select(pl.nth([*map(self.names.index, columns)]))
+            frame = scan.gather_every(rows.step or 1).collect()
         lines = np.arange(frame.height) * (rows.step or 1) + rows.start + 1
         return Table(frame, lines, "Row", header=frame.columns)
 
-    def slices(self) -> Iterator[Table]:
+    def slices(self, is_held_whole: bool) -> Iterator[Table]:
+        if is_held_whole:
+            require_size(self.row_count, len(self.names))
         step = max(SLICE_CELLS // max(len(self.names), 1), 1)
         for start in range(0, max(self.row_count, 1), step):
             yield self.rows(slice(start, start + step))

@@ -3,20 +3,22 @@
 import contextlib
 import gzip
 import itertools
+import os
 import shutil
 import sys
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 import polars as pl
 
-from nearkin.tables import formats, text_formats
+from nearkin.tables import formats, packing, text_formats
 from nearkin.tables.decoding import text_blocks
 from nearkin.tables.delimited import read_delimited
 from nearkin.tables.layout import ReadOptions
@@ -26,12 +28,13 @@ from nearkin.tables.table import Table, counted
 STANDARD_INPUT = "-"
 TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
 GZIP, ZIP, OLD_EXCEL, PARQUET = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
+GZIP_LAYERS = 2  # A web server may pack a file that is packed already.
 
 
 def read_slices(source: str | Path, options: ReadOptions) -> Iterator[Table]:
     """Text and Parquet come a slice at a time, so they need not fit in memory."""
     if files := files_of(source):
-        yield from Parquet(files).slices()
+        yield from Parquet(files).slices(options.is_held_whole)
         return
     try:
         with contextlib.ExitStack() as stack:
@@ -45,37 +48,47 @@ def read_slices(source: str | Path, options: ReadOptions) -> Iterator[Table]:
 def _slices(
     stream: IO[bytes], options: ReadOptions, stack: contextlib.ExitStack
 ) -> Iterator[Table]:
-    if not stream.seekable():
-        stream = _spooled(stream, stack)
-    start = stream.tell()
-    magic = stream.read(4)
-    stream.seek(start)
-    if magic.startswith(GZIP):
-        with gzip.open(stream) as unpacked:
-            yield from _slices(_spooled(unpacked, stack), options, stack)
-    elif magic == ZIP and _is_npz(stream):
+    stream, packed_size = _unpacked(stream, stack)
+    magic = _magic(stream)
+    if magic == ZIP and _is_npz(stream, packed_size):
         yield formats.read_npz(stream)
     elif magic in (ZIP, OLD_EXCEL):
         yield formats.read_sheet(stream, options)
     elif options.sheet is not None:
         raise ValueError("--sheet is for spreadsheets, and this file is not one.")
     elif magic == PARQUET:
-        yield from Parquet(stream).slices()
+        yield from Parquet(stream).slices(options.is_held_whole)
     else:
         yield from _text_slices(text_blocks(stream, options.encoding), options)
 
 
-def _spooled(stream: IO[bytes] | gzip.GzipFile, stack: contextlib.ExitStack) -> IO[bytes]:
-    """Several formats are read from the end."""
-    copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-    shutil.copyfileobj(stream, copy)
-    copy.seek(0)
-    return copy
+def _magic(stream: IO[bytes]) -> bytes:
+    start, magic = stream.tell(), stream.read(4)
+    stream.seek(start)
+    return magic
 
 
-def _is_npz(stream: IO[bytes]) -> bool:
-    with zipfile.ZipFile(stream) as archive:
-        names = archive.namelist()
+def _unpacked(stream: IO[bytes], stack: contextlib.ExitStack) -> tuple[IO[bytes], int]:
+    """As a file, since several formats are read from the end. Also the size that it came in."""
+
+    def spooled(copy: Callable[[IO[bytes], IO[bytes]], None]) -> IO[bytes]:
+        file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        copy(stream, file)
+        file.seek(0)
+        return file
+
+    if not stream.seekable():
+        stream = spooled(shutil.copyfileobj)
+    start, size = stream.tell(), stream.seek(0, os.SEEK_END)
+    stream.seek(start)
+    for _ in range(GZIP_LAYERS):
+        if _magic(stream).startswith(GZIP):
+            stream = spooled(partial(packing.gunzip, packed_size=size))
+    return stream, size
+
+
+def _is_npz(stream: IO[bytes], packed_size: int) -> bool:
+    names = packing.zip_members(stream, packed_size)
     stream.seek(0)
     if "manifest.json" in names:
         raise ValueError("This is a model file, where a table is expected.")
@@ -88,13 +101,13 @@ def _text_slices(blocks: Iterator[str], options: ReadOptions) -> Iterator[Table]
     if text_formats.is_arff(head):
         return text_formats.read_arff(blocks)
     if text_formats.is_libsvm(head, options.known_names):
-        return text_formats.read_libsvm(blocks)
+        return text_formats.read_libsvm(blocks, options.is_held_whole)
     return read_delimited(blocks, options)
 
 
 def read_table(source: str | Path, options: ReadOptions) -> Table:
     """All of it, without its empty rows."""
-    slices = list(read_slices(source, options))
+    slices = list(read_slices(source, replace(options, is_held_whole=True)))
     frame = pl.concat([one.frame for one in slices], how="diagonal_relaxed")
     frame = frame.fill_null(0.0) if slices[0].absent_is_zero else frame
     table = replace(slices[0], frame=frame, lines=np.concatenate([one.lines for one in slices]))

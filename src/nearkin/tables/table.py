@@ -11,6 +11,7 @@ import polars as pl
 from nearkin.arrays import Array
 
 MOST_COLUMNS = 20_000
+MOST_CELLS = 2**32  # Of a table that is held whole: 34 GB as float64.
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,15 @@ def require_width(columns: int) -> None:
         raise ValueError(
             f"The table has {columns:,} columns, and the limit is {MOST_COLUMNS:,}. The estimators "
             "take wider arrays and sparse matrices."
+        )
+
+
+def require_size(rows: int, columns: int) -> None:
+    """For the formats in which a small file can stand for a huge table."""
+    if rows * columns > MOST_CELLS:
+        raise ValueError(
+            f"The table has {rows:,} x {columns:,} cells or more; the limit is {MOST_CELLS:,}. "
+            "Parquet may be larger with --scheduler, and the estimators take sparse matrices."
         )
 
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from nearkin.tables.delimited import table_from_rows
 from nearkin.tables.layout import Layout, Row
-from nearkin.tables.table import Table, require_width
+from nearkin.tables.table import Table, require_size, require_width
 
 # LIBSVM rows are made dense this many cells at a time.
 SLICE_CELLS = 2**22
@@ -68,13 +68,17 @@ def is_libsvm(head: str, known_names: Collection[str]) -> bool:
     return has_pairs and all(_LIBSVM_LINE.fullmatch(line) for line in lines[:2] if line)
 
 
-def read_libsvm(blocks: Iterator[str]) -> Iterator[Table]:
+def read_libsvm(blocks: Iterator[str], is_held_whole: bool) -> Iterator[Table]:
     """Each slice has the columns up to the highest that it uses."""
+    row_count = widest = 0
     for lines in _numbered_lines(blocks, "#"):
         parsed = [_libsvm_row(*line) for line in lines]
         used = [column for _, cells in parsed for column in cells]
         first, width = min(min(used, default=1), 1), max(used, default=1) + 1
         require_width(width)
+        row_count, widest = row_count + len(lines), max(widest, width)
+        if is_held_whole:
+            require_size(row_count, widest)
         step = SLICE_CELLS // width
         for start in range(0, len(parsed), step):
             part = parsed[start : start + step]

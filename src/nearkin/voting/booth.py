@@ -18,10 +18,12 @@ from nearkin.search.index import Index
 from nearkin.search.twins import NONE, Twins
 from nearkin.sparse import Rows
 from nearkin.voting import tally
+from nearkin.voting.ballots import crowd_ballots
 from nearkin.voting.classify import Wanted, blank_outcome, new_election
 from nearkin.voting.electorate import Electorate
 from nearkin.voting.poll import franchise
 from nearkin.voting.rules import Rules
+from nearkin.voting.sheet import new_tally
 from nearkin.voting.tally import Outcome
 from nearkin.voting.weightings import Weighting
 
@@ -31,10 +33,8 @@ class Booth:
         assert isinstance(rules.weighting, Weighting)
         assert isinstance(index.values, np.ndarray)
         self.rules, self.query = rules, np.empty((1, index.values.shape[1]))
-        counted, room = (
-            census.pooled(Twins(), index.weights),
-            first_room(rules.k, len(index.values)),
-        )
+        counted = census.pooled(Twins(), index.weights)
+        room = first_room(rules.k, len(index.values))
         best = new_collector(
             math.inf, np.full(1, NONE), float(rules.k), rules.request.keep_ties, counted, room
         )
@@ -45,11 +45,11 @@ class Booth:
         )
 
         classes, first = len(voters.labels.classes), np.zeros(1, np.intp)
-        ballots = tally.crowd_ballots(Twins(), voters.labels.codes, index.weights, classes)
+        ballots = crowd_ballots(Twins(), voters.labels.codes, index.weights, classes)
         rule = franchise(index, rules, rules.weighting)
         election = new_election(voters, ballots, rule, np.array([rules.k]), rules.tie_break)
         outcome = blank_outcome(1, 1, classes, wanted)
-        scratch = tally.new_tally(classes, room)
+        scratch = new_tally(classes, room)
         self.count = partial(
             tally.count_votes, Batch(best, first, first), election, scratch, outcome
         )
@@ -70,22 +70,22 @@ class Booth:
 
 
 class Booths:
-    """Of one index and electorate, for as long as neither changes. A thread borrows one."""
+    """Of one index and its electorates, neither of which changes. A thread borrows one."""
 
-    def __init__(self, index: Index, voters: Electorate) -> None:
-        self.index, self.voters = index, voters
+    def __init__(self, index: Index, electorates: list[Electorate]) -> None:
+        self.index, self.electorates = index, electorates
         self.idle: tuple[list[Booth], list[Booth]] = [], []  # Without and with probabilities.
         self.are_of_use: bool | None = None
 
-    def __reduce__(self) -> tuple[type, tuple[Index, Electorate]]:
-        return Booths, (self.index, self.voters)
+    def __reduce__(self) -> tuple[type, tuple[Index, list[Electorate]]]:
+        return Booths, (self.index, self.electorates)
 
     def vote(self, query: Rows | None, rules: Rules, probabilities: bool) -> Outcome | None:
         """None where an ordinary search is needed."""
         if not (isinstance(query, np.ndarray) and len(query) == 1):
             return None
         if self.are_of_use is None:
-            self.are_of_use = _is_small(self.index)
+            self.are_of_use = len(self.electorates) == 1 and _is_small(self.index)
         if not (self.are_of_use and isinstance(rules.weighting, Weighting)):
             return None
         self.index.check(query, rules.request)
@@ -101,7 +101,7 @@ class Booths:
                 return booth
         except IndexError:
             pass
-        return Booth(self.index, self.voters, rules, Wanted(probabilities))
+        return Booth(self.index, self.electorates[0], rules, Wanted(probabilities))
 
 
 def _is_small(index: Index) -> bool:

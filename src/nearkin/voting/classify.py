@@ -10,11 +10,13 @@ from nearkin.search.driver import Batch, Search
 from nearkin.search.index import Searchable
 from nearkin.sparse import Rows
 from nearkin.voting import tally
+from nearkin.voting.ballots import CrowdBallots
 from nearkin.voting.electorate import Electorate
 from nearkin.voting.places import Franchise
 from nearkin.voting.poll import Poll, no_votes_error
 from nearkin.voting.rules import Rules
-from nearkin.voting.tally import CrowdBallots, Election, Outcome
+from nearkin.voting.sheet import new_tally
+from nearkin.voting.tally import Election, Outcome
 
 
 class Wanted(NamedTuple):
@@ -53,15 +55,13 @@ def hold_votes(
     counts = []
     for voters, rule in contests:
         ballots = voters.ballots(search.ladder.twins, search.census.weights)
-        election, classes = (
-            new_election(voters, ballots, rule, ks, tie_break),
-            len(voters.labels.classes),
-        )
+        election = new_election(voters, ballots, rule, ks, tie_break)
+        classes = len(voters.labels.classes)
         counts.append((election, blank_outcome(search.count, len(ks), classes, wanted)))
 
     def vote(batch: Batch) -> None:
         for election, outcome in counts:
-            scratch = tally.new_tally(outcome.probabilities.shape[2], batch.best.rows.shape[1])
+            scratch = new_tally(outcome.probabilities.shape[2], batch.best.rows.shape[1])
             tally.count_votes(batch, election, scratch, outcome)
 
     search.run(vote)

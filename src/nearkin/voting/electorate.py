@@ -13,8 +13,7 @@ from nearkin.growing import Spare
 from nearkin.labels import Labels, checked_weights, merge_classes
 from nearkin.search.census import UNWEIGHTED, add_by_key
 from nearkin.search.twins import Twins
-from nearkin.voting import tally
-from nearkin.voting.tally import CrowdBallots
+from nearkin.voting.ballots import CrowdBallots, crowd_ballots
 
 
 class Electorate:
@@ -79,5 +78,5 @@ class Electorate:
         pooled = self._pooled
         if pooled is None or pooled[0] is not twins:
             codes, classes = self.labels.codes, len(self.labels.classes)
-            self._pooled = pooled = twins, tally.crowd_ballots(twins, codes, weights, classes)
+            self._pooled = pooled = twins, crowd_ballots(twins, codes, weights, classes)
         return pooled[1]

@@ -1,5 +1,7 @@
 """Predicts numbers as the mean of the neighbours' targets, weighted by their votes."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -21,33 +23,34 @@ from nearkin.voting.shares import Shares
 
 
 class Targets:
-    """A float64 for each training row and output."""
+    """A float64 for each row of an index, and each output."""
 
-    def __init__(self, values: Array) -> None:
-        self.values = values
+    def __init__(self, index: Index, values: Array) -> None:
+        self.index, self.values = index, values
         self._spare = Spare()
         self._pooled: tuple[Twins, Array] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_pooled": None}
 
-    def append(self, values: Array) -> None:
-        self.values = self._spare.append(self.values, values)
+    def extended(self, index: Index, values: Array) -> Targets:
+        grown = Targets(index, self._spare.append(self.values, values))
+        grown._spare, grown._pooled = self._spare, self._pooled
+        return grown
 
-    def crowd_totals(self, twins: Twins, weights: Array) -> Array:
+    def crowd_totals(self, twins: Twins) -> Array:
         """Accurate sums of weight * target, for each output and crowd."""
         pooled = self._pooled
         if pooled is None or pooled[0] is not twins:
+            weights = self.index.weights
             totals = [crowd_sums(twins, weights, column.copy()) for column in self.values.T]
             self._pooled = pooled = twins, np.array(totals)
         return pooled[1]
 
 
-def regress(
-    index: Index, targets: Targets, queries: Rows | None, rules: Rules, thread_count: int
-) -> Array:
-    poll = Poll(index, queries, rules, thread_count)
-    totals = targets.crowd_totals(poll.search.ladder.twins, index.weights)
+def regress(targets: Targets, queries: Rows | None, rules: Rules, thread_count: int) -> Array:
+    poll = Poll(targets.index, queries, rules, thread_count)
+    totals = targets.crowd_totals(poll.search.ladder.twins)
     means = np.empty((poll.search.count, targets.values.shape[1]))
     poll.search.run(
         lambda batch: _average(batch, poll.shares(batch), targets.values, totals, means)
