@@ -110,10 +110,10 @@ def run_each(work: Callable[[Any], T], tasks: Sequence[Any], threads: int) -> li
         while not failures and (position := _pop(waiting)) is not None:
             results[position] = work(tasks[position])
 
-    helpers = []
+    helpers: list[Future[None]] = []
     try:
         for _ in range(min(threads, len(tasks)) - 1):
-            helpers.append(_pool().submit(_help, drain, failures))
+            helpers += _start_helper(drain, failures)
         drain()
         _join(helpers)
     except BaseException as error:
@@ -123,6 +123,16 @@ def run_each(work: Callable[[Any], T], tasks: Sequence[Any], threads: int) -> li
     if failures:
         raise failures[0]
     return results
+
+
+def _start_helper(drain: Callable[[], None], failures: list[BaseException]) -> list[Future[None]]:
+    """None once the main thread has ended: pools then close, though other threads may go on."""
+    try:
+        return [_pool().submit(_help, drain, failures)]
+    except RuntimeError as error:
+        if "shutdown" not in str(error):
+            raise
+        return []
 
 
 def _help(drain: Callable[[], None], failures: list[BaseException]) -> None:

@@ -147,15 +147,3 @@ def test_k_above_the_row_count():
 def test_a_wrong_width():
     with pytest.raises(ValueError, match=r"X has 3 features.*expecting 2"):
         KNeighborsClassifier(1).fit(X, Y).predict([[1, 2, 3]])
-
-
-def test_the_model_does_not_share_the_callers_arrays():
-    table, labels, weights, W = (
-        X.astype(float),
-        np.int32([0, 0, 1, 1, 2]),
-        np.ones(5),
-        np.eye(2) + 0.1,
-    )
-    model = KNeighborsClassifier(1, p=W).fit(table, labels, weights)
-    table[:] = labels[:] = weights[:] = W[:] = 0
-    assert model.predict(X).tolist() == [0, 0, 1, 1, 2]

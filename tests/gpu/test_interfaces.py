@@ -66,7 +66,7 @@ def test_a_model_opens_where_there_is_no_gpu(launches, model, monkeypatch, tmp_p
     pickled = pickle.dumps(model.set_params(device="cuda"))
     assert b"torch" not in pickled
     launches.clear()
-    monkeypatch.setattr(devices.importlib.util, "find_spec", lambda name: None)
+    monkeypatch.setattr(devices, "find_spec", lambda name: None)
     for opened in (nearkin.load(tmp_path / "model"), pickle.loads(pickled)):
         with pytest.warns(UserWarning, match="Searching on the CPU, as 'cuda' needs PyTorch"):
             assert_array_equal(opened.predict(X[:9]), expected)

@@ -25,11 +25,7 @@ JOBS = [
 
 @pytest.fixture
 def no_triton(monkeypatch):
-    find = devices.importlib.util.find_spec
-    answers = {"torch": True, "triton": None}
-    monkeypatch.setattr(
-        devices.importlib.util, "find_spec", lambda *name: answers.get(name[0], find(*name))
-    )
+    monkeypatch.setattr(devices, "find_spec", lambda name: name == "torch")
 
 
 @pytest.mark.parametrize("job", JOBS)

@@ -246,3 +246,18 @@ def test_a_stray_spelling_is_its_class_but_established_ones_stay_apart(read):
     dataset = read("x,kind\n" + "1,cat\n" * 9 + "2,Cat.\n" + "3,a\n4,A\n" * 5, label="KIND")
     assert set(labels_of(dataset)) == {"cat", "a", "A"}
     assert dataset.notes == ["in 'kind', read 'Cat.' as 'cat'"]
+
+
+def test_cells_of_several_lines_do_not_hide_the_separator(read):
+    rows = ['1,5|"two\nlines, here"|a', "2,5|one|b"] * 6
+    dataset = read("\n".join(["size|note|kind", *rows]))
+    assert dataset.data.values[:, 0].tolist() == [1.5, 2.5] * 6
+
+
+def test_an_infinite_number_among_formatted_ones(read):
+    with pytest.raises(ValueError, match="Line 3 has '1e999' .* beyond the limit"):
+        read("size;kind\n1.234,5;a\n1e999;b\n2,5;a\n3;b\n")
+
+
+def test_gzip_twice(read, iris_text, iris):
+    assert_array_equal(read(gzip.compress(gzip.compress(iris_text.encode()))).data.values, iris[0])

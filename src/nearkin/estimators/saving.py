@@ -111,6 +111,7 @@ def _estimator(record: Record) -> Any:
     else:
         columns = _restore_searcher(model, record)
     model.n_features_in_ = columns
+    records.require_type(record["feature_names"], list[str] | None, "feature_names")
     if record["feature_names"] is not None:
         model.feature_names_in_ = np.array(record["feature_names"], object)
     return model

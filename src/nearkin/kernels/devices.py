@@ -1,7 +1,7 @@
 """Whether a GPU can be used. PyTorch and Triton are imported only once one is asked for."""
 
-import importlib.util
 import re
+from importlib.util import find_spec
 from typing import Any
 
 CPU = "cpu"
@@ -29,7 +29,7 @@ def obstacle_to(name: str) -> str:
     if name == CPU:
         return ""
     needed = {"torch": "PyTorch", "triton": "Triton"}
-    if missing := [title for one, title in needed.items() if not importlib.util.find_spec(one)]:
+    if missing := [title for one, title in needed.items() if not find_spec(one)]:
         return (
             f"needs {' and '.join(missing)}, from the gpu extra. In nearkin's folder, on Linux, "
             "run: pip install '.[gpu]'"

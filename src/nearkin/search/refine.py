@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import Array
+from nearkin.arrays import CACHE_LINE, Array
 from nearkin.distances.formulas import Formula
 from nearkin.kernels.compiling import inlined, kernel, signed, unsigned
 from nearkin.kernels.keys import Candidates, keep_within, lowest_to_front, slot_of
-from nearkin.kernels.scalars import float32_bits, prefetch_row
+from nearkin.kernels.scalars import float32_bits, prefetch
 from nearkin.search.collector import (
     ABANDONED,
     AT_ONCE,
@@ -100,8 +100,12 @@ def _threshold(job: Refinery, best: Collector, query: int) -> int:
 
 @inlined
 def _prefetch_rows(job: Refinery, keys: Array) -> None:
+    """Two lines of each. The loop in `prefetch_row` would slow narrow rows down by a third."""
+    columns = job.values.shape[1]
     for position in range(len(keys)):
-        prefetch_row(job.values, job.row_in_slot[slot_of(keys[position])], 0, 2)
+        start = job.row_in_slot[slot_of(keys[position])] * columns
+        prefetch(job.values, start)
+        prefetch(job.values, start + min(columns - 1, CACHE_LINE // job.values.itemsize))
 
 
 @inlined

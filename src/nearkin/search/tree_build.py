@@ -16,6 +16,8 @@ from nearkin.mapped import empty_beside
 from nearkin.search.tree_cuts import cut_nodes
 
 LEAF = -1
+# With more rows than this, cutting the root takes too long for Ctrl-C to wait.
+MANY_ROWS = 2**24
 
 
 class Nodes(NamedTuple):
@@ -28,11 +30,11 @@ class Nodes(NamedTuple):
     depth: int
 
 
-@threads.stoppable
 def build_nodes(codes: Array, order: Array, thread_count: int) -> Nodes:
     """A tree of the rows of `codes` that `order` lists. It is left listing them slot by slot."""
     count, columns = len(order), codes.shape[1]
-    levels = _cut_levels(codes, order, thread_count)
+    cut_levels = threads.stoppable(_cut_levels) if count > MANY_ROWS else _cut_levels
+    levels = cut_levels(codes, order, thread_count)
     cuts = np.concatenate(levels)
     is_node = np.diff(cuts) > LEAF_ROWS
     children = np.where(is_node, is_node.cumsum().reshape(is_node.shape), LEAF).astype(np.int32)

@@ -5,6 +5,8 @@ never reach a kernel.
 """
 
 import dataclasses
+import functools
+import typing
 from typing import Any
 
 import numpy as np
@@ -39,7 +41,30 @@ def to_encoding(record: Record) -> Encoding:
         COLUMN_KINDS[one["kind"]](**{name: one[name] for name in one if name != "kind"})
         for one in record["columns"]
     ]
-    return Encoding(columns, record["source_names"], record["label"], record["na"])
+    encoding = Encoding(columns, record["source_names"], record["label"], record["na"])
+    for part in (encoding, *columns):
+        for name, kind in _field_types(type(part)).items():
+            require_type(getattr(part, name), kind, name)
+    if not columns:
+        raise ValueError("there are no columns")
+    return encoding
+
+
+_field_types: Any = functools.cache(typing.get_type_hints)
+
+
+def require_type(value: Any, kind: Any, name: str) -> None:
+    if not _has_type(value, kind):
+        raise ValueError(f"{name} is {value!r:.40}")
+
+
+def _has_type(value: Any, kind: Any) -> bool:
+    """For classes, unions and lists."""
+    if typing.get_origin(kind) is list:
+        return isinstance(value, list) and all(_has_type(one, *kind.__args__) for one in value)
+    if members := typing.get_args(kind):
+        return any(_has_type(value, member) for member in members)
+    return isinstance(value, kind)
 
 
 def of_transform(transform: Transform) -> Record:
@@ -48,11 +73,11 @@ def of_transform(transform: Transform) -> Record:
     return transform._asdict() if isinstance(transform, Scaling) else {}
 
 
-def _floats(given: Any, shape: tuple[int, ...], name: str) -> Array:
+def _floats(given: Any, shape: tuple[int, ...], name: str, limit: float = 1e300) -> Array:
     numbers = np.ascontiguousarray(as_numbers(given, name), np.float64)
     if numbers.shape != shape or not numbers.size:
         raise ValueError(f"{name} has shape {numbers.shape}, where {shape} is expected")
-    require_finite(numbers, name, np.finfo(np.float64).max.item())
+    require_finite(numbers, name, limit)
     return numbers
 
 
@@ -63,10 +88,14 @@ def to_transform(record: Record, columns: int) -> Transform:
         None if record["centres"] is None else _floats(record["centres"], (columns,), "centres")
     )
     scaling = Scaling(centres, _floats(record["divisors"], (columns,), "divisors"))
+    if scaling.divisors.min() <= 0:
+        raise ValueError("a divisor is not above 0")
     if "components" not in record:
         return scaling
     shape = len(record["components"]), columns
-    return LinearMap(scaling, _floats(record["components"], shape, "components"))
+    return LinearMap(
+        scaling, _floats(record["components"], shape, "components", quadratic.LARGEST_ENTRY)
+    )
 
 
 def of_choice(choice: Choice, columns: int) -> Record:

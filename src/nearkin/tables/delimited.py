@@ -116,16 +116,18 @@ def _fit(rows: list[Row], separator: str, options: ReadOptions) -> tuple[float, 
         return (0,)
     width = usual_width(rows)
     regular = [row for row in rows if len(row.cells) == width]
+    # Under a wrong separator, a quoted cell of several lines falls apart into several rows.
+    lines = sum(1 + "".join(row.cells).count("\n") for row in regular)
     if width == 1:  # Only a model of one column expects that.
-        return len(options.known_names) == 1, len(regular), 0
+        return len(options.known_names) == 1, lines, 0
     cells = [cell.strip() for row in regular[-20:] for cell in row.cells]
     figures = sum(is_figure(cell) and " " not in cell for cell in cells) / len(cells)
     is_table = len(regular) > len(rows) / 4
     if separator != " ":
-        return is_table, len(regular), figures
+        return is_table, lines, figures
     # Spaces also stand inside cells, and after other separators.
     leftovers = sum(cell.endswith((",", ";", "|")) for cell in cells)
-    return is_table and leftovers <= len(cells) / 4, len(regular), 0.7 * figures
+    return is_table and leftovers <= len(cells) / 4, lines, 0.7 * figures
 
 
 def _regular_frame(block: str, separator: str, types: list[Any]) -> pl.DataFrame | None:

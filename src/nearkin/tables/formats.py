@@ -7,28 +7,28 @@ from typing import IO, Any
 import numpy as np
 import polars as pl
 
+from nearkin.arrays import Array
 from nearkin.tables.delimited import SNIFFED_ROWS, table_from_rows
 from nearkin.tables.layout import ReadOptions, Row, find_layout
+from nearkin.tables.packing import reading_with_library
 from nearkin.tables.table import Table, listed, matching_names, require_width
 
 
 def read_sheet(stream: IO[bytes], options: ReadOptions) -> Table:
-    from python_calamine import CalamineError, CalamineWorkbook
+    from python_calamine import CalamineWorkbook
 
-    try:
+    with reading_with_library("spreadsheet"):
         book = CalamineWorkbook.from_filelike(stream)
-        names = book.sheet_names
-        for name in names if options.sheet is None else [_find_sheet(options.sheet, names)]:
-            cells = book.get_sheet_by_name(name, load_merged_cells=False).to_python(
-                skip_empty_area=False
-            )
-            rows = [Row(line, [*map(_as_text, row)]) for line, row in enumerate(cells, 1)]
-            if filled := [row for row in rows if row.filled]:
-                break
-        else:
-            raise ValueError("The sheet is empty.")
-    except CalamineError as error:
-        raise ValueError(f"This is not a spreadsheet that can be read: {error}") from None
+    names = book.sheet_names
+    for name in names if options.sheet is None else [_find_sheet(options.sheet, names)]:
+        with reading_with_library("spreadsheet"):
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+            cells = sheet.to_python(skip_empty_area=False)
+        rows = [Row(line, [*map(_as_text, row)]) for line, row in enumerate(cells, 1)]
+        if filled := [row for row in rows if row.filled]:
+            break
+    else:
+        raise ValueError("The sheet is empty.")
     layout = find_layout(filled[:SNIFFED_ROWS], options, titles_may_be_wide=False)
     table = table_from_rows([row for row in rows if row.line > layout.last_line_above], layout)
     notes = [f"read sheet {name!r} of {listed(names)} (--sheet)"] * (len(names) > 1)
@@ -49,6 +49,18 @@ def _as_text(cell: Any) -> str:
     return cell.isoformat() if isinstance(cell, datetime.date) else str(cell)
 
 
+def _npz_member(arrays: Any, name: str) -> Array:
+    try:
+        with reading_with_library("npz"):
+            return np.asarray(arrays[name])
+    except ValueError as error:
+        if "allow_pickle" not in str(error):
+            raise
+        raise ValueError(
+            f"{name} in the npz file holds Python objects. Save text labels as y.astype(str)."
+        ) from None
+
+
 def read_npz(stream: IO[bytes]) -> Table:
     with np.load(stream, allow_pickle=False) as arrays:
         names = {name.casefold(): name for name in arrays.files}
@@ -58,10 +70,7 @@ def read_npz(stream: IO[bytes]) -> Table:
             raise ValueError(
                 f"An npz file needs the arrays X and y, but has {listed(arrays.files)}."
             )
-        try:
-            X, y = (arrays[names[name]] if name in names else None for name in found)
-        except ValueError as error:
-            raise ValueError(f"{error}. Save text labels as y.astype(str).") from None
+        X, y = (_npz_member(arrays, names[name]) if name in names else None for name in found)
     if X is None or X.ndim < 2 or X.dtype.kind not in "fiub" or not X.size:
         raise ValueError(f"{names[found[0]]} in the npz file must be a table of numbers.")
     X = X.reshape(len(X), -1)

@@ -1,6 +1,5 @@
 """Reads Parquet: one file, or the files of a folder or a pattern as one table."""
 
-import contextlib
 import glob
 import re
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from typing import IO
 import numpy as np
 import polars as pl
 
+from nearkin.tables.packing import reading_with_library
 from nearkin.tables.table import Table, require_size, require_width
 
 # Parquet is read in slices of about this many cells.
@@ -54,20 +54,12 @@ def _natural_order(name: str) -> list[str | int]:
     ]
 
 
-@contextlib.contextmanager
-def _reading() -> Iterator[None]:
-    try:
-        yield
-    except pl.exceptions.PolarsError as error:
-        raise ValueError(f"The Parquet file cannot be read: {error}") from None
-
-
 class Parquet:
     """A folder named like `colour=red` gives its files that column."""
 
     def __init__(self, source: IO[bytes] | list[str]) -> None:
         self.source = source
-        with _reading():
+        with reading_with_library("Parquet"):
             self.names = self._scan().collect_schema().names()
             self.row_count: int = self._scan().select(pl.len()).collect().item()
         require_width(len(self.names))
@@ -80,7 +72,7 @@ class Parquet:
 
     def rows(self, rows: slice, columns: list[str] | None = None) -> Table:
         """The slice may have a step."""
-        with _reading():
+        with reading_with_library("Parquet"):
             scan = self._scan().slice(rows.start, rows.stop - rows.start)
             if columns is not None:
                 scan = scan.select(pl.nth([*map(self.names.index, columns)]))

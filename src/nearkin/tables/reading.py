@@ -1,14 +1,11 @@
 """Opens a file or standard input, tells its format by its content, and reads it."""
 
 import contextlib
-import gzip
 import itertools
 import os
 import shutil
 import sys
 import tempfile
-import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -36,13 +33,10 @@ def read_slices(source: str | Path, options: ReadOptions) -> Iterator[Table]:
     if files := files_of(source):
         yield from Parquet(files).slices(options.is_held_whole)
         return
-    try:
-        with contextlib.ExitStack() as stack:
-            is_piped = str(source) == STANDARD_INPUT
-            stream = sys.stdin.buffer if is_piped else stack.enter_context(Path(source).open("rb"))
-            yield from _slices(stream, options, stack)
-    except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile) as error:
-        raise ValueError(f"{source} is damaged or cut short: {error}") from None
+    with contextlib.ExitStack() as stack:
+        is_piped = str(source) == STANDARD_INPUT
+        stream = sys.stdin.buffer if is_piped else stack.enter_context(Path(source).open("rb"))
+        yield from _slices(stream, options, stack)
 
 
 def _slices(

@@ -176,7 +176,7 @@ class NumberReader:
         if self.conventions.decimal:
             return by_mark[self.conventions.decimal]
         numbers: Array = np.fmax(*by_mark.values())
-        (doubtful,) = (abs(by_mark["."] - by_mark[","]) > 0).nonzero()
+        (doubtful,) = (numbers > np.fmin(*by_mark.values())).nonzero()
         if len(doubtful):
             marks = _certain_marks(by_mark) or self._tables_marks(cells[int(doubtful[0])])
             if len(marks) != 1:

@@ -1,0 +1,144 @@
+"""Ctrl-C. `python -m benchmarks interrupts` measures how soon it takes effect."""
+
+import _thread
+import signal
+import sys
+import threading
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+
+from nearkin import NearestNeighbors, threads
+from nearkin.search import costs, cpu_scan, exhaustive, plan, sparse_pairs, tree
+from nearkin.search.byte_codes import ByteCodes
+from nearkin.search.results import nearest_rows
+from nearkin.search.screen import Screen
+from tests import oracle
+from tests.paths import PATHS, built
+from tests.processes import PATIENCE, finished, started
+from tests.search.test_paths import EUCLIDEAN, check, low_rank
+
+X = np.random.default_rng(0).standard_normal((9000, 12))
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_searching_in_short_steps_changes_nothing(monkeypatch, path):
+    monkeypatch.setattr(costs, "LONGEST_CALL", 20_000)
+    check(X, X[:30] + 0.1, 7, path)
+
+
+@pytest.mark.parametrize(
+    ("settings", "rows", "owner", "name"),
+    [
+        ({"p": 0.01}, X, exhaustive, "measure_all"),
+        ({"algorithm": "brute"}, X, cpu_scan, "sweep_with"),
+        ({"algorithm": "kd_tree"}, X, tree, "shortlist"),
+        ({"p": 3}, sparse.csr_array(np.tile(X[:600], 700)), sparse_pairs, "_measure_all"),
+    ],
+)
+def test_each_thread_stops_at_its_next_step(monkeypatch, settings, rows, owner, name):
+    """Ctrl-C arrives while a helper is in its first kernel, of the many in its batch."""
+    monkeypatch.setattr(costs, "LONGEST_CALL", 200_000)
+    monkeypatch.setattr(costs, "largest_batch", lambda points: 9999)
+    entered, stopping, helper_calls, join = threading.Event(), threading.Event(), [], threads._join
+
+    def watched(kernel):
+        def call(*given):
+            if threading.current_thread() is threading.main_thread():
+                assert entered.wait(PATIENCE)
+                raise KeyboardInterrupt
+            helper_calls.append(1)
+            entered.set()
+            assert stopping.wait(PATIENCE)
+            return kernel(*given)
+
+        return call
+
+    model, real = NearestNeighbors(n_jobs=2, **settings).fit(rows), getattr(owner, name)
+    model._index.build(1)
+    if name == "shortlist":
+        model._index._ladder.rungs[1:] = []
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            threads, "_join", lambda helpers: (entered.is_set() and stopping.set(), join(helpers))
+        )
+        is_factory = name == "sweep_with"
+        patch.setattr(
+            owner, name, (lambda tile: watched(real(tile))) if is_factory else watched(real)
+        )
+        with pytest.raises(KeyboardInterrupt):
+            model.kneighbors(rows)
+    assert len(helper_calls) == 1
+    assert model.kneighbors(rows[:3])[1][:, 0].tolist() == [0, 1, 2]
+
+
+def test_a_helpers_error_reaches_the_caller():
+    both = threading.Barrier(2, timeout=PATIENCE)
+
+    def work(task):
+        both.wait()
+        if threading.current_thread() is not threading.main_thread():
+            raise MemoryError("no room")
+
+    with pytest.raises(MemoryError, match="no room"):
+        threads.run_each(work, [0, 1], 2)
+
+
+def test_a_long_library_call_is_not_waited_for():
+    released, ended = threading.Event(), []
+
+    @threads.stoppable
+    def sort(array):
+        _thread.interrupt_main()
+        ended.append(released.wait(PATIENCE))
+
+    with pytest.raises(KeyboardInterrupt):
+        sort(np.empty(threads.MANY_VALUES))
+    assert not ended
+    released.set()
+    with pytest.raises(np.linalg.LinAlgError):
+        threads.stoppable(np.linalg.eigh)(np.empty(threads.MANY_VALUES))
+
+
+def test_a_build_that_was_interrupted_starts_afresh(monkeypatch):
+    rows = low_rank(lambda random, shape: random.standard_normal(shape), 9000, 64)
+    index = built(rows, EUCLIDEAN, plan.scan)
+
+    add = Screen.add
+
+    def add_and_interrupt(screen, stage):
+        add(screen, stage)
+        if isinstance(stage, ByteCodes):
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Screen, "add", add_and_interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            nearest_rows(index, rows, 3, 1)
+    expected = oracle.nearest(oracle.euclidean(rows[:20], rows), 3)
+    assert_array_equal(np.array(nearest_rows(index, rows, 3, 1))[:, :20], expected)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send one process Ctrl-C")
+def test_the_command_stops_and_leaves_the_old_model(tmp_path):
+    """Left alone, this job would take hours."""
+    rows = np.random.default_rng(0).random((150_000, 30))
+    np.savez(tmp_path / "rows.npz", X=rows, y=rows[:, 0] > 0.5)
+    (tmp_path / "model").write_bytes(b"old")
+    code = """
+    import signal, sys
+    from nearkin.cli import main
+    from nearkin.search import exhaustive
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    measure = exhaustive.measure_all
+    exhaustive.measure_all = lambda *given: (measure(*given), print("searching", flush=True))
+    main(sys.argv[1:])
+    """
+    process = started(code, "fit", tmp_path / "rows.npz", "-p", 0.01, "-o", tmp_path / "model")
+    assert "searching" in process.stdout.readline()
+    process.send_signal(signal.SIGINT)
+    assert finished(process, status=1).endswith("Aborted!\n")
+    assert (tmp_path / "model").read_bytes() == b"old"
