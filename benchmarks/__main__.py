@@ -30,8 +30,10 @@ def main():
         cluster,
         commands,
         figures,
+        growth,
         honesty,
         interfaces,
+        interrupts,
         report,
         resources,
         selection,
@@ -48,6 +50,8 @@ def main():
         "honesty": honesty.lines,
         "tables": tables.lines,
         "figures": figures.lines,
+        "growth": growth.lines,
+        "interrupts": interrupts.lines,
     }
 
     known = {

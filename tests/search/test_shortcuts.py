@@ -8,11 +8,15 @@ from numpy.testing import assert_array_equal
 
 from nearkin import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 from nearkin.kernels import cpu
+from nearkin.labels import encode_labels
 from nearkin.search import byte_grid, driver, plan, scan
 from nearkin.search.byte_grid import Grids
 from nearkin.search.finder import Points
+from nearkin.voting.classify import Wanted, classify
+from nearkin.voting.electorate import Electorate
+from nearkin.voting.rules import checked_rules
 from tests import awkward
-from tests.paths import PATHS, scans
+from tests.paths import PATHS, built, scans
 from tests.search.test_paths import EUCLIDEAN, check
 
 BYTES = f"bytes-{cpu.fastest().name}"
@@ -83,3 +87,17 @@ def test_equal_queries_are_searched_once_and_all_answered(monkeypatch, answer, d
     monkeypatch.setattr(driver, "FEWEST_TO_POOL", np.inf)
     assert_array_equal(pooled, job())
     assert searched < 0.6 * (sum(sizes) - searched)
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_a_line_of_thousands_of_ties_is_settled_in_the_end(path):
+    """All but three rows are different and equally far from the query."""
+    random = np.random.default_rng(0)
+    X, y = random.choice([-1.0, 1.0], (12_000, 30)), random.integers(3, size=12_000)
+    X[[5, 7000, 11_999]] /= 2
+    queries, voters = np.zeros((2, 30)), [Electorate(encode_labels(y))]
+    index = built(X, EUCLIDEAN, path)
+    (outcome,) = classify(index, voters, queries, checked_rules(10), 1, Wanted(probabilities=True))
+    near = np.bincount(y[[5, 7000, 11_999]], minlength=3)
+    expected = (near + 7 * (np.bincount(y) - near) / 11_997) / 10
+    np.testing.assert_allclose(outcome.probabilities, [expected] * 2, rtol=1e-14)

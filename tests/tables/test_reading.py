@@ -255,7 +255,7 @@ def test_cells_of_several_lines_do_not_hide_the_separator(read):
 
 
 def test_an_infinite_number_among_formatted_ones(read):
-    with pytest.raises(ValueError, match="Line 3 has '1e999' .* beyond the limit"):
+    with pytest.raises(ValueError, match=r"Line 3 has '1e999' .* beyond the limit"):
         read("size;kind\n1.234,5;a\n1e999;b\n2,5;a\n3;b\n")
 
 

@@ -28,7 +28,7 @@ def parse_p(text: str) -> Any:
         p = json.loads(text) if text.lstrip().startswith("[") else float(text)
         return int(p) if isinstance(p, float) and p.is_integer() else p
     except ValueError:
-        raise ValueError(
+        raise click.BadParameter(
             f"{text!r} is not a number, inf, or a matrix such as [[2,1],[1,2]]."
         ) from None
 
@@ -40,7 +40,9 @@ def _parse_class_weight(text: str) -> str | dict[str, float]:
         pairs = (item.rpartition("=") for item in text.split(","))
         return {label: float(weight) for label, _, weight in pairs}
     except ValueError:
-        raise ValueError(f"{text!r} is not 'balanced', or weights such as yes=3,no=1.") from None
+        raise click.BadParameter(
+            f"{text!r} is not 'balanced', or weights such as yes=3,no=1."
+        ) from None
 
 
 def _together(*options: Any) -> Callable[[Any], Any]:

@@ -19,6 +19,7 @@ from nearkin.search.collector import (
     AT_ONCE,
     Collector,
     give_up,
+    is_due,
     measure_and_offer,
     settle,
     tie_margin,
@@ -28,6 +29,9 @@ from nearkin.search.screen import Bound, cutoff
 
 NOTHING_PASSES, EVERYTHING_PASSES = -(2**31), 2**31 - 1
 ALL = 2**31
+# Settling takes time in proportion to a line. One this long, as among many ties, is settled only
+# when enough is new, and in the last round.
+LONG_LINE = 4096
 
 
 class Refinery(NamedTuple):
@@ -73,7 +77,9 @@ def refine(job: Refinery, found: Candidates, best: Collector, plan: Round) -> bo
                 taken = lowest_to_front(keys, count, size)
                 _prefetch_rows(job, keys[: min(taken, AT_ONCE)])
             _measure(job, best, query, keys[:taken])
-            if plan.guess_rank <= best.states[query].count:
+            if plan.leave == 0 or best.states[query].settled < LONG_LINE or is_due(best, query):
+                settle(best, query)
+            if plan.guess_rank <= best.states[query].settled:
                 guess = best.distances[query, plan.guess_rank - 1]
                 job.guesses[query] = min(job.guesses[query], guess + tie_margin(guess))
             found.thresholds[query] = _threshold(job, best, query)
@@ -82,6 +88,8 @@ def refine(job: Refinery, found: Candidates, best: Collector, plan: Round) -> bo
                 give_up(best, query, ABANDONED)
                 count, found.thresholds[query] = 0, NOTHING_PASSES
             size *= 2
+        if plan.leave == 0 and best.states[query].settled >= LONG_LINE:
+            settle(best, query)
         found.counts[query] = count
         any_alive |= found.thresholds[query] != NOTHING_PASSES
     return any_alive
@@ -119,4 +127,3 @@ def _measure(job: Refinery, best: Collector, query: int, keys: Array) -> None:
             best, query, job.formula, job.values, job.rows[:count], job.queries[query]
         )
     job.measured[query] += len(keys)
-    settle(best, query)
