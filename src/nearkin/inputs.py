@@ -81,7 +81,10 @@ def _explain_non_number(array: Array, name: str) -> None:
             if is_missing(cell):
                 raise ValueError(f"{name} contains NaN (a missing value){place}.") from None
             kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"{name} must hold numbers, but has {cell!r:.60}{place}: {error}") from None
+            advice = ". TableEncoder turns text into numbers." * (name == "X" and type(cell) is str)
+            raise kind(
+                f"{name} must hold numbers, but has {cell!r:.60}{place}: {error}{advice}"
+            ) from None
 
 
 def is_missing(cell: Any) -> bool:

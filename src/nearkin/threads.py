@@ -81,19 +81,28 @@ def stoppable(function: Callable[P, T]) -> Callable[P, T]:
     def call(*arguments: P.args, **options: P.kwargs) -> T:
         if all(getattr(given, "size", 0) < MANY_VALUES for given in arguments):
             return function(*arguments, **options)
-        result: Future[T] = Future()
-
-        def run() -> None:
-            try:
-                result.set_result(function(*arguments, **options))
-            except BaseException as error:
-                result.set_exception(error)
-
-        threading.Thread(target=run, daemon=True).start()  # The pool would delay the exit.
-        _wait_for([result])
-        return result.result()
+        # As a daemon it does not delay the exit.
+        return aside(functools.partial(function, *arguments, **options), daemon=True)
 
     return call
+
+
+def aside(work: Callable[[], T], *, daemon: bool) -> T:
+    """Runs it out of the reach of Ctrl-C, which ends only the wait for it."""
+    main = threading.main_thread()
+    if threading.current_thread() is not main or not main.is_alive():  # It may be exiting.
+        return work()
+    result: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=daemon).start()
+    _wait_for([result])
+    return result.result()
 
 
 def run_each(work: Callable[[Any], T], tasks: Sequence[Any], threads: int) -> list[T]:

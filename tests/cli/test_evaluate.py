@@ -56,7 +56,7 @@ def test_distances_and_scaling(p, scale, correct):
     ("arguments", "message"),
     [
         (["missing.csv"], "does not exist"),
-        ([IRIS, "-k", 150], "n_neighbors = 150"),
+        ([IRIS, "-k", 150], "-k is 150, but each row has only 149"),
         ([IRIS, "-p", "two"], "not a number"),
         ([IRIS, "-p", "-1"], "above 0"),
         ([IRIS, "-p", "[[1]]"], "4 x 4"),

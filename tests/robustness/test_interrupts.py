@@ -17,7 +17,7 @@ from nearkin.search.results import nearest_rows
 from nearkin.search.screen import Screen
 from tests import oracle
 from tests.paths import PATHS, built
-from tests.processes import PATIENCE, finished, started
+from tests.processes import PATIENCE, finished, output_of, started
 from tests.search.test_paths import EUCLIDEAN, check, low_rank
 
 X = np.random.default_rng(0).standard_normal((9000, 12))
@@ -121,6 +121,30 @@ def test_a_build_that_was_interrupted_starts_afresh(monkeypatch):
     assert_array_equal(np.array(nearest_rows(index, rows, 3, 1))[:, :20], expected)
 
 
+def test_ctrl_c_while_the_compiler_starts_up():
+    """Numba registers its types as it imports its modules, and cannot do that twice."""
+    code = """
+    import _thread, signal, sys
+    import numpy as np
+    from nearkin.distances.spread import moments
+
+    def interrupt_in_an_import(event, arguments):
+        is_half_done = hasattr(sys.modules.get("numba.cpython.unicode"), "unbox_unicode_str")
+        if is_half_done and not interrupted:
+            interrupted.append(True)
+            _thread.interrupt_main()
+
+    interrupted, given = [], (np.arange(3.0)[:, None], np.empty(0))
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    sys.addaudithook(interrupt_in_an_import)
+    try:
+        moments(*given)
+    except KeyboardInterrupt:
+        print("stopped", moments(*given).means[0])
+    """
+    assert output_of(code) == "stopped 1.0\n"
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send one process Ctrl-C")
 def test_the_command_stops_and_leaves_the_old_model(tmp_path):
     """Left alone, this job would take hours."""
@@ -140,5 +164,5 @@ def test_the_command_stops_and_leaves_the_old_model(tmp_path):
     process = started(code, "fit", tmp_path / "rows.npz", "-p", 0.01, "-o", tmp_path / "model")
     assert "searching" in process.stdout.readline()
     process.send_signal(signal.SIGINT)
-    assert finished(process, status=1).endswith("Aborted!\n")
+    assert "Aborted!" in finished(process, status=-signal.SIGINT)
     assert (tmp_path / "model").read_bytes() == b"old"

@@ -71,6 +71,16 @@ def test_sample_weights_and_later_rows(tmp_path):
     assert_array_equal(*(one.predict_proba(X) for one in grown))
 
 
+def test_a_pipeline_that_passes_frames_on(tmp_path):
+    model = make_pipeline(nearkin.TableEncoder(), KNeighborsClassifier())
+    save(model.set_output(transform="pandas").fit(FRAME, Y), tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    pd.testing.assert_frame_equal(loaded[0].transform(FRAME), model[0].transform(FRAME))
+    assert_array_equal(loaded.predict(FRAME), model.predict(FRAME))
+    with pytest.raises(ValueError, match="the model first"):
+        save(tmp_path / "model", model)
+
+
 def test_a_version_1_file():
     """Made by `nearkin fit version_1.csv -k 3 -p 1 --weights distance --scale standard`."""
     frame = pd.read_csv(VERSION_1.with_suffix(".csv"))

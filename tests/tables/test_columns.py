@@ -129,3 +129,9 @@ def test_true_is_1():
 def test_messages_name_parameters():
     with pytest.raises(ValueError, match="with na=, or train with categorical="):
         TableEncoder().fit([["1"], ["2"], ["3"], ["many"]])
+
+
+def test_rows_as_dicts():
+    encoder = TableEncoder(scale=False).fit(pd.DataFrame({"kg": [1.5, 4, 9, 2], "pet": [*"abab"]}))
+    rows = [{"pet": "b", "kg": 7}, {"pet": "a", "note": "no weight"}]
+    assert encoder.transform(rows).tolist() == [[7, 0, 1], [2, 1, 0]]

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import signal
 import sys
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,11 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise
+        except KeyboardInterrupt:
+            # Dying of the signal tells a shell to stop too, and waits for no other thread.
+            say("Aborted!", err=True)
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGINT)
         except (ValueError, OSError, MemoryError) as error:
             say(f"Error: {str(error) or 'There is not enough memory.'}", err=True)
             ctx.exit(1)

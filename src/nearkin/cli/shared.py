@@ -59,12 +59,16 @@ def read_dataset(given: dict[str, Any]) -> "Dataset":
     columns = {name: given[name] for name in ("label", "group", "drop", "keep", "categorical")}
     options = ColumnOptions(**columns, conventions=conventions)
     device = device_of(given)
-    if not given.get("scheduler"):
-        return prepare(read_table(given["table"], how), options)._replace(device=device)
-    connect(given["scheduler"])
-    from nearkin.jobs.spreading import prepare_in_chunks
+    if given.get("scheduler"):
+        connect(given["scheduler"])
+        from nearkin.jobs.spreading import prepare_in_chunks
 
-    return prepare_in_chunks(given["table"], options)._replace(device=device)
+        dataset = prepare_in_chunks(given["table"], options)
+    else:
+        dataset = prepare(read_table(given["table"], how), options)
+    if (given.get("k") or 0) >= (rows := len(dataset.data.values)):
+        raise ValueError(f"-k is {given['k']}, but each row has only {rows - 1:,} others.")
+    return dataset._replace(device=device)
 
 
 def device_of(given: dict[str, Any]) -> str:

@@ -22,8 +22,8 @@ from nearkin.tables.values import Conventions
 class TableEncoder(TransformerMixin, BaseEstimator):
     """Turns a table of numbers, categories and dates, with gaps, into rows of numbers.
 
-    It takes pandas and Polars frames, arrays and lists of rows. `transform` finds a frame's columns
-    by name, in any order and among any others. docs/tables.md has the rules.
+    It takes pandas and Polars frames, arrays, and lists of rows or dicts. `transform` finds named
+    columns in any order and among any others. docs/tables.md has the rules.
 
     Parameters
     ----------

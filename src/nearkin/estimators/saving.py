@@ -29,6 +29,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
     The file holds the training rows. An existing file is replaced only once the new one is whole.
     """
+    if isinstance(model, str | os.PathLike):
+        raise ValueError("save takes the model first, and then the path.")
     is_pipeline = type(model) is Pipeline
     steps = [_record(*step) for step in (model.steps if is_pipeline else [("", model)])]
     archive.write(path, {"steps": steps, "is_pipeline": is_pipeline})
@@ -55,6 +57,7 @@ def _record(name: str, model: Any) -> Record:
         )
     check_is_fitted(model)
     names = getattr(model, "feature_names_in_", None)
+    output = getattr(model, "_sklearn_output_config", {}).get("transform")  # From `set_output`.
     return {
         "kind": type(model).__name__,
         "name": name,
@@ -62,6 +65,7 @@ def _record(name: str, model: Any) -> Record:
         "n_features": model.n_features_in_,
         "feature_names": None if names is None else names.tolist(),
         **_fitted_parts(model),
+        **({"output": output} if output else {}),
     }
 
 
@@ -111,6 +115,8 @@ def _estimator(record: Record) -> Any:
     else:
         columns = _restore_searcher(model, record)
     model.n_features_in_ = columns
+    if "output" in record:
+        model.set_output(transform=record["output"])
     records.require_type(record["feature_names"], list[str] | None, "feature_names")
     if record["feature_names"] is not None:
         model.feature_names_in_ = np.array(record["feature_names"], object)

@@ -9,6 +9,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -18,6 +19,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from nearkin.kernels import cache
 from nearkin.kernels.pipeline import Pipeline
+from nearkin.threads import aside
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,6 +41,10 @@ def _compile(function: F, **options: Any) -> Any:
 def kernel(function: F, **options: Any) -> F:
     dispatcher = _compile(function, **options)
     cache.enable(dispatcher)
+    # Ctrl-C inside Numba can be lost, or leave it broken for good. The exit waits for the thread,
+    # since LLVM must not be unloaded under it.
+    prepare = dispatcher._compile_for_args
+    dispatcher._compile_for_args = lambda *given: aside(partial(prepare, *given), daemon=False)
     return cast(F, dispatcher)
 
 

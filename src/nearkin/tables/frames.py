@@ -1,6 +1,7 @@
 """Makes tables of the data frames and arrays that programs pass."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,12 @@ def as_table(given: Any) -> Table:
     elif hasattr(given, "iloc") and given.ndim == 2:
         header = [_as_in_its_file(str(name), given.columns) for name in given.columns]
         columns = [_from_pandas(given.iloc[:, j]) for j in range(given.shape[1])]
+    elif isinstance(given, list) and given and all(isinstance(row, Mapping) for row in given):
+        keys = dict.fromkeys(key for row in given for key in row)
+        header = [*map(str, keys)]
+        columns = [
+            _from_numpy(np.fromiter((row.get(key) for row in given), object)) for key in keys
+        ]
     else:
         if is_sparse(given):
             as_numbers(given, "X")  # Refuses it.
