@@ -28,7 +28,9 @@ def is_lazy(given: Any) -> bool:
 
 
 def on_host(given: Any) -> Any:
-    """A PyTorch tensor from any device as an array, and anything else as it is."""
+    """Computes a Dask collection, and makes an array of a PyTorch tensor from any device."""
+    if is_lazy(given):
+        return given.compute()
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(given, torch.Tensor):
         return given

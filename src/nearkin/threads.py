@@ -127,7 +127,8 @@ def run_each(work: Callable[[Any], T], tasks: Sequence[Any], threads: int) -> li
         _join(helpers)
     except BaseException as error:
         failures.append(error)
-        _join(helpers)
+        if not isinstance(error, KeyboardInterrupt):  # A helper may be compiling, for seconds.
+            _join(helpers)
         raise
     if failures:
         raise failures[0]

@@ -42,7 +42,8 @@ def test_each_thread_stops_at_its_next_step(monkeypatch, settings, rows, owner, 
     """Ctrl-C arrives while a helper is in its first kernel, of the many in its batch."""
     monkeypatch.setattr(costs, "LONGEST_CALL", 200_000)
     monkeypatch.setattr(costs, "largest_batch", lambda points: 9999)
-    entered, stopping, helper_calls, join = threading.Event(), threading.Event(), [], threads._join
+    (entered, stopping, stopped), helper_calls = (threading.Event() for _ in range(3)), []
+    run_helper = threads._help
 
     def watched(kernel):
         def call(*given):
@@ -61,15 +62,15 @@ def test_each_thread_stops_at_its_next_step(monkeypatch, settings, rows, owner, 
     if name == "shortlist":
         model._index._ladder.rungs[1:] = []
     with monkeypatch.context() as patch:
-        patch.setattr(
-            threads, "_join", lambda helpers: (entered.is_set() and stopping.set(), join(helpers))
-        )
+        patch.setattr(threads, "_help", lambda *given: (run_helper(*given), stopped.set()))
         is_factory = name == "sweep_with"
         patch.setattr(
             owner, name, (lambda tile: watched(real(tile))) if is_factory else watched(real)
         )
         with pytest.raises(KeyboardInterrupt):
             model.kneighbors(rows)
+        stopping.set()
+        assert stopped.wait(PATIENCE)
     assert len(helper_calls) == 1
     assert model.kneighbors(rows[:3])[1][:, 0].tolist() == [0, 1, 2]
 
@@ -124,11 +125,11 @@ def test_a_build_that_was_interrupted_starts_afresh(monkeypatch):
 def test_ctrl_c_while_the_compiler_starts_up():
     """Numba registers its types as it imports its modules, and cannot do that twice."""
     code = """
-    import _thread, signal, sys
+    import _thread, signal, sys, threading
     import numpy as np
     from nearkin.distances.spread import moments
 
-    def interrupt_in_an_import(event, arguments):
+    def interrupt_in_an_import(frame, event, argument):
         is_half_done = hasattr(sys.modules.get("numba.cpython.unicode"), "unbox_unicode_str")
         if is_half_done and not interrupted:
             interrupted.append(True)
@@ -136,7 +137,8 @@ def test_ctrl_c_while_the_compiler_starts_up():
 
     interrupted, given = [], (np.arange(3.0)[:, None], np.empty(0))
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    sys.addaudithook(interrupt_in_an_import)
+    threading.setprofile(interrupt_in_an_import)
+    sys.setprofile(interrupt_in_an_import)
     try:
         moments(*given)
     except KeyboardInterrupt:

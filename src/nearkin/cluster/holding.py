@@ -20,7 +20,7 @@ from nearkin.cluster.blocks import Blocks, task
 from nearkin.cluster.shards import Shards
 from nearkin.cluster.shortlists import Merged
 from nearkin.cluster.votes import Classes, end_to_end, gathered_groups
-from nearkin.inputs import as_borrowed_rows, is_lazy
+from nearkin.inputs import as_borrowed_rows
 from nearkin.search.census import UNWEIGHTED
 from nearkin.search.index import Index
 from nearkin.selection.grid import Space
@@ -84,7 +84,7 @@ def chunked_rows(rows: Blocks, width: int) -> ChunkedRows:
 
 def chunked_data(X: Any, y: Any, groups: Any) -> Data:
     rows: Any = chunked_rows(blocks.of_collection(X), blocks.width_of(X))
-    known = labels.single_labels(y.compute() if is_lazy(y) else y, len(rows))
+    known = labels.single_labels(y, len(rows))
     return Data(rows, known, gathered_groups(groups))
 
 

@@ -14,7 +14,7 @@ from nearkin.cluster import blocks
 from nearkin.cluster.blocks import Blocks, Output, task
 from nearkin.cluster.shards import Shards
 from nearkin.cluster.shortlists import Delegates, Merged
-from nearkin.inputs import is_lazy
+from nearkin.inputs import on_host
 from nearkin.selection.leave_one_out import LeaveOneOutResult, hits_and_misses, share_of_hits
 from nearkin.voting.classify import Wanted, classify
 from nearkin.voting.electorate import Electorate
@@ -51,10 +51,8 @@ def end_to_end(parts: Sequence[Outcome]) -> Outcome:
 
 
 def gathered_groups(groups: Any) -> Array:
-    if groups is None:
-        return labels.encode_groups(None, 0)
-    groups = groups.compute() if is_lazy(groups) else groups
-    return labels.encode_groups(groups, len(groups))
+    groups = on_host(groups)
+    return labels.encode_groups(groups, 0 if groups is None else len(groups))
 
 
 def leave_one_out(

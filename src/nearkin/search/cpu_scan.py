@@ -56,10 +56,11 @@ class _CpuPass:
         self.reached, self.step = 0, int(costs.LONGEST_CALL / (scan.panel_time * len(codes)))
 
     def sweep(self, stop: int) -> bool:
-        for some in threads.steps(stop - self.reached, self.step):
-            if not self.sweep_to(self.reached + some.stop - some.start):
+        start = self.reached
+        for some in threads.steps(stop - start, self.step):
+            if not self.sweep_to(start + some.stop):
                 return False
-            self.reached += some.stop - some.start
+            self.reached = start + some.stop
         return True
 
 
