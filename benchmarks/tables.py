@@ -46,4 +46,5 @@ def lines(folder):
             frame.to_csv(path, index=False)
             ours, theirs = (best(partial(job, path)) for job in (encode, pd.read_csv))
             yield f"| {name} | {ours:.2f} | {theirs:.2f} | {ours / theirs:.2f} |"
-    yield f"\nWith pandas {pd.__version__}, on the machine of the tables above."
+    storage = pd.Series(["text"]).dtype.storage  # With PyArrow's, it reads text much faster.
+    yield f"\nWith pandas {pd.__version__} and {storage} strings, on the machine of the tables above."
