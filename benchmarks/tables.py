@@ -47,4 +47,4 @@ def lines(folder):
             ours, theirs = (best(partial(job, path)) for job in (encode, pd.read_csv))
             yield f"| {name} | {ours:.2f} | {theirs:.2f} | {ours / theirs:.2f} |"
     storage = pd.Series(["text"]).dtype.storage  # With PyArrow's, it reads text much faster.
-    yield f"\nWith pandas {pd.__version__} and {storage} strings, on the machine of the tables above."
+    yield f"\nWith pandas {pd.__version__} and {storage} strings, on the same machine."
