@@ -232,7 +232,7 @@ def test_doubts_are_settled_by_options(read):
         ("a,b\nx,1.5\ny,2.5\nx,3.5\ny,4.5\n", "'b', holds measurements.*--label: 'a'"),
         ("1 1:2 2:3\n1 1:2 2:3\n2 1:x\n", "Line 3"),
         ("1 1:2 99999999:3\n", "limit is 20,000"),
-        (gzip.compress(b"a,b\n" * 99)[:-9], "cut short"),
+        (gzip.compress(b"a,b\n" * 99, mtime=0)[:-9], "cut short"),
         (b"PAR1 and no more", "Parquet"),
         (bytes(range(256)), "not a table"),
     ],

@@ -10,7 +10,7 @@ from nearkin.threads import stoppable
 
 # With every entry in this range, and the limit on the rows' values, no term overflows.
 LARGEST_ENTRY = 1e100
-# Of a form that is estimated or learned: its matrix takes 0.5 GB, and factoring it a minute.
+# Of a form that is estimated or learned: its matrix then takes 0.5 GB.
 MOST_COLUMNS = 8192
 
 
