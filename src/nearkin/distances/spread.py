@@ -60,8 +60,9 @@ def _sums_of_gaps(
     origin: Array, units: Array, squared: bool, values: Array, weights: Array
 ) -> Array:
     sums = np.zeros((len(origin), 2))
+    origin, scales = origin.copy(), 1 / units
     for rows in threads.steps(len(values), 2**24 // len(origin)):
-        _add_gaps(values[rows], weights[rows], origin.copy(), 1 / units, squared, sums)
+        _add_gaps(values[rows], weights[rows], origin, scales, squared, sums)
     return sums
 
 

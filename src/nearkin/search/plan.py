@@ -161,9 +161,10 @@ def gpu_scan(points: Points, thread_count: int, device: str) -> Rung | None:
         screen = _screen_for_bytes(points)
         unit = _centre(screen)
         grids = Grids(screen.sample, 2.0, tile, unit)
-        codes = grids.codes(grids.coarsest_gain())
         if _is_rehearsed(points):  # Only the measuring takes the CPU's time.
             codes, _ = grids.fastest(points, lambda looseness, _: max(looseness.mean(), 1.0))
+        else:
+            codes = grids.codes(grids.coarsest_gain())
         screen.add(codes)
         return GpuScan(screen, tile, thread_count, device)
 
