@@ -17,7 +17,7 @@ from nearkin.storage import archive
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.random((60, 3)), np.array(["a", "b", "é"], object)[np.arange(60) % 3]
 FRAME = pd.DataFrame({"size": X[:, 0], "kind": np.where(X[:, 1] > 0.5, "big", None)})
-VERSION_1 = Path(__file__).with_name("version_1.nearkin")
+VERSION_1 = Path(__file__).with_name("version_1") / "pets.nearkin"
 
 
 def answers(model, queries):
@@ -82,7 +82,7 @@ def test_a_pipeline_that_passes_frames_on(tmp_path):
 
 
 def test_a_version_1_file():
-    """Made by `nearkin fit version_1.csv -k 3 -p 1 --weights distance --scale standard`."""
+    """Made by `nearkin fit pets.csv -k 3 -p 1 --weights distance --scale standard`."""
     frame = pd.read_csv(VERSION_1.with_suffix(".csv"))
     queries = frame.assign(weight=frame.weight + 0.3)
     model, features = load(VERSION_1), frame.drop(columns="kind")
