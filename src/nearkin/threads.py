@@ -23,6 +23,10 @@ MANY_VALUES = 2**20
 
 _helper = threading.local()
 
+# Held around each call of LAPACK, since OpenBLAS can hang a fork that comes while its threads work.
+# No kernel may be called under it: a fork also waits for the compiler, and could hold its lock.
+holding_off_forks = threading.Lock()
+
 
 def thread_count(n_jobs: int | None = None) -> int:
     """`n_jobs` as in scikit-learn, except that None means every core that the process may use."""
@@ -193,3 +197,8 @@ def _forget_threads() -> None:
 
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_forget_threads)
+    os.register_at_fork(
+        before=holding_off_forks.acquire,
+        after_in_parent=holding_off_forks.release,
+        after_in_child=holding_off_forks.release,
+    )

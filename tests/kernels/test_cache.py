@@ -33,7 +33,7 @@ def test_a_damaged_entry_is_not_loaded(tmp_path):
 # A kernel that compiles quickly, and takes in code from another file.
 JOB = """
     import numpy as np
-    from nearkin.kernels.compiling import announcing_compilation
+    from nearkin.kernels.numba_internals import announcing_compilation
     from nearkin.search.census import add_by_key
     {before}
     sums = np.zeros((1, 2))

@@ -135,7 +135,7 @@ def test_a_fork_after_a_search_and_in_the_middle_of_a_build():
 def test_a_fork_while_another_thread_compiles(tmp_path):
     code = """
     from nearkin.distances.spread import moments
-    from nearkin.kernels.compiling import announcing_compilation
+    from nearkin.kernels.numba_internals import announcing_compilation
 
     compiling, given = threading.Event(), (np.arange(3.0)[:, None], np.empty(0))
     with announcing_compilation(compiling.set):

@@ -31,7 +31,7 @@ def say(text: str, *, err: bool = False) -> None:
 
 class Progress:
     def __init__(self) -> None:
-        from nearkin.kernels.compiling import announcing_compilation
+        from nearkin.kernels.numba_internals import announcing_compilation
 
         self.start = time.monotonic()
         notice = announcing_compilation(lambda: say("Compiling for this CPU, once...", err=True))

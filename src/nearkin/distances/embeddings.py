@@ -9,6 +9,7 @@ import numpy as np
 
 from nearkin.arrays import Array
 from nearkin.distances import norms
+from nearkin.kernels.linalg import product
 
 EPSILON = 2.0**-52
 
@@ -99,4 +100,4 @@ class Factoring:
     def apply(self, values: Array, *, as_query: bool) -> tuple[Array, Array]:
         scaled = _centre_and_scale(values, self.centre, self.scales)
         sizes = abs(scaled).max(axis=1) * len(self.scales) ** 0.5
-        return scaled @ self.factor, self.error_rate * sizes + 1e-300
+        return product(scaled, self.factor), self.error_rate * sizes + 1e-300

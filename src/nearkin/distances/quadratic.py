@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from nearkin.arrays import Array
 from nearkin.distances.embeddings import EPSILON, Factoring
 from nearkin.inputs import as_numbers, require_finite
-from nearkin.threads import stoppable
+from nearkin.threads import holding_off_forks, stoppable
 
 # With every entry in this range, and the limit on the rows' values, no term overflows.
 LARGEST_ENTRY = 1e100
@@ -41,16 +41,22 @@ def checked_form(matrix: ArrayLike, columns: int, name: str = "W") -> Array:
     # A singular matrix that was computed has eigenvalues just either side of zero.
     rounding = columns * float(np.finfo(given.dtype).eps if given.dtype.kind == "f" else EPSILON)
     diagonal = form.diagonal()
-    eigenvalues = stoppable(np.linalg.eigvalsh)(with_unit_diagonal(form)[0])
+    eigenvalues = _eigenvalues(with_unit_diagonal(form)[0])
     if (
         diagonal.min() < -rounding * diagonal.max()
         or eigenvalues[0] < -max(rounding, 1e-11) * eigenvalues[-1]
     ):
         raise IndefiniteError(
             f"{name} is not positive semidefinite (its smallest eigenvalue is "
-            f"{np.linalg.eigvalsh(form)[0]:.3g}), so some squared distances would be negative."
+            f"{_eigenvalues(form)[0]:.3g}), so some squared distances would be negative."
         )
     return form
+
+
+@stoppable
+def _eigenvalues(form: Array) -> Array:
+    with holding_off_forks:
+        return np.linalg.eigvalsh(form)
 
 
 def with_unit_diagonal(form: Array) -> tuple[Array, Array]:
@@ -65,14 +71,17 @@ def factor(form: Array) -> Factoring:
     """With h the scaled gap and L the factor, |L'h|^2 <= the form as measured + slack * |h|^2."""
     columns = len(form)
     unit_form, scales = with_unit_diagonal(form)
-    eigenvalues, vectors = np.linalg.eigh(unit_form)
     rounding = 8 * (columns + 2) ** 2 * EPSILON  # Of the exact formula, and of the lines here.
-    kept = eigenvalues > rounding
-    root = vectors[:, kept] * np.sqrt(eigenvalues[kept]) if kept.any() else np.zeros((columns, 1))
-    if kept.all():
-        root = root @ vectors.T  # The symmetric root shares the spread evenly among the columns.
-    slack = float(np.linalg.norm(unit_form - root @ root.T)) + rounding
-    product_error = (columns + 4) * EPSILON * float(np.linalg.norm(root))
+    with holding_off_forks:
+        eigenvalues, vectors = np.linalg.eigh(unit_form)
+        kept = eigenvalues > rounding
+        root = vectors[:, kept] * np.sqrt(eigenvalues[kept])
+        if kept.all():  # The symmetric root shares the spread evenly among the columns.
+            root = root @ vectors.T
+        elif not kept.any():
+            root = np.zeros((columns, 1))
+        slack = float(np.linalg.norm(unit_form - root @ root.T)) + rounding
+        product_error = (columns + 4) * EPSILON * float(np.linalg.norm(root))
 
     if eigenvalues[0] > 1e3 * slack:
         # |h|^2 <= |L'h|^2 / (lowest eigenvalue - slack), so the slack is a relative error.

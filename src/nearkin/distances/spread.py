@@ -12,12 +12,12 @@ import numpy as np
 
 from nearkin import threads
 from nearkin.arrays import Array
-from nearkin.blas import serial_blas
 from nearkin.distances.quadratic import require_few_columns, with_unit_diagonal
 from nearkin.kernels import accurate
 from nearkin.kernels.compiling import kernel
+from nearkin.kernels.linalg import product, pseudo_inverse
 
-BLOCK_ROWS = 4096
+BLOCK_ROWS = 512
 
 
 class Moments(NamedTuple):
@@ -85,7 +85,6 @@ def content_order(values: Array, extra: Array) -> Array:
     return np.argsort(keys.view(f"V{keys[0].nbytes}")[:, 0])
 
 
-@threads.stoppable
 def covariance(values: Array, weights: Array) -> Array:
     require_few_columns(values.shape[1])
     means, _, unbiasing = moments(values, weights)
@@ -93,17 +92,14 @@ def covariance(values: Array, weights: Array) -> Array:
     shares = weights[order] if len(weights) else np.ones(len(order))
     shares /= shares.sum()
     total = np.zeros((len(means), len(means)))
-    with serial_blas():
-        for block in threads.split(len(order), BLOCK_ROWS):
-            gaps = values[order[block]] - means
-            total += (shares[block, None] * gaps).T @ gaps
+    for block in threads.steps(len(order), BLOCK_ROWS):
+        gaps = values[order[block]] - means
+        total += product((shares[block, None] * gaps).T, gaps)
     return total * unbiasing
 
 
-@threads.stoppable
 def precision(covariance: Array) -> Array:
     """The inverse, which ignores directions in which nothing varies."""
     correlation, scales = with_unit_diagonal(covariance)
-    with serial_blas(), np.errstate(over="ignore"):
-        inverse = np.linalg.pinv(correlation, rcond=1e-11, hermitian=True)
-        return inverse / scales / scales[:, None]
+    with np.errstate(over="ignore"):
+        return pseudo_inverse(correlation, 1e-11) / scales / scales[:, None]

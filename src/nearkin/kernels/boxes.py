@@ -6,10 +6,11 @@ As in the scan, estimates and cutoffs are the bits of a float32, which compare a
 from collections.abc import Callable
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
 
 from nearkin.kernels import terms
 from nearkin.kernels.memory import Memory, primitive
+from nearkin.kernels.numba_internals import cgutils
 from nearkin.kernels.vectors import F32, I32, I64, Vector, constant, fold, spread
 
 FANOUT = 16

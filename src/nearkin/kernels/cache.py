@@ -5,7 +5,6 @@ other files, and it numbers its entries in a shared index, on which two processe
 an entry is one file, named by what it was compiled for and stamped with the package's source.
 """
 
-import contextlib
 import hashlib
 import os
 import pickle
@@ -16,7 +15,6 @@ from typing import Any
 
 import llvmlite
 import numba
-from numba.core import caching, serialize
 
 
 def _source_stamp() -> bytes:
@@ -34,9 +32,12 @@ SOURCE_STAMP = _source_stamp()
 class EntryFiles:
     """Stands in for Numba's index file. A failure to read or write only costs a compilation."""
 
-    def __init__(self, folder: str, prefix: str) -> None:
+    def __init__(
+        self, folder: str, prefix: str, dumps: Callable[[Any], bytes] = pickle.dumps
+    ) -> None:
         self.folder = Path(folder)
         self.prefix = prefix
+        self.dumps = dumps
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{self.prefix}.{hashlib.sha256(key.encode()).hexdigest()[:16]}.nbc"
@@ -54,29 +55,10 @@ class EntryFiles:
         return pickle.loads(payload) if seal == self._seal(payload) else None
 
     def save(self, key: str, data: Any) -> None:
-        payload = serialize.dumps(data)
+        payload = self.dumps(data)
         draft = self.folder / f"{uuid.uuid4().hex}.tmp"
         try:
             draft.write_bytes(self._seal(payload) + payload)
             os.replace(draft, self._path(key))
         finally:
             draft.unlink(missing_ok=True)
-
-
-class KernelCache(caching.FunctionCache):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        self._cache_file = EntryFiles(self.cache_path, self._impl.filename_base)
-
-    def _index_key(self, signature: Any, codegen: Any) -> str:
-        return repr((signature, codegen.magic_tuple(), vars(numba.config)["BOUNDSCHECK"]))
-
-    def save_overload(self, signature: Any, data: Any) -> None:
-        with contextlib.suppress(OSError):
-            super().save_overload(signature, data)
-
-
-def enable(dispatcher: Any) -> None:
-    # Numba raises RuntimeError when no folder is writable; the kernel then compiles on each run.
-    with contextlib.suppress(RuntimeError):
-        dispatcher._cache = KernelCache(dispatcher.py_func)

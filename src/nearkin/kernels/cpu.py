@@ -4,7 +4,8 @@ import functools
 from typing import NamedTuple
 
 from llvmlite import binding
-from numba.core.registry import cpu_target
+
+from nearkin.kernels.numba_internals import target_cpu
 
 
 class InstructionSet(NamedTuple):
@@ -56,7 +57,7 @@ def _uses_sdot(triple: str, cpu_name: str, feature_flags: str) -> bool:
 
 @functools.cache
 def available() -> tuple[InstructionSet, ...]:
-    return choose(*cpu_target.target_context.codegen().magic_tuple())
+    return choose(*target_cpu())
 
 
 def fastest() -> InstructionSet:

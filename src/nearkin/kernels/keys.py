@@ -7,7 +7,7 @@ minimum for them. No two keys of a list are equal.
 from typing import NamedTuple
 
 from llvmlite import ir
-from numba.core import types
+from numba import types
 
 from nearkin.arrays import Array
 from nearkin.kernels.compiling import inlined, routine, signed, unsigned

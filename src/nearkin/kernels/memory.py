@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
 from numba.extending import intrinsic
 
+from nearkin.kernels.numba_internals import cgutils
 from nearkin.kernels.vectors import I64, Vector, spread
 
 

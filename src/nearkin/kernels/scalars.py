@@ -1,11 +1,12 @@
 """Single instructions that Python has no spelling for."""
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
 
 from nearkin.arrays import CACHE_LINE, Array
 from nearkin.kernels.compiling import inlined, signed
 from nearkin.kernels.memory import Memory, primitive
+from nearkin.kernels.numba_internals import cgutils
 from nearkin.kernels.vectors import F32, I1, I8, I32
 
 

@@ -11,9 +11,10 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
 
 from nearkin.kernels.memory import Memory, primitive
+from nearkin.kernels.numba_internals import cgutils
 from nearkin.kernels.vectors import F64, I64, Vector, constant, fold, spread
 
 LANES = 8

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
 
 from nearkin.arrays import Array
 from nearkin.kernels.compiling import inlined, kernel_variant, signed, unsigned
 from nearkin.kernels.keys import Candidates, make_key
 from nearkin.kernels.memory import Memory, primitive
+from nearkin.kernels.numba_internals import cgutils
 from nearkin.kernels.scalars import lowest_bit
 from nearkin.kernels.tiles import TILE_QUERIES, Tile
 from nearkin.kernels.vectors import F32, I64, Vector, constant, fold, spread

@@ -1,9 +1,10 @@
 """Updates of float64 rows that LLVM leaves scalar, because it cannot tell the rows apart."""
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
 
 from nearkin.kernels.memory import Memory, primitive
+from nearkin.kernels.numba_internals import cgutils
 from nearkin.kernels.vectors import I64, spread
 
 LANES = 4

@@ -11,7 +11,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from llvmlite import ir
-from numba.core import cgutils
+
+from nearkin.kernels.numba_internals import cgutils
 
 I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
@@ -72,7 +73,7 @@ class Vector:
         return self._generic("fabs") if self.is_float else self.max(self.filled(0) - self)
 
     def times_plus(self, factor: Vector, addend: Vector) -> Vector:
-        """Fused where the CPU can, so the rounding varies: for estimates only."""
+        """Fused where the CPU can, so the rounding varies: never for a distance."""
         return self._generic("fmuladd", factor, addend)
 
     def compare(self, operator: str, other: Vector | float) -> Vector:

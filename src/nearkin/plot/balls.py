@@ -47,7 +47,7 @@ def unit_curve(p: Any) -> Array:
 
 
 def _conic(form: Array) -> Array:
-    values, vectors = np.linalg.eigh(form)
+    values, vectors = np.linalg.eigh(form)  # Too small to start BLAS's threads.
     if values[1] <= 0:
         raise ValueError("W is all zeros, so every distance is 0 and there is no contour.")
     if values[0] > 1e-12 * values[1]:
@@ -55,7 +55,7 @@ def _conic(form: Array) -> Array:
         points = np.column_stack([np.cos(angles), np.sin(angles)]) / np.sqrt(values)
     else:  # Two parallel lines.
         points = np.array([[-50, 1], [50, 1], [np.nan] * 2, [-50, -1], [50, -1]]) / values[1] ** 0.5
-    return points @ vectors.T
+    return np.einsum("ij,kj->ik", points, vectors)
 
 
 def reach_of(curve: Array) -> float:

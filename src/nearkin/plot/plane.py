@@ -108,7 +108,7 @@ def _sample(codes: Array) -> Array:
 def _shown_rows(plane: Plane) -> tuple[Array, str]:
     """Where rows pile up, whichever class was drawn last would seem to own the spot."""
     codes, total = plane.labels.codes, len(plane.table)
-    spots = np.unique(plane.points @ [1, 1j], return_inverse=True)[1]
+    spots = np.unique(plane.points[:, 0] + 1j * plane.points[:, 1], return_inverse=True)[1]
     if 2 * (spots.max() + 1) > total or spots.max() >= MOST_POINTS:
         rows = _sample(codes)
         return rows, f"{len(rows):,} of {total:,} rows shown" * (len(rows) < total)

@@ -10,6 +10,7 @@ import numpy as np
 
 from nearkin.arrays import Array
 from nearkin.distances.embeddings import sorted_columns
+from nearkin.kernels.linalg import product
 from nearkin.kernels.tiles import NARROW_RUN, Tile, narrow_norm
 from nearkin.search.byte_codes import ByteCodes
 from nearkin.search.finder import Points
@@ -101,4 +102,4 @@ def _lane_norms(values: Array, run: int) -> Array:
     columns = np.arange(values.shape[1])
     lane = columns // (4 * run) * 2 + columns // 2 % 2
     membership = lane[:, None] == np.arange(lane.max() + 1)
-    return np.sqrt((values**2 @ membership).max(axis=1))
+    return np.sqrt(product(values**2, membership).max(axis=1))

@@ -1,6 +1,5 @@
 """Runs batches of queries through a ladder of finders, on several threads."""
 
-import contextlib
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,7 +8,6 @@ import numpy as np
 
 from nearkin import threads
 from nearkin.arrays import Array, ceil_div
-from nearkin.blas import serial_blas
 from nearkin.search.census import NO_GROUPS, Census
 from nearkin.search.collector import (
     ABANDONED,
@@ -87,14 +85,12 @@ class Search:
         if self.unindexed and not self.ladder.covered:
             self._run_finder(self.unindexed, waiting, consume)
             return
-        is_large = self.count > Finder.fewest_to_share
         if self._may_repeat():
             waiting, consume = self._without_repeats(consume)
-        with serial_blas() if is_large else contextlib.nullcontext():
-            place = -1
-            while len(waiting):
-                place, finder = self.ladder.climb(place + 1, len(waiting))
-                waiting = self._run_finder(finder, waiting, consume)
+        place = -1
+        while len(waiting):
+            place, finder = self.ladder.climb(place + 1, len(waiting))
+            waiting = self._run_finder(finder, waiting, consume)
 
     def _may_repeat(self) -> bool:
         """Where training rows repeat, so do queries, and equal ones have equal neighbours."""

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from nearkin import threads
 from nearkin.arrays import Array
-from nearkin.blas import serial_blas
 from nearkin.search import census
 from nearkin.search.census import Census
 from nearkin.search.costs import Cost
@@ -60,8 +59,7 @@ class Ladder:
             return place, finder
 
     def _make(self, place: int, rung: Rung) -> None:
-        with serial_blas():
-            made = rung.make()
+        made = rung.make()
         if not isinstance(made, Finder):
             if made:
                 made.missed = rung.missed

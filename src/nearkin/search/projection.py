@@ -10,6 +10,7 @@ import numpy as np
 
 from nearkin.arrays import Array
 from nearkin.distances.embeddings import row_norms
+from nearkin.kernels.linalg import RightFactor, leading_eigenvectors, orthonormal_rows, product
 from nearkin.search.finder import Points
 from nearkin.search.rehearsal import PROBE_ROWS, Rehearsal, nearest_gaps
 
@@ -20,18 +21,18 @@ FEWEST_COLUMNS = 2 * DIRECTIONS[0]
 
 class Projection:
     def __init__(self, basis: Array) -> None:
-        self.basis = basis
+        self.basis = RightFactor(basis)
         exact = basis.astype(np.float64)
         # A float32 product is off by at most this share of the row's norm.
-        self.rounding = (len(basis) + 2) * 2.0**-23 * float(np.linalg.norm(exact))
+        self.rounding = (len(basis) + 2) * 2.0**-23 * float((exact**2).sum()) ** 0.5
         # Gershgorin's bound on the largest singular value: the basis need not be orthonormal.
-        self.gain = float(abs(exact.T @ exact).sum(axis=1).max()) ** 0.5 + self.rounding
+        self.gain = float(abs(product(exact.T, exact)).sum(axis=1).max()) ** 0.5 + self.rounding
 
     def apply(self, values: Array, *, as_query: bool) -> tuple[Array, Array]:
         errors = np.zeros(len(values))
         if as_query:
             errors = 2 * self.rounding * row_norms(values.astype(np.float64)) + 2.0**-100
-        return values @ self.basis, errors
+        return self.basis.after(values), errors
 
 
 def _most_directions(columns: int) -> int:
@@ -49,7 +50,7 @@ def is_promising(sample: Array) -> bool:
     """
     some = sample[: PROBE_ROWS + 3 * DIRECTIONS[-1]]
     gaps = nearest_gaps(some)
-    kept = gaps @ _leading_space(_units(some[PROBE_ROWS:]), 1)
+    kept = product(gaps, _leading_space(_units(some[PROBE_ROWS:]), 1))
     return bool(np.mean(row_norms(kept) ** 2 >= 0.7 * row_norms(gaps) ** 2) > 0.5)
 
 
@@ -59,16 +60,16 @@ def fastest_projection(
     """For centred float32 rows, with its looseness. `pricing` gets (width, looseness)."""
     rows, rehearsal = _units(sample[PROBE_ROWS:]), Rehearsal(sample)
     space = _leading_space(rows, 2)
-    within = rows @ space
-    basis = space @ np.linalg.eigh(within.T @ within).eigenvectors[:, ::-1]
-    projected, exact = sample @ basis, np.zeros(len(sample))
+    within = product(rows, space)
+    basis = product(space, leading_eigenvectors(product(within.T, within), space.shape[1], 3).T)
+    projected, exact = product(sample, basis), np.zeros(len(sample))
     looseness = {
         count: float(rehearsal.looseness(projected[:, :count], exact, 1.0, points).mean())
         for count in DIRECTIONS
         if count <= basis.shape[1]
     }
     count = min(looseness, key=lambda count: pricing(count, looseness[count]))
-    return Projection(basis[:, :count] @ _turn(count)), looseness[count]
+    return Projection(product(basis[:, :count], _turn(count))), looseness[count]
 
 
 def _units(sample: Array) -> Array:
@@ -81,11 +82,11 @@ def _leading_space(rows: Array, rounds: int) -> Array:
     """An orthonormal basis near the leading principal components, by subspace iteration."""
     basis = rows[np.arange(_most_directions(rows.shape[1])) % len(rows)].T
     for _ in range(rounds):
-        basis = np.linalg.qr(rows.T @ (rows @ basis)).Q
+        basis = orthonormal_rows(product(rows.T, product(rows, basis)).T).T
     return basis
 
 
 @functools.cache
 def _turn(count: int) -> Array:
     """Spreads the variance evenly over the columns, which makes the most of an 8-bit grid."""
-    return np.linalg.qr(np.random.default_rng(0).standard_normal((count, count), np.float32)).Q
+    return orthonormal_rows(np.random.default_rng(0).standard_normal((count, count), np.float32))

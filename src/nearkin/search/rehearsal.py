@@ -4,6 +4,7 @@ import numpy as np
 
 from nearkin.arrays import Array
 from nearkin.distances.embeddings import row_norms
+from nearkin.kernels.linalg import product
 from nearkin.search.finder import Points
 
 PROBE_ROWS = 64
@@ -33,5 +34,5 @@ def _squared_gaps(rows: Array) -> Array:
     """From each probe to each other row."""
     rows = rows.astype(np.float32, copy=False)
     squares = np.einsum("ij,ij->i", rows, rows)
-    products = rows[:PROBE_ROWS] @ rows[PROBE_ROWS:].T
+    products = product(rows[PROBE_ROWS:], rows[:PROBE_ROWS].T).T
     return squares[:PROBE_ROWS, None] + squares[PROBE_ROWS:] - 2 * products

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.arrays import Array
-from nearkin.blas import serial_blas
 from nearkin.kernels.compiling import kernel
+from nearkin.kernels.linalg import product
 
 RESAMPLES = 500
 CONFIDENCE, NORMAL_QUANTILE = 0.95, 1.96
@@ -80,9 +80,8 @@ def expectations(
     cells = random.integers(count, size=(RESAMPLES, count)) + count * np.arange(RESAMPLES)[:, None]
     drawn = np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape)
     drawn = drawn[(drawn == 0).any(axis=1)].astype(np.float64)
-    with serial_blas():
-        chosen = first_best(scores + drawn @ sums / (drawn @ units.sizes)[:, None])
-        left_out = (drawn == 0) / ((drawn == 0) @ units.sizes)[:, None]
+    chosen = first_best(scores + product(drawn, sums) / (drawn * units.sizes).sum(axis=1)[:, None])
+    left_out = (drawn == 0) / ((drawn == 0) * units.sizes).sum(axis=1)[:, None]
     return [_expectation(one, best, chosen, left_out, units.sizes.sum()) for one in rated]
 
 

@@ -4,20 +4,21 @@ The map starts from plain standardising and is tied to that start by a penalty. 
 fixed size while the loss grows with the rows, so small tables stay near plain scaling.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
 
 from nearkin import threads
 from nearkin.arrays import Array
-from nearkin.blas import serial_blas
 from nearkin.distances import metrics, quadratic
 from nearkin.distances.spread import content_order
+from nearkin.kernels.linalg import RightFactor, leading_eigenvectors, product
 from nearkin.search.census import NO_GROUPS
 from nearkin.search.index import Index
 from nearkin.search.results import nearest_rows
 from nearkin.selection.components import loss_and_slopes
+from nearkin.selection.lbfgs import minimise
 from nearkin.selection.scaling import LinearMap, standard_scaling
 from nearkin.sparse import as_dense
 
@@ -55,23 +56,24 @@ def learn(
         order = np.random.default_rng(seed).choice(order, MOST_ROWS, replace=False)
     rows = as_dense(scaling.apply(values[order]))
     problem = Problem(rows, codes[order], groups[order] if len(groups) else groups, thread_count)
-    with serial_blas():
-        if is_diagonal:
-            factors = abs(problem.solve(np.ones(columns)))
-            kept = np.sort(np.argsort(-factors, kind="stable")[:rank])
-            return LinearMap(scaling, np.diag(factors)[kept])
-        is_full = rank is None or rank == columns
-        start = np.eye(columns) if is_full else _telling_directions(rows, codes[order])[:, :rank]
-        return LinearMap(scaling, np.ascontiguousarray(problem.solve(start).T))
+    if is_diagonal:
+        factors = abs(problem.solve(np.ones(columns)))
+        kept = np.sort(np.argsort(-factors, kind="stable")[:rank])
+        return LinearMap(scaling, np.diag(factors)[kept])
+    if rank is None or rank == columns:
+        start = np.eye(columns)
+    else:
+        start = _telling_directions(rows, codes[order], rank)
+    return LinearMap(scaling, np.ascontiguousarray(problem.solve(start).T))
 
 
-@threads.stoppable
-def _telling_directions(rows: Array, codes: Array) -> Array:
+def _telling_directions(rows: Array, codes: Array, count: int) -> Array:
     """Orthonormal columns: first those that part the classes' means, then those that vary most."""
     sizes = np.bincount(codes)
     totals = np.column_stack([np.bincount(codes, column) for column in rows.T])
-    between = totals.T @ (totals / sizes.clip(1)[:, None])
-    return np.ascontiguousarray(np.linalg.eigh(between + 0.01 * rows.T @ rows)[1][:, ::-1])
+    between = product(totals.T, totals / sizes.clip(1)[:, None])
+    scatter = between + 0.01 * product(rows.T, rows)
+    return np.ascontiguousarray(leading_eigenvectors(scatter, count, 20).T)
 
 
 class Problem:
@@ -91,12 +93,10 @@ class Problem:
             distances, neighbours = self._neighbours(current)
             unit = unit or _unit(distances)
             is_alike = self.codes[neighbours] == self.codes[:, None]
-            arguments = start, unit, neighbours, is_alike
-            options = {"maxiter": STEPS, "ftol": 1e-6}
-            found = minimize(
-                self.cost, current.ravel(), arguments, "L-BFGS-B", True, options=options
+            cost = partial(
+                self.cost, start=start, unit=unit, neighbours=neighbours, is_alike=is_alike
             )
-            current = found.x.reshape(start.shape)
+            current = minimise(cost, current.ravel(), STEPS, 1e-6).reshape(start.shape)
         return current
 
     def _neighbours(self, mapping: Array) -> tuple[Array, Array]:
@@ -106,7 +106,8 @@ class Problem:
     def _mapped(self, mapping: Array) -> Array:
         if mapping.ndim == 1:
             return self.rows * mapping
-        return np.concatenate(self._by_block(lambda block: self.rows[block] @ mapping))
+        factor = RightFactor(mapping)
+        return np.concatenate(self._by_block(lambda block: factor.after(self.rows[block])))
 
     def _by_block(self, work: Any) -> list[Array]:
         # The blocks do not depend on the number of threads, so neither does the rounding.
@@ -121,7 +122,8 @@ class Problem:
         if mapping.ndim == 1:
             gradient = np.einsum("ij,ij->j", self.rows, slopes)
         else:
-            gradient = np.sum(self._by_block(lambda block: self.rows[block].T @ slopes[block]), 0)
+            parts = self._by_block(lambda block: product(self.rows[block].T, slopes[block]))
+            gradient = np.sum(parts, axis=0)
         change, penalty = mapping - start, PENALTY_BY_DIMENSIONS[mapping.ndim]
         cost = loss + penalty * (change**2).sum()
         return cost, (gradient / unit + 2 * penalty * change).ravel()

@@ -13,6 +13,7 @@ from nearkin.arrays import Array
 from nearkin.distances.spread import EachPart, moments, moments_in_parts
 from nearkin.kernels import sums
 from nearkin.kernels.compiling import kernel
+from nearkin.kernels.linalg import product
 from nearkin.search.census import UNWEIGHTED, add_by_key
 from nearkin.sparse import Rows, SparseRows, as_dense
 
@@ -129,7 +130,7 @@ class LinearMap(NamedTuple):
         return components
 
     def matrix(self) -> Array:
-        return self.in_users_units().T @ self.in_users_units()
+        return product(self.in_users_units().T, self.in_users_units())
 
     def feature_weights(self) -> Array:
         weights: Array = (self.components**2).sum(axis=0)
@@ -138,7 +139,7 @@ class LinearMap(NamedTuple):
 
 @kernel
 def _multiply(rows: Array, components: Array, out: Array) -> None:
-    """BLAS would round a row differently from one batch to another."""
+    """Unlike `product`, it rounds alike on every CPU, so a saved model answers alike on each."""
     for row in range(len(rows)):
         for j in range(len(components)):
             out[row, j] = sums.sum_of_products(rows[row], components[j])

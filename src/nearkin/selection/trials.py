@@ -14,6 +14,7 @@ from nearkin.labels import Labels
 from nearkin.search.census import NO_GROUPS, UNWEIGHTED
 from nearkin.search.index import Index
 from nearkin.selection.grid import Space
+from nearkin.selection.learning import learn
 from nearkin.selection.scaling import Transform, fit_scale
 from nearkin.sparse import Rows, SparseRows, as_dense
 
@@ -54,8 +55,6 @@ def fit_transform(space: Space, data: Data, seed: int, thread_count: int) -> Tra
         return fit_scale(space.scale, data.values)
     if isinstance(data.values, SparseRows):
         raise ValueError("A distance cannot be learned on sparse rows. Reduce them to dense ones.")
-    from nearkin.selection.learning import learn  # SciPy's optimiser is slow to import.
-
     return learn(data.values, data.labels.codes, data.groups, seed=seed, thread_count=thread_count)
 
 
