@@ -73,7 +73,7 @@ KERNELS = {
 }
 
 
-def votes(distances, k, weights="uniform", ties="share", sample_weight=None):
+def votes(distances, k, weights="uniform", ties="share", sample_weight=None, resolution=0.0):
     """One query's exact vote for each row that takes part."""
     mass = [
         Fraction(1 if sample_weight is None else float(sample_weight[i]))
@@ -89,7 +89,7 @@ def votes(distances, k, weights="uniform", ties="share", sample_weight=None):
     kth = distances[row]
     at = {row: distances[row] for row in taken}
     if ties != "first":
-        tied = [row for row in order if abs(distances[row] - kth) <= 1e-12 * kth]
+        tied = [row for row in order if abs(distances[row] - kth) <= max(1e-12 * kth, resolution)]
         share = sum(taken.get(row, 0) for row in tied) / sum(mass[row] for row in tied)
         for row in tied:
             taken[row], at[row] = mass[row] * (share if ties == "share" else 1), kth
@@ -121,7 +121,8 @@ def classify(distances, y, k, tie_break="first", class_weight=None, **rules):
         total, highest = sum(scores.values()), max(scores.values())
         leaders = [label for label in classes if scores[label] == highest]
         if tie_break == "nearest":
-            reach = min(closest[label] for label in leaders) * (1 + 1e-12)
+            reach = min(closest[label] for label in leaders)
+            reach += max(1e-12 * reach, rules.get("resolution", 0))
             leaders = [label for label in leaders if closest[label] <= reach]
         winners.append(leaders[0])
         probabilities.append([float(scores[label] / total) for label in classes])

@@ -9,11 +9,28 @@ from pathlib import Path
 from typing import BinaryIO
 
 
+def is_stream(path: str | os.PathLike[str]) -> bool:
+    """Whether it names a device, a pipe or an open descriptor, none of which can be replaced."""
+    path = Path(path)
+    return path.exists() and (not path.is_file() or _descriptor(path) is not None)
+
+
+def _descriptor(path: Path) -> int | None:
+    """Its number, for an existing path such as /dev/stdout or /dev/fd/3."""
+    while not (path.name.isdecimal() and path.parent.resolve() == Path("/dev/fd").resolve()):
+        if not path.is_symlink():
+            return None
+        path = path.parent / path.readlink()
+    return int(path.name)
+
+
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A draft beside `path`, which takes its place if the block ends without an error."""
-    if Path(path).exists() and not Path(path).is_file():  # A device or a pipe cannot be replaced.
-        with open(path, "wb") as stream:
+    if is_stream(path):
+        descriptor = _descriptor(Path(path))
+        # Opening a descriptor's name again would empty its file, even after the shell's >>.
+        with open(path if descriptor is None else os.dup(descriptor), "wb") as stream:
             yield stream
         return
     target = Path(path).resolve()

@@ -10,14 +10,17 @@ class Spare:
     """The room behind one array. Arrays that it has returned never change."""
 
     def __init__(self) -> None:
-        self._buffer = self._latest = np.empty(0)
+        self._buffer = np.empty(0)
+        self._latest: Array | None = None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Spare, ()
 
     def append(self, array: Array, more: Array) -> Array:
         count, dtype = len(array) + len(more), np.result_type(array, more)
-        if array is not self._latest or count > len(self._buffer) or dtype != array.dtype:
+        # The room is claimed first, so that after Ctrl-C the next call starts with a new buffer.
+        latest, self._latest = self._latest, None
+        if array is not latest or count > len(self._buffer) or dtype != array.dtype:
             self._buffer = np.empty((count + count // 2, *array.shape[1:]), dtype)
             self._buffer[: len(array)] = array
         self._buffer[len(array) : count] = more

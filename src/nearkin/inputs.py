@@ -13,6 +13,8 @@ import numpy as np
 
 from nearkin import mapped, sparse, threads
 from nearkin.arrays import Array
+from nearkin.lazy import in_memory
+from nearkin.lazy import is_lazy as is_lazy
 from nearkin.sparse import Rows, SparseRows
 
 # Squared gaps between values of this size still add up inside a float64.
@@ -22,15 +24,10 @@ LARGEST_VALUE = 1e150
 MOST_ROWS = MOST_SPARSE_COLUMNS = 2**31 - 1
 
 
-def is_lazy(given: Any) -> bool:
-    """Whether it is a Dask array, frame or series."""
-    return hasattr(type(given), "to_delayed")
-
-
 def on_host(given: Any) -> Any:
     """Computes a Dask collection, and makes an array of a PyTorch tensor from any device."""
     if is_lazy(given):
-        return given.compute()
+        return in_memory(given)[0]
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(given, torch.Tensor):
         return given

@@ -36,6 +36,15 @@ class SparseRows:
         new_starts, taken = np.concatenate([[0], sizes.cumsum()]), ranges(starts[rows], sizes)
         return SparseRows(Cells(new_starts, columns[taken], values[taken]), self.width)
 
+    def used_columns(self) -> Array | None:
+        """In order, and with column 0 so as never to be empty. None unless they are few.
+
+        After hashing, an array with an entry for every column can be far larger than the rows.
+        """
+        if self.width <= len(self.cells.columns) + 2**20:
+            return None
+        return np.unique(np.append(self.cells.columns, np.int32(0)))
+
     def to_scipy(self) -> Any:
         from scipy.sparse import csr_matrix  # Dense jobs are spared this import.
 
@@ -43,6 +52,13 @@ class SparseRows:
 
 
 Rows = Array | SparseRows
+
+
+def positions_among(used: Array, columns: Array) -> Array:
+    """Where each column stands among the used ones, or len(used) if it is not one of them."""
+    places = np.searchsorted(used, columns).astype(np.int32)
+    places[used.take(places, mode="clip") != columns] = len(used)
+    return places
 
 
 def is_sparse(given: Any) -> bool:

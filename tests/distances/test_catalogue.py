@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
+from sklearn import neighbors
 from sklearn.metrics import DistanceMetric
 from sklearn.metrics.pairwise import nan_euclidean_distances
 from sklearn.neighbors import VALID_METRICS
@@ -32,7 +33,7 @@ def test_every_name_of_scikit_learns_is_known():
 @pytest.mark.parametrize(
     ("metric", "ours", "scipys"),
     [
-        *((name, None, {}) for name in ("braycurtis", "canberra", "correlation", "sqeuclidean")),
+        *((name, None, {}) for name in ("canberra", "correlation", "sqeuclidean")),
         ("cosine", {"w": COLUMN_WEIGHTS}, {"w": COLUMN_WEIGHTS}),
         ("minkowski", {"w": COLUMN_WEIGHTS}, {"w": COLUMN_WEIGHTS}),
         ("seuclidean", {"V": COLUMN_WEIGHTS}, {"V": COLUMN_WEIGHTS}),
@@ -47,6 +48,46 @@ def test_names_mean_what_they_do_in_scipy(metric, ours, scipys):
     expected = oracle.nearest(cdist(QUERIES, X, metric, **scipys), 4)
     assert_allclose(distances, expected[0], rtol=1e-9)
     assert_array_equal(rows, expected[1])
+
+
+def rows_of_kind(kind, columns):
+    rows = np.random.default_rng(0).standard_normal((40, columns)) * 0.4
+    if kind == "zeros":
+        rows *= np.random.default_rng(1).random(rows.shape) < 0.4
+    if kind != "signed":
+        rows[[0, 31]], rows[[1, 32]] = 0, 0.5
+    return np.split((rows > 0).astype(float) if kind == "boolean" else rows, [30])
+
+
+@pytest.mark.filterwarnings("ignore:Data was converted to boolean")
+@pytest.mark.parametrize("metric", sorted(set(catalogue.NAMES) - {"precomputed"}))
+@pytest.mark.parametrize("kind", ["signed", "zeros", "boolean"])
+def test_every_name_means_what_it_does_in_scikit_learn(metric, kind):
+    rows, queries = rows_of_kind(kind, 2 if metric == "haversine" else 6)
+    params = {
+        "seuclidean": {"V": np.arange(1.0, 7)},
+        "mahalanobis": {"VI": np.eye(6) + 0.2},
+        "pyfunc": {"func": lambda x, y: abs(x - y).sum() ** 0.5},
+    }
+    is_tree_only = metric in ("p", "infinity", "pyfunc", "sokalmichener")
+    settings = {"metric": metric, "metric_params": params.get(metric)}
+    theirs = neighbors.NearestNeighbors(
+        algorithm="ball_tree" if is_tree_only else "brute", **settings
+    )
+    expected, numbers = theirs.fit(rows).kneighbors(queries, 30)
+    distances, ours = nearest(rows, queries, 30, **settings)
+    distances = np.take_along_axis(distances, ours.argsort(axis=1), axis=1)
+    distances = np.take_along_axis(distances, numbers, axis=1)
+    # Where theirs is 0 / 0, ours is 0 between equal rows and otherwise infinite.
+    undefined = np.where((rows[numbers] == queries[:, None]).all(axis=2), 0, np.inf)
+    assert_allclose(distances, np.where(np.isnan(expected), undefined, expected), atol=1e-7)
+
+
+def test_braycurtis_on_signed_values():
+    assert nearest([[1, -1]], [[2, 1]], 1, metric="braycurtis")[0] == 0.6
+    assert (
+        nearest([[1, -1]], [[2, 1]], 1, metric="braycurtis", metric_params={"w": [2, 1]})[0] == 0.5
+    )
 
 
 @pytest.mark.parametrize("metric", sorted(general.BOOLEAN))

@@ -10,9 +10,12 @@ import pytest
 from imblearn.over_sampling import SMOTE
 from imblearn.under_sampling import CondensedNearestNeighbour
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn import neighbors
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_classification
+from sklearn.ensemble import AdaBoostClassifier, AdaBoostRegressor
+from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -36,6 +39,49 @@ def test_a_grid_search_over_a_pipeline_in_two_processes():
         return GridSearchCV(pipeline, grid, n_jobs=2).fit(X, Y).cv_results_["mean_test_score"]
 
     assert_array_equal(scores(nearkin), scores(neighbors))
+
+
+@pytest.mark.filterwarnings("ignore:Since KNeighborsClassifier does not appear to accept")
+@pytest.mark.parametrize("k", [1, 5])
+def test_calibration_with_weights_that_add_up_to_one(k):
+    models = (CalibratedClassifierCV(one.KNeighborsClassifier(k)) for one in (nearkin, neighbors))
+    weights = np.full(len(X), 1 / len(X))
+    assert_allclose(
+        *(model.fit(X, Y, weights).predict_proba(X + 0.1) for model in models), atol=1e-9
+    )
+
+
+def test_boosting():
+    assert AdaBoostClassifier(KNeighborsClassifier(), n_estimators=5).fit(X, Y).score(X, Y) > 0.85
+    models = (
+        AdaBoostRegressor(one.KNeighborsRegressor(), random_state=0, n_estimators=2)
+        for one in (nearkin, neighbors)
+    )
+    assert_allclose(*(model.fit(X, X[:, 0]).predict(X + 0.1) for model in models))
+
+
+@pytest.mark.parametrize("include_self", [False, True])
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
+def test_scikit_learns_graph_functions_take_a_fitted_searcher(include_self, layout):
+    for function, size in [
+        (neighbors.kneighbors_graph, 5),
+        (neighbors.radius_neighbors_graph, 1.5),
+    ]:
+        ours, theirs = (
+            function(one.NearestNeighbors().fit(layout(X)), size, include_self=include_self)
+            for one in (nearkin, neighbors)
+        )
+        assert_array_equal(ours.toarray(), theirs.toarray())
+
+
+def test_the_encoder_takes_names_from_an_earlier_step():
+    frame = pd.DataFrame({"size": [1.5, None, 3.5, 9.0], "age": [0.5, 7.0, 2.0, 1.0]})
+    pipeline = make_pipeline(SimpleImputer(), nearkin.TableEncoder(drop=0)).fit(frame)
+    assert pipeline.get_feature_names_out().tolist() == ["age"]
+    with pytest.raises(ValueError, match="input_features should have length"):
+        pipeline[1].get_feature_names_out(["age"])
+    with pytest.raises(ValueError, match="not equal to feature_names_in_"):
+        nearkin.TableEncoder().fit(frame).get_feature_names_out(["a", "b"])
 
 
 def test_calibration():
@@ -65,12 +111,15 @@ def test_several_outputs(name, queries):
 
 
 @pytest.mark.parametrize("library", [pd, pl], ids=["pandas", "polars"])
-def test_frames_keep_their_names(library):
+@pytest.mark.parametrize(
+    "kind", [KNeighborsClassifier, KNeighborsRegressor, nearkin.KNeighborsClassifierCV]
+)
+def test_frames_keep_their_names(library, kind):
     columns = dict(zip("abcdef", X.T, strict=True))
     frame = library.DataFrame(columns)
-    model = KNeighborsClassifier().fit(frame, library.Series(Y))
+    model = kind().fit(frame, library.Series(Y))
     assert model.feature_names_in_.tolist() == list("abcdef")
-    assert_array_equal(model.predict(frame), KNeighborsClassifier().fit(X, Y).predict(X))
+    assert_array_equal(model.predict(frame), kind().fit(X, Y).predict(X))
     with pytest.raises(ValueError, match="same order"):
         model.predict(frame[list("bacdef")])
 

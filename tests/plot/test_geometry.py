@@ -1,8 +1,10 @@
+import matplotlib
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nearkin import KNeighborsClassifier, KNeighborsClassifierCV, plot
@@ -115,3 +117,17 @@ def test_text_stays_text_and_settings_stay_put():
 def test_a_mesh_past_the_limit(iris):
     with pytest.raises(ValueError, match="limit is 16,000,000"):
         plot.decision_regions(*iris, step=1e-6, ax=Figure())
+
+
+def test_labels_are_not_run_as_tex(iris):
+    X, y = iris[0], np.array(["50%", "a_b", "$c$"])[iris[1] - 1]
+    with matplotlib.rc_context({"text.usetex": True}):
+        for draw in (
+            lambda ax: plot.decision_regions(X, y, resolution=9, ax=ax),
+            lambda ax: plot.neighbors(X, y, X[0], ax=ax),
+            lambda ax: plot.confusion(y, y, ax=ax),
+            lambda ax: plot.contours(2, ax=ax),
+        ):
+            draw(figure := Figure())
+            figure.draw_without_rendering()
+            assert not any(text.get_usetex() for text in figure.findobj(Text))

@@ -6,14 +6,17 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from nearkin import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 from nearkin.distances import metrics
 from nearkin.kernels import cpu
 from nearkin.search import plan
 from nearkin.search.finder import Points
+from nearkin.search.index import Index
+from nearkin.search.options import PLANS
 from nearkin.search.results import nearest_rows
 from nearkin.search.screen import Screen
 from tests import awkward, oracle
-from tests.paths import PATHS, built, scans
+from tests.paths import PATHS, built, forced, scans
 
 EUCLIDEAN = metrics.minkowski(2.0)
 SEEDS = range(10)
@@ -101,13 +104,54 @@ def test_rows_too_wide_for_32_bit_sums(path):
 
 
 @pytest.mark.parametrize("path", PATHS)
-@pytest.mark.parametrize("scale", [2.0**-1000, 2.0**-530, 2.0**490])
+@pytest.mark.parametrize("scale", [2.0**-1016, 2.0**-1000, 2.0**-530, 2.0**490])
 def test_magnitudes_whose_squares_leave_float64(path, scale):
     X, queries = np.split(np.random.default_rng(0).standard_normal((300, 5)), [290])
     distances, rows = nearest_rows(built(X * scale, EUCLIDEAN, path), queries * scale, 4, 1)
     expected_distances, expected_rows = oracle.nearest(oracle.euclidean(queries, X), 4)
     assert_array_equal(rows, expected_rows)
     np.testing.assert_allclose(distances / scale, expected_distances, rtol=1e-14)
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("scale", [1e-301, 1e-307, 1e-315, 5e-324])
+@pytest.mark.parametrize("p", [2.0, 1.0, 0.5, np.inf])
+def test_values_at_the_end_of_float64(path, scale, p):
+    X, queries = np.split(np.random.default_rng(0).standard_normal((606, 12)) * scale, [600])
+    found, measured = (
+        nearest_rows(built(X, metrics.minkowski(p), one), queries, 4, 1)
+        for one in (path, "exhaustive")
+    )
+    assert_array_equal(found, measured)
+
+
+def test_tiny_rows_have_the_neighbours_of_the_unscaled_ones():
+    X, queries = np.split(np.random.default_rng(0).standard_normal((20_500, 64)), [20_000])
+    tiny, plain = (NearestNeighbors().fit(X * by).kneighbors(queries * by)[1] for by in (1e-307, 1))
+    assert_array_equal(tiny, plain)
+
+
+@pytest.mark.parametrize("fault", [{"gain": np.nan}, {"offsets": np.full(9, -np.inf)}])
+@pytest.mark.parametrize("algorithm", ["kd_tree", "brute"])
+def test_a_screen_that_fails_is_made_good(monkeypatch, fault, algorithm):
+    encode = Screen.encode_queries
+
+    def encode_wrongly(self, queries):
+        codes, bound = encode(self, queries)
+        return codes, bound._replace(**fault)
+
+    monkeypatch.setattr(Screen, "encode_queries", encode_wrongly)
+    X = awkward.gaussian(np.random.default_rng(0), (900, 5))
+    check(X[9:], X[:9], 3, lambda *given: forced(PLANS[algorithm](*given)))
+
+
+@pytest.mark.parametrize("count", [1, 5])
+@pytest.mark.parametrize("method", ["kneighbors", "predict"])
+@pytest.mark.parametrize("kind", [KNeighborsClassifier, KNeighborsRegressor])
+def test_too_few_neighbours_are_never_returned(monkeypatch, kind, method, count):
+    monkeypatch.setattr(Index, "live_rows", lambda self, start: np.arange(2, dtype=np.int32))
+    with pytest.raises(RuntimeError, match="fewer neighbours"):
+        getattr(kind(3).fit(np.eye(9), np.arange(9)), method)(np.ones((count, 9)))
 
 
 @pytest.mark.parametrize("path", PATHS)

@@ -29,6 +29,13 @@ def first_finder(X):
     return ladder_for(X).climb(0, 100_000)[1]
 
 
+@pytest.fixture(params=cpu.FASTEST_FIRST, ids=lambda isa: isa.name)
+def planned_for_each_isa(request, monkeypatch):
+    """Planning runs no 8-bit tile, so any CPU can do it for any instruction set."""
+    monkeypatch.setattr(cpu, "fastest", lambda: request.param)
+
+
+@pytest.mark.usefixtures("planned_for_each_isa")
 def test_the_choice_follows_the_data_and_not_the_column_count():
     random = np.random.default_rng(0)
     flat = random.standard_normal((30_000, 2)) @ random.standard_normal((2, 40))
@@ -36,6 +43,7 @@ def test_the_choice_follows_the_data_and_not_the_column_count():
     assert isinstance(first_finder(random.standard_normal((30_000, 16))), CpuScan)
 
 
+@pytest.mark.usefixtures("planned_for_each_isa")
 def test_single_queries_build_more_as_they_add_up_and_keep_no_stopgap():
     ladder = ladder_for(np.random.default_rng(0).standard_normal((100_000, 3)))
     kinds = [type(ladder.climb(0, 1)[1]) for _ in range(2000)]
@@ -46,7 +54,8 @@ def test_single_queries_build_more_as_they_add_up_and_keep_no_stopgap():
 @pytest.mark.parametrize(
     ("kind", "tiles"), [(awkward.gaussian, ["bytes"]), (awkward.far_clusters, ["bytes", "floats"])]
 )
-def test_float32_takes_over_only_where_8_bits_do_not_prune(monkeypatch, kind, tiles):
+@pytest.mark.parametrize("isa", cpu.available(), ids=lambda isa: isa.name)
+def test_float32_takes_over_only_where_8_bits_do_not_prune(monkeypatch, kind, tiles, isa):
     used, sweep_with = [], cpu_scan.sweep_with
     monkeypatch.setattr(
         cpu_scan,
@@ -54,7 +63,7 @@ def test_float32_takes_over_only_where_8_bits_do_not_prune(monkeypatch, kind, ti
         lambda tile: used.append("bytes" if tile.code_limit else "floats") or sweep_with(tile),
     )
     X = kind(np.random.default_rng(0), (8000, 20))
-    nearest_rows(built(X, EUCLIDEAN, f"bytes-{cpu.fastest().name}"), X[:10], 5, 1)
+    nearest_rows(built(X, EUCLIDEAN, f"bytes-{isa.name}"), X[:10], 5, 1)
     assert used == tiles
 
 

@@ -22,7 +22,9 @@ from tests.search.test_paths import low_rank
 from tests.seeds import batches, check_each, pick
 
 WEIGHTINGS = ["uniform", "uniform", "distance", "inverse_square", "gaussian", "epanechnikov"]
-PROJECTED = partial(scans, rungs=[plan.projected_scan, plan.float_scan], isa=cpu.fastest())
+PROJECTED = [
+    partial(scans, rungs=[plan.projected_scan, plan.float_scan], isa=isa) for isa in cpu.available()
+]
 
 
 def draw_distance(random, columns):
@@ -48,7 +50,7 @@ def draw_search(random):
     """Rows, queries, a distance and a path."""
     kind = pick(random, awkward.KINDS)
     if random.random() < 0.005:
-        table, path = low_rank(kind, 5204, 40), PROJECTED
+        table, path = low_rank(kind, 5204, 40), pick(random, PROJECTED)
         distance = metrics.minkowski(2.0), oracle.euclidean, {"rtol": 0}
     else:
         shape = pick(random, awkward.ROW_COUNTS[1:]) + 4, pick(random, awkward.COLUMN_COUNTS[:-2])
@@ -90,6 +92,7 @@ def check_votes(random, X, queries, metric, path, distances):
     index, voters = index_for(X, metric, path, weights), Electorate(labels, class_weight)
     (outcome,) = classify(index, [voters], queries, rules, 1, Wanted(probabilities=True))
     rule["sample_weight"] = weights if len(weights) else None
+    rule["resolution"] = metric.resolution
     winners, shares = oracle.classify(distances, y.tolist(), k, tie_break, class_weight, **rule)
     assert_allclose(outcome.probabilities, shares, rtol=1e-11, atol=1e-15)
     assert_allclose(shares[np.arange(len(shares)), outcome.winners], shares.max(axis=1), rtol=1e-14)

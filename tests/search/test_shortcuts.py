@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from nearkin import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
+from nearkin.arrays import evenly_spaced
 from nearkin.kernels import cpu
 from nearkin.labels import encode_labels
 from nearkin.search import byte_grid, driver, plan, scan
@@ -19,7 +20,7 @@ from tests import awkward
 from tests.paths import PATHS, built, scans
 from tests.search.test_paths import EUCLIDEAN, check
 
-BYTES = f"bytes-{cpu.fastest().name}"
+every_isa = pytest.mark.parametrize("isa", cpu.available(), ids=lambda isa: isa.name)
 
 
 @pytest.mark.parametrize("path", [path for path in PATHS if path.startswith(("bytes", "floats"))])
@@ -33,28 +34,32 @@ def test_a_wrong_guess_at_the_limit_is_made_good(monkeypatch, kind, path):
 @pytest.mark.parametrize("run", byte_grid.RUNS)
 @pytest.mark.parametrize("zoom", [1.4, 50])
 @pytest.mark.parametrize("kind", awkward.KINDS)
-def test_any_grid_keeps_the_neighbours(monkeypatch, kind, zoom, run):
+@every_isa
+def test_any_grid_keeps_the_neighbours(monkeypatch, kind, zoom, run, isa):
     codes = Grids.codes
     monkeypatch.setattr(
         Grids, "codes", lambda self, _: codes(self, self.coarsest_gain(run) * zoom, run)
     )
     for seed in range(4):
-        check(*awkward.draw(kind, seed, columns=[17, 65, 129, 259][seed]), BYTES)
+        check(*awkward.draw(kind, seed, columns=[17, 65, 129, 259][seed]), f"bytes-{isa.name}")
 
 
 @pytest.mark.parametrize("kind", awkward.KINDS)
-def test_a_rehearsed_grid_keeps_the_neighbours(kind):
+@every_isa
+def test_a_rehearsed_grid_keeps_the_neighbours(kind, isa):
     X, queries = np.split(kind(np.random.default_rng(0), (9020, 37)), [9000])
-    check(X, queries, 5, partial(scans, rungs=[plan.byte_scan, plan.float_scan], isa=cpu.fastest()))
+    check(X, queries, 5, partial(scans, rungs=[plan.byte_scan, plan.float_scan], isa=isa))
 
 
-def test_heavy_tails_get_a_finer_grid_than_the_one_that_holds_them():
-    def steps_per_unit(rows):
-        X = np.random.default_rng(0).lognormal(0, 2, (rows, 64)).astype(np.float32)
-        points = Points(X, np.arange(rows, dtype=np.int32), EUCLIDEAN)
-        return plan.byte_scan(points, 1, cpu.fastest()).make().make().screen.stages[-1].gain
-
-    assert steps_per_unit(20_000) > 2 * steps_per_unit(8000)
+@pytest.mark.parametrize("isa", cpu.FASTEST_FIRST, ids=lambda isa: isa.name)
+def test_heavy_tails_get_a_finer_grid_than_the_one_that_holds_them(isa):
+    """Choosing a grid runs no tile, so any CPU can do it for any instruction set."""
+    X = np.random.default_rng(0).lognormal(0, 2, (20_000, 64)).astype(np.float32)
+    points = Points(X, np.arange(len(X), dtype=np.int32), EUCLIDEAN)
+    *earlier, codes = plan.byte_scan(points, 1, isa).make().make().screen.stages
+    sample = earlier[-1].apply(X[evenly_spaced(len(X), plan.GRID_ROWS)], as_query=False)[0]
+    holding = Grids(sample, 2.0, codes.tile, 1.0).coarsest_gain(codes.run)
+    assert codes.gain > 1.3 * holding
 
 
 ANSWERS = {

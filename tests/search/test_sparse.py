@@ -7,10 +7,18 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from nearkin import KNeighborsClassifier, NearestNeighbors
+from nearkin import (
+    KNeighborsClassifier,
+    KNeighborsClassifierCV,
+    NearestNeighbors,
+    audit,
+    load,
+    save,
+)
 from nearkin.search.options import make_index
 from nearkin.search.results import nearest_rows, rows_within
 from nearkin.sparse import as_sparse
+from nearkin.storage import archive
 from tests import awkward, oracle
 
 METRICS = {
@@ -87,3 +95,17 @@ def test_unsorted_and_repeated_cells_are_added_up_in_a_copy():
 def test_a_bad_value_is_named():
     with pytest.raises(ValueError, match=r"NaN.*row 2, column 1"):
         NearestNeighbors().fit(sparse.csr_array([[0, 1], [0, 0], [0, np.nan]]))
+
+
+@pytest.mark.parametrize("scale", ["standard", "nonbinary"])
+def test_scaling_keeps_nothing_for_an_unused_column(scale, tmp_path):
+    random, y = np.random.default_rng(0), np.arange(25) % 2
+    narrow = sparse.csr_array(random.integers(4, size=(25, 3)) * [1.0, 50, 0.1])
+    spread = np.array([7, 10**6, 2**31 - 2])[narrow.indices]
+    wide = sparse.csr_array((narrow.data, spread, narrow.indptr), (25, 2**31 - 1))
+    models = [KNeighborsClassifierCV(scale=scale).fit(rows, y) for rows in (narrow, wide)]
+    assert_allclose(models[1].predict_proba(wide), models[0].predict_proba(narrow))
+    assert_allclose(*(audit(rows, y, scale=scale).suspicion for rows in (narrow, wide)), atol=1e-12)
+    save(models[1], tmp_path / "model")
+    assert archive.read(tmp_path / "model")["version"] == 2
+    assert_array_equal(load(tmp_path / "model").kneighbors(wide), models[1].kneighbors(wide))

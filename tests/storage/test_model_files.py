@@ -105,11 +105,9 @@ def test_every_cut_and_every_changed_byte_is_refused(tmp_path):
                 load(tmp_path / "bad")
 
 
-def test_a_newer_file(tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(archive, "VERSION", 2)
-        save(KNeighborsClassifier().fit(X, Y), tmp_path / "model")
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+def test_a_newer_file(tmp_path):
+    archive.write(tmp_path / "model", {"version": 3})
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
         load(tmp_path / "model")
 
 

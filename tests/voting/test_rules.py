@@ -116,9 +116,51 @@ def test_ten_tenths_reach_one():
     assert model.predict_proba([[0]]).tolist() == [[1, 0]]
 
 
-def test_weights_that_do_not_reach_k():
-    with pytest.raises(ValueError, match=r"n_neighbors = 3.*only 2\.5"):
-        on_a_line([1, 2, 3], "baa", 3, [1, 1, 0.5]).predict([[0]])
+@pytest.mark.parametrize("k", [1, 4])
+@pytest.mark.parametrize("ties", ["share", "first"])
+@pytest.mark.parametrize("count", [1, 300, None])
+def test_shares_of_one_are_relative_to_their_mean(k, ties, count):
+    random = np.random.default_rng(0)
+    X, y = random.standard_normal((3000, 3)), random.integers(3, size=3000)
+    model, queries = KNeighborsClassifier(k, ties=ties), count and X[:count] + 0.1
+    expected = model.fit(X, y).predict(queries)
+    assert_array_equal(model.fit(X, y, np.full(3000, 1 / 3000)).predict(queries), expected)
+    weights = random.permutation(np.tile([0.25, 0.5, 2.25], 1000))
+    expected = model.fit(X, y, weights).predict_proba(queries)
+    found = model.fit(X, y, weights / 3000).predict_proba(queries)
+    assert_allclose(found, expected, atol=1e-11)
+    if ties == "share":
+        model.fit(X[::-1], y[::-1], weights[::-1] / 3000)
+        assert_array_equal(model.predict_proba(queries)[:: 1 if count else -1], found)
+
+
+def test_too_few_weighted_rows():
+    with pytest.raises(ValueError, match=r"n_neighbors = 4.*only 3 rows"):
+        on_a_line([1, 2, 3], "baa", 4, [1, 1, 0.5]).predict([[0]])
+
+
+@pytest.mark.parametrize(
+    "distance",
+    [
+        {"metric": "cosine"},
+        {"metric": "correlation"},
+        {"metric": "cosine", "metric_params": {"w": [1, 2, 3]}},
+    ],
+)
+@pytest.mark.parametrize("votes", [{"n_neighbors": 1}, {"n_neighbors": 3, "weights": "distance"}])
+def test_rows_of_one_direction_tie(distance, votes):
+    model = KNeighborsClassifier(**distance, **votes)
+    model.fit([[0.1, 0.2, 0.3], [0.7, 1.4, 2.1], [1, 0, 0]], list("abc"))
+    assert model.predict_proba([[1, 2, 3]]).tolist() == [[0.5, 0.5, 0]]
+
+
+@pytest.mark.parametrize("columns", [2, 50, 3000])
+@pytest.mark.parametrize("angle", [0, 1e-5, 1e-3])
+def test_multiples_of_a_row_tie_at_any_small_cosine_distance(columns, angle):
+    random = np.random.default_rng(0)
+    row, noise = random.standard_normal((2, columns))
+    model = KNeighborsClassifier(1, metric="cosine").fit(random.random((200, 1)) * row, range(200))
+    assert (model.predict_proba([row + angle * noise]) == 1 / 200).all()
 
 
 def test_class_weights_multiply_votes():

@@ -1,9 +1,12 @@
 """The commands. They import the library when they run, so that --help does not wait for it."""
 
 import contextlib
+import gc
 import json
+import os
 import signal
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +25,29 @@ from nearkin.cli.shared import (
 from nearkin.cli.training import train_and_show
 
 
+@contextlib.contextmanager
+def _own_process() -> Iterator[None]:
+    """Settings that only the owner of a process may change. They are put back for other callers."""
+    # Figures go to files, but Matplotlib refuses to load if this names a backend that it lacks.
+    backend, thresholds = os.environ.pop("MPLBACKEND", None), gc.get_threshold()
+    gc.set_threshold(200_000)  # Importing and compiling make many objects that all stay alive.
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+        if backend is not None:
+            os.environ["MPLBACKEND"] = backend
+
+
 class Commands(click.Group):
+    command_class = options.Command
+
+    def main(self, *arguments: Any, **settings: Any) -> Any:
+        # On Windows, Click would expand even a quoted pattern of files into many arguments.
+        settings.setdefault("windows_expand_args", False)
+        with _own_process():
+            return super().main(*arguments, **settings)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

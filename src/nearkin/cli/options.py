@@ -2,10 +2,23 @@
 
 import glob
 import json
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import click
+
+
+class Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Click would keep the last value of an option that is given twice, and say nothing."""
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(given).items():
+            is_switch = getattr(option, "is_flag", False) and not option.secondary_opts
+            if count > 1 and not (option.multiple or is_switch):
+                names = "/".join(option.opts + option.secondary_opts)
+                raise click.UsageError(f"{names} is given {count} times, but takes one value.", ctx)
+        return super().parse_args(ctx, args)
 
 
 class _Table(click.Path):
@@ -37,12 +50,15 @@ def _parse_class_weight(text: str) -> str | dict[str, float]:
     if text.casefold() == "balanced":
         return "balanced"
     try:
-        pairs = (item.rpartition("=") for item in text.split(","))
-        return {label: float(weight) for label, _, weight in pairs}
+        pairs = [item.rpartition("=") for item in text.split(",")]
+        weights = {label: float(weight) for label, _, weight in pairs}
     except ValueError:
         raise click.BadParameter(
             f"{text!r} is not 'balanced', or weights such as yes=3,no=1."
         ) from None
+    if len(weights) < len(pairs):
+        raise click.BadParameter(f"{text!r} gives one class two weights.")
+    return weights
 
 
 def _together(*options: Any) -> Callable[[Any], Any]:

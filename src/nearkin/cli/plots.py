@@ -31,6 +31,9 @@ def plot() -> None:
     """Draw distances or decision regions."""
 
 
+plot.command_class = options.Command
+
+
 def _save(path: str, draw: Callable[[Any], Any]) -> None:
     from nearkin.files import replacing
     from nearkin.plot import canvas

@@ -3,6 +3,7 @@
 import itertools
 import math
 import operator
+import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,9 +14,10 @@ import numpy as np
 from dask.delayed import Delayed, optimize
 from numpy.typing import DTypeLike
 
-from nearkin import threads
+from nearkin import lazy, threads
 from nearkin.arrays import Array
-from nearkin.inputs import is_lazy, require_table_shape
+from nearkin.inputs import as_numbers, is_lazy, require_table_shape
+from nearkin.sparse import is_sparse
 
 # Queries are cut into blocks that are cheap to send, beside a shard, and worth a task.
 BLOCK_BYTES = 2**23
@@ -59,13 +61,40 @@ def _length(block: Any) -> int:
 
 
 def of_collection(collection: Any) -> Blocks:
-    if not isinstance(collection, da.Array):
-        # Optimising may join partitions, and not alike for the rows and for their labels.
-        parts = collection.to_delayed(optimize_graph=False)
-        return Blocks(list(parts), [math.nan] * len(parts))
-    if collection.ndim == 2 and collection.numblocks[1] > 1:
-        collection = collection.rechunk({1: -1})
-    return Blocks(list(collection.to_delayed().ravel()), list(collection.chunks[0]))
+    parts = lazy.partitions(collection)
+    sizes = collection.chunks[0] if lazy.is_array(collection) else [math.nan] * len(parts)
+    return Blocks(parts, list(sizes))
+
+
+def with_gathered(rows: Blocks, *columns: Any) -> tuple[Any, ...]:
+    """The rows, and then the columns in memory, which hold a value for each row or are None.
+
+    The rows stay where they are, and may be computed again. So a checksum of each block is taken
+    together with the columns, and a block that later comes in another order is an error.
+    """
+    parts = {j: lazy.partitions(one) for j, one in enumerate(columns) if is_lazy(one)}
+    if not parts:
+        return rows, *columns
+    lazy.require_one_order(rows.parts, *parts.values())
+    checksums, gathered = dask.compute(rows.apply(_checksum).parts, parts)
+    pairs = zip(checksums, rows.parts, strict=True)
+    verified = [task(partial(_verified, checksum), part) for checksum, part in pairs]
+    values = (lazy.joined(gathered[j]) if j in parts else one for j, one in enumerate(columns))
+    return Blocks(verified, [size for size, _ in checksums]), *values
+
+
+def _checksum(block: Any) -> tuple[int, int]:
+    values = block.tocsr().data if is_sparse(block) else as_numbers(block, "X", allow_nan=True)
+    return _length(block), zlib.crc32(np.ascontiguousarray(values).data)
+
+
+def _verified(checksum: tuple[int, int], block: Any) -> Any:
+    if _checksum(block) != checksum:
+        raise ValueError(
+            "The rows come in another order, or with other values, each time that Dask computes "
+            "them. Call persist() on the frame that they and their labels come from."
+        )
+    return block
 
 
 def width_of(table: Any) -> int:
@@ -93,6 +122,8 @@ def of_array(array: Any, slices: Sequence[slice]) -> Blocks:
 def beside(rows: Blocks, column: Any, name: str) -> tuple[Blocks, Blocks]:
     """The rows, and a value for each of them in blocks of the same sizes."""
     given = of_collection(column) if is_lazy(column) else None
+    if given:
+        lazy.require_one_order(rows.parts, given.parts)
     if given and len(given.sizes) == len(rows.sizes):
         gaps = np.subtract(given.sizes, rows.sizes)
         if not (abs(gaps) > 0).any():

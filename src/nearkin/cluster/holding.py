@@ -83,7 +83,9 @@ def chunked_rows(rows: Blocks, width: int) -> ChunkedRows:
 
 
 def chunked_data(X: Any, y: Any, groups: Any) -> Data:
-    rows: Any = chunked_rows(blocks.of_collection(X), blocks.width_of(X))
+    width = blocks.width_of(X)
+    parts, y, groups = blocks.with_gathered(blocks.of_collection(X), y, groups)
+    rows: Any = chunked_rows(parts, width)
     known = labels.single_labels(y, len(rows))
     return Data(rows, known, gathered_groups(groups))
 

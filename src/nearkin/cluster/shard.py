@@ -52,6 +52,7 @@ class Shard:
             )
         if groups is not None:
             self.index.groups = np.array(groups, np.int32)
+            self.index.totals = self.index.totals.with_groups(groups, self.index.weights)
         self.voters = Electorate(
             labels.single_labels(np.zeros(count, int) if y is None else y, count)
         )
@@ -87,6 +88,7 @@ class Shard:
         values, source, groups = queries
         if not (self.index.totals.rows and len(values)):
             return shortlists.blank(len(values))
+        request = request._replace(least=self.index.totals.least(request, source is not None))
         if source is not None and place.rows.start <= source.start < place.rows.stop:
             search = self.index.search_part(
                 None, request._replace(only=_within(source, place)), thread_count

@@ -23,7 +23,7 @@ from nearkin.search.census import NO_GROUPS, UNWEIGHTED
 from nearkin.search.driver import Request
 from nearkin.search.options import checked_threads
 from nearkin.search.totals import NO_WEIGHT, Totals, added_up
-from nearkin.sparse import SparseRows
+from nearkin.sparse import SparseRows, as_dense
 from nearkin.voting.electorate import Electorate
 
 # Shortlists meet this many at a time.
@@ -99,6 +99,12 @@ class Shards:
     def use_device(self, device: object) -> None:
         """The shards keep the device that they were fitted with."""
 
+    def training_rows(self) -> Any:
+        """As a Dask array."""
+        sizes = [place.rows.stop - place.rows.start for place in self.places]
+        rows = Blocks(self.shards, sizes).apply(_rows_of)
+        return blocks.as_arrays(rows, [blocks.Output(float, self.shape[1:])])[0]
+
     def electorate(self, class_weight: Any) -> Electorate:
         """It knows the classes and their weights, but no row's label."""
         codes, masses = self._class_masses
@@ -126,7 +132,7 @@ class Shards:
     def merged(self, queries: Blocks | None, request: Request) -> Blocks:
         """A `Merged` for each block. With None, each training row is withheld in turn."""
         count = self.shape[0] if queries is None else sum(queries.sizes)
-        self.totals.require_enough(request, queries is None, count)
+        request = self.totals.checked(request, queries is None, count)
         homes = self._homes()
         if queries is not None:
             checked = queries.apply(partial(_checked, self.metric, self.shape[1])).parts
@@ -174,7 +180,7 @@ class Shards:
         while len(parts) > FAN_IN:
             shorten = partial(_shortened, self.metric, request)
             parts = [task(shorten, *parts[some]) for some in threads.split(len(parts), FAN_IN)]
-        return task(partial(Merged, self.metric), *parts)
+        return task(partial(Merged, self.metric, request), *parts)
 
 
 def _new_shards(
@@ -189,6 +195,10 @@ def _new_shards(
             cut.append(beside.parts)
     chunks = enumerate(zip(rows.parts, *cut, strict=True))
     return [task(partial(shard_of, settings, number), *parts) for number, parts in chunks]
+
+
+def _rows_of(shard: Shard) -> tuple[Array]:
+    return (as_dense(shard.index.values).astype(float),)
 
 
 def _made_anew(shard: Delayed) -> Any:
@@ -211,4 +221,4 @@ def _checked(metric: Metric, columns: int, block: Any) -> Queries:
 
 
 def _shortened(metric: Metric, request: Request, *parts: Shortlist) -> Shortlist:
-    return Merged(metric, *parts).shortened(request)
+    return Merged(metric, request._replace(least=0.0), *parts).shortened()

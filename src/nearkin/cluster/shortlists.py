@@ -106,8 +106,8 @@ class Merged:
 
     is_sharded = False
 
-    def __init__(self, metric: Metric, *parts: Shortlist) -> None:
-        self.metric, self.listed = metric, joined(parts)
+    def __init__(self, metric: Metric, request: Request, *parts: Shortlist) -> None:
+        self.metric, self.request, self.listed = metric, request, joined(parts)
         self.weights = self.listed.masses.sum(axis=1)
         self.query_count = len(self.listed.starts) - 1
 
@@ -118,7 +118,7 @@ class Merged:
         return self.listed.rows[entries]
 
     def search(self, queries: Rows | None, request: Request, thread_count: int) -> Search:
-        """`queries` is None, for those of the shortlists."""
+        """`queries` is None and `request` the one that made the shortlists."""
         masses, census = self.listed.masses, row_by_row(Twins(), UNWEIGHTED)
         if (masses != [1, 0]).any():
             census = census._replace(
@@ -127,13 +127,13 @@ class Merged:
         ladder = Ladder(Twins(), [Rung(lambda: _Listed(self.listed))], covered=1)
         numbers = np.arange(self.query_count, dtype=np.float64)[:, None]
         no_more = Points(masses, np.empty(0, np.int32), self.metric)
-        return Search(ladder, no_more, census, numbers, request, thread_count)
+        return Search(ladder, no_more, census, numbers, self.request, thread_count)
 
-    def shortened(self, request: Request) -> Shortlist:
+    def shortened(self) -> Shortlist:
         """Without the entries that can no longer matter."""
-        if request.k == math.inf or not self.query_count:
+        if self.request.k == math.inf or not self.query_count:
             return self.listed
-        starts, _, kept = collected(self.search(None, request, 1), by_distance=False)
+        starts, _, kept = collected(self.search(None, self.request, 1), by_distance=False)
         return Shortlist(starts, *(column[kept] for column in self.listed[1:]))
 
 

@@ -65,7 +65,10 @@ def leave_one_out(
     **settings: Any,
 ) -> LeaveOneOutResult:
     blocks.width_of(X)
-    shards = Shards(blocks.of_collection(X), y, sample_weight, settings, gathered_groups(groups))
+    rows = blocks.of_collection(X)
+    if groups is not None:
+        rows, groups, sample_weight = blocks.with_gathered(rows, groups, sample_weight)
+    shards = Shards(rows, y, sample_weight, settings, gathered_groups(groups))
     classes = Classes.of(shards.electorate(class_weight))
     votes = outcomes(shards, classes, None, rules, Wanted())
     # Each row's class, weight and winner are kept, so that the search runs only once.

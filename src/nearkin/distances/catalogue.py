@@ -86,7 +86,7 @@ def _by_name(name: str, p: Any, params: dict[str, Any], rows: Any, weights: Arra
     if name in general.SCIPY_NAMES or (name in WEIGHTED_BY_SCIPY and "w" in params):
         w = params.pop("w", None)
         passed = {} if w is None else {"w": _column_numbers(w, columns, "w")}
-        return metrics.blockwise(partial(general.by_scipy, name, passed))
+        return metrics.from_scipy(name, passed)
     if name not in PLAIN:
         raise ValueError("Metric 'pyfunc' needs a function as metric_params['func'].")
     return PLAIN[name](columns)

@@ -15,6 +15,9 @@ EUCLIDEAN, MINKOWSKI, QUADRATIC, SQUARED, COSINE, HAMMING, HAVERSINE, NAN_EUCLID
 # A sum of powers outside this range may have lost terms to underflow or overflow.
 SAFE_LOW, SAFE_HIGH = 1e-280, 1e300
 
+# 1 - cosine cancels, which leaves rounding errors of up to about this size, however small it is.
+COSINE_RESOLUTION = 2.0**-48
+
 # More than this, and the requests only queue up.
 PREFETCHED_LINES = 24
 
@@ -147,7 +150,8 @@ def _cosine(x: Array, y: Array) -> float:
         xx, yy = sums.sum_of_scaled_products(x, a, x, a), sums.sum_of_scaled_products(y, b, y, b)
         xy = sums.sum_of_scaled_products(x, a, y, b)
     # One root of the product, because sqrt(xx * xx) is exactly xx.
-    return min(max(1 - xy / math.sqrt(xx * yy), 0.0), 2.0) if xx * yy > 0 else 1.0
+    distance = min(1 - xy / math.sqrt(xx * yy), 2.0) if xx * yy > 0 else 1.0
+    return distance if distance > COSINE_RESOLUTION else 0.0
 
 
 @inlined

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nearkin.arrays import Array
+from nearkin.distances.formulas import COSINE_RESOLUTION
 from nearkin.sparse import Rows, SparseRows, as_dense, as_sparse
 
 # (queries, training rows) -> a matrix of distances
@@ -14,6 +15,7 @@ Pairwise = Callable[[Rows, Rows], Array]
 # These see only whether a value is zero.
 BOOLEAN = frozenset({"dice", "jaccard", "rogerstanimoto", "russellrao", "sokalsneath", "yule"})
 SCIPY_NAMES = BOOLEAN | {"braycurtis", "canberra", "correlation"}
+ANGULAR = ("cosine", "correlation")
 
 
 def by_scipy(name: str, params: dict[str, Any], queries: Rows, rows: Rows) -> Array:
@@ -22,7 +24,13 @@ def by_scipy(name: str, params: dict[str, Any], queries: Rows, rows: Rows) -> Ar
     first, second = as_dense(queries), as_dense(rows)
     if name in BOOLEAN:
         first, second = first != 0, second != 0
-    distances: Array = cdist(first, second, name, **params)
+    distances: Array = cdist(first, second, "cityblock" if name == "braycurtis" else name, **params)
+    if name == "braycurtis":
+        # As in scikit-learn, the divisor adds up |x| + |y|. SciPy's |x + y| cancels on signed data.
+        sizes = [(abs(one) * params.get("w", 1.0)).sum(axis=1) for one in (first, second)]
+        np.divide(distances, sizes[0][:, None] + sizes[1], out=distances, where=distances > 0)
+    elif name in ANGULAR:
+        distances[distances <= COSINE_RESOLUTION] = 0
     # Between equal rows SciPy may leave rounding noise, or 0 / 0.
     is_doubtful = ~(distances > 1e-12) & (distances != 0)
     for query in is_doubtful.any(axis=1).nonzero()[0]:

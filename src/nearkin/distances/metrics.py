@@ -36,6 +36,7 @@ class Metric:
     error: float = 0.0
     column_cost: float = 1.0  # Time to measure one column, against Euclidean.
     exponent: float = 1.0  # The distance that users see is the measure to this power.
+    resolution: float = 0.0  # Measures that differ by no more than this are tied, however small.
     pairwise: general.Pairwise | None = None  # In place of the formula.
     is_precomputed: bool = False  # In place of the formula, a query lists its own distances.
     calls_python: bool = False  # The user's code, which need not be safe on several threads.
@@ -106,9 +107,10 @@ def squared_euclidean(columns: int) -> Metric:
 
 def cosine(columns: int) -> Metric:
     """The chord between two directions is sqrt(2 * distance). The formula cancels near 0."""
-    error = math.sqrt(4 * (columns + 4) * EPSILON)
-    formula = Formula(formulas.COSINE)
-    return Metric(formula, 2.0, angles.Directions(), math.sqrt(2), 0.5, error, column_cost=3.0)
+    resolution = formulas.COSINE_RESOLUTION
+    error = math.sqrt(4 * (columns + 4) * EPSILON + 2 * resolution)
+    bound = angles.Directions(), math.sqrt(2), 0.5, error
+    return Metric(Formula(formulas.COSINE), 2.0, *bound, column_cost=3.0, resolution=resolution)
 
 
 def hamming(columns: int) -> Metric:
@@ -129,6 +131,13 @@ def nan_euclidean(columns: int) -> Metric:
 
 def blockwise(pairwise: general.Pairwise, *, calls_python: bool = False) -> Metric:
     return Metric(_UNUSED, None, pairwise=pairwise, calls_python=calls_python)
+
+
+def from_scipy(name: str, params: dict[str, Array]) -> Metric:
+    resolution = formulas.COSINE_RESOLUTION if name in general.ANGULAR else 0.0
+    return Metric(
+        _UNUSED, None, pairwise=partial(general.by_scipy, name, params), resolution=resolution
+    )
 
 
 def precomputed(columns: int) -> Metric:

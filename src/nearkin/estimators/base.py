@@ -87,7 +87,6 @@ class NeighborsMixin:
         return index
 
     def _adopt(self, index: Index, X: Any) -> None:
-        """The last step of `fit` that can fail, so that a failure leaves the old model whole."""
         if X is not None:
             checks.check_names(self, X, reset=True)
         self._index = index
@@ -106,6 +105,12 @@ class NeighborsMixin:
     def _append(self, rows: Rows, weights: Array) -> None:
         self._index = self._index.extended(rows, weights)
         self.n_samples_fit_ = len(self._index.values)
+
+    @property
+    def _fit_X(self) -> Any:
+        """Scikit-learn's `kneighbors_graph` and `radius_neighbors_graph` read this."""
+        check_is_fitted(self)
+        return self._index.training_rows()
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_index")

@@ -5,6 +5,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+import sklearn
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
@@ -19,9 +20,32 @@ from nearkin.sparse import Rows
 def check_names(model: Any, X: Any, *, reset: bool = False) -> None:
     # Scikit-learn's check takes longer than a small search, and arrays have no names.
     if type(X) is not np.ndarray or hasattr(model, "feature_names_in_"):
-        validate_data(
-            model, X._meta if is_lazy(X) else X, reset=reset, skip_check_array=True, ensure_2d=False
-        )
+        validate_data(model, _with_names(X), reset=reset, skip_check_array=True, ensure_2d=False)
+
+
+def _with_names(X: Any) -> Any:
+    """Something in which scikit-learn finds the names of X's columns, if it has any."""
+    if is_lazy(X):
+        return X._meta
+    is_polars = type(X).__module__.startswith("polars.") and hasattr(X, "columns")
+    return _ColumnNames(X.columns) if is_polars and _NEEDS_INTERCHANGE else X
+
+
+# Before 1.9, scikit-learn reads a Polars frame by the interchange protocol, which Polars 2 lacks.
+_NEEDS_INTERCHANGE = tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 9)
+
+
+class _ColumnNames:
+    """As much of that protocol as it takes to tell the names."""
+
+    def __init__(self, names: list[str]) -> None:
+        self.names = names
+
+    def __dataframe__(self) -> "_ColumnNames":
+        return self
+
+    def column_names(self) -> list[str]:
+        return self.names
 
 
 def check_width(model: Any, rows: Rows) -> None:
@@ -49,7 +73,7 @@ def label_columns(model: Any, y: Any, count: int) -> Array:
         warnings.warn(
             "A column-vector y was passed when a 1d array was expected. It is taken as one.",
             DataConversionWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
     return columns
 

@@ -7,11 +7,13 @@ from sklearn import neighbors
 
 from nearkin import labels
 from nearkin.estimators import checks
+from nearkin.estimators.atomic import atomic
 from nearkin.estimators.base import NeighborsMixin
 from nearkin.estimators.docstrings import documented
 from nearkin.estimators.scoring import ScoringMixin
 from nearkin.inputs import is_lazy
 from nearkin.labels import Labels
+from nearkin.lazy import in_memory
 from nearkin.search.options import checked_threads
 from nearkin.voting.booth import Booths
 from nearkin.voting.classify import Wanted, classify
@@ -74,6 +76,7 @@ class KNeighborsClassifier(ScoringMixin, NeighborsMixin, neighbors.KNeighborsCla
     def _rules(self, k: Any) -> Rules:
         return checked_rules(k, self.weights, self.ties, self.tie_break)
 
+    @atomic
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Stores a copy of the rows. Those of a Dask collection stay in their chunks.
 
@@ -85,6 +88,7 @@ class KNeighborsClassifier(ScoringMixin, NeighborsMixin, neighbors.KNeighborsCla
             A weight counts as that many repeats of its row.
         """
         if not is_lazy(X):
+            y, sample_weight = in_memory(y, sample_weight)
             return self._start(X, y, None, sample_weight, is_complete=True)
         self._rules(1)
         checks.require_targets(self, y)
@@ -93,11 +97,13 @@ class KNeighborsClassifier(ScoringMixin, NeighborsMixin, neighbors.KNeighborsCla
         self._adopt(shards, X)
         return self._adopt_voters([voters])
 
+    @atomic
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Adds rows. The model then answers as if `fit` had been given all the rows so far.
 
         New classes may turn up at any time. `classes` lists some to put in `classes_` already.
         """
+        X, y, sample_weight = in_memory(X, y, sample_weight)
         if not self.__sklearn_is_fitted__():
             return self._start(X, y, classes, sample_weight, is_complete=False)
         rows, weights = self._additions(X, sample_weight)

@@ -33,12 +33,12 @@ def check_settings(model: Any, X: Any) -> None:
             "Parameter p is found in metric_params. The corresponding parameter from __init__ is "
             "ignored.",
             SyntaxWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
     if model.algorithm in TREES:
         _check_tree(model.algorithm, *effective_metric(model))
         if is_sparse(X):
-            warnings.warn("cannot use tree with sparse input: using brute force", stacklevel=4)
+            warnings.warn("cannot use tree with sparse input: using brute force", stacklevel=5)
 
 
 def _check_tree(algorithm: str, metric: Any, params: dict[str, Any]) -> None:

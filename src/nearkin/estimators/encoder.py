@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.arrays import Array
+from nearkin.estimators.atomic import atomic
 from nearkin.selection.scaling import Transform, fit_scale
 from nearkin.sparse import as_dense
 from nearkin.tables.deciding import fit_encoding
@@ -74,10 +75,12 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             raise ValueError("decimal must be '.', ',' or None, and dates 'dmy', 'mdy' or None.")
         return Conventions([str(gap) for gap in _several(self.na)], self.decimal, self.dates)
 
+    @atomic
     def fit(self, X: Any, y: Any = None) -> Self:
         self._fit(X)
         return self
 
+    @atomic
     def fit_transform(self, X: Any, y: Any = None) -> Array:
         numbers = self._fit(X)
         return as_dense(self._transform.apply(numbers))
@@ -109,8 +112,15 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return as_dense(self._transform.apply(encoded.X))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """`input_features` names the columns of a table that had no names of its own."""
         check_is_fitted(self)
-        return np.array(self._encoding.outputs(), object)
+        encoding = self._encoding
+        if input_features is not None:
+            # This checks their number, and that they are the names seen in `fit` if there were any.
+            names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+            if not hasattr(self, "feature_names_in_"):
+                encoding = encoding.renamed([*map(str, names)])
+        return np.array(encoding.outputs(), object)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

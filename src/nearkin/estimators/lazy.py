@@ -80,7 +80,7 @@ def answers(
         results = index.merged(queries, request).apply(finish)
     else:
         assert queries is not None
-        index.totals.require_enough(request, False, sum(queries.sizes))
+        index.totals.checked(request, False, sum(queries.sizes))
         shared = constant(twin)
         results = Blocks(
             [task(partial(_call_on_block, call), shared, part) for part in queries.parts],

@@ -8,12 +8,14 @@ from sklearn.base import (
     OneToOneFeatureMixin,
     TransformerMixin,
 )
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from nearkin import labels
 from nearkin.arrays import Array
 from nearkin.estimators import checks
+from nearkin.estimators.atomic import atomic
 from nearkin.inputs import as_borrowed_rows, as_numbers, as_queries, checked_choice, checked_count
+from nearkin.lazy import in_memory
 from nearkin.search.options import checked_threads
 from nearkin.selection import learning
 from nearkin.selection.scaling import LinearMap
@@ -69,10 +71,12 @@ class MetricLearner(TransformerMixin, BaseEstimator):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
+    @atomic
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Rows that share a value of `groups` are not taken as each other's neighbours."""
         is_diagonal = checked_choice(self.kind, "kind", learning.KINDS) == "diagonal"
         thread_count = checked_threads(self.n_jobs)
+        X, y, groups = in_memory(X, y, groups)
         values = as_dense(as_borrowed_rows(as_numbers(X, "X"), thread_count))
         known = checks.one_column_of_labels(self, y, len(values))
         mapping = learning.learn(
@@ -84,7 +88,7 @@ class MetricLearner(TransformerMixin, BaseEstimator):
             seed=checks.seed_from(self.random_state),
             thread_count=thread_count,
         )
-        validate_data(self, X, skip_check_array=True)
+        checks.check_names(self, X, reset=True)
         return self._adopt(mapping)
 
     def _adopt(self, mapping: LinearMap) -> Self:

@@ -8,10 +8,12 @@ from sklearn import neighbors
 from nearkin import labels
 from nearkin.arrays import Array
 from nearkin.estimators import checks
+from nearkin.estimators.atomic import atomic
 from nearkin.estimators.base import NeighborsMixin
 from nearkin.estimators.docstrings import documented
 from nearkin.estimators.scoring import ScoringMixin
 from nearkin.inputs import as_numbers, require_finite
+from nearkin.lazy import in_memory
 from nearkin.search.options import checked_threads
 from nearkin.voting.regress import Targets, regress
 from nearkin.voting.rules import checked_rules
@@ -55,9 +57,11 @@ class KNeighborsRegressor(ScoringMixin, NeighborsMixin, neighbors.KNeighborsRegr
         self.weights = weights
         self.ties = ties
 
+    @atomic
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Stores a copy of the rows. The parameters are those of `KNeighborsClassifier.fit`."""
         checked_rules(1, self.weights, self.ties)
+        X, y, sample_weight = in_memory(X, y, sample_weight)
         index = self._new_index(X, sample_weight)
         numbers, dimensions = self._numbers(y, len(index.values))
         self._adopt(index, X)
@@ -65,8 +69,10 @@ class KNeighborsRegressor(ScoringMixin, NeighborsMixin, neighbors.KNeighborsRegr
         self._is_flat = dimensions == 1
         return self
 
+    @atomic
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Adds rows. The model then answers as if `fit` had been given all the rows so far."""
+        X, y, sample_weight = in_memory(X, y, sample_weight)
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight)
         rows, weights = self._additions(X, sample_weight)

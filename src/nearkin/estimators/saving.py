@@ -33,7 +33,9 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         raise ValueError("save takes the model first, and then the path.")
     is_pipeline = type(model) is Pipeline
     steps = [_record(*step) for step in (model.steps if is_pipeline else [("", model)])]
-    archive.write(path, {"steps": steps, "is_pipeline": is_pipeline})
+    archive.write(
+        path, {"version": records.version_for(steps), "steps": steps, "is_pipeline": is_pipeline}
+    )
 
 
 def load(path: str | os.PathLike[str]) -> Any:

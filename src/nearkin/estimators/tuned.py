@@ -10,10 +10,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from nearkin import labels
 from nearkin.estimators import checks
+from nearkin.estimators.atomic import atomic
 from nearkin.estimators.classifier import KNeighborsClassifier
 from nearkin.estimators.scoring import ScoringMixin
 from nearkin.inputs import as_borrowed_rows, as_queries, is_lazy, on_host
 from nearkin.kernels.devices import device_name
+from nearkin.lazy import in_memory
 from nearkin.search.options import checked_threads
 from nearkin.selection.choice import Choice, Setting, choose
 from nearkin.selection.grid import DEFAULT_P, DEFAULT_SCALES, DEFAULT_WEIGHTS, checked_grid
@@ -116,6 +118,7 @@ class KNeighborsClassifierCV(ScoringMixin, ClassifierMixin, BaseEstimator):
         self.device = device
         self.verbose = verbose
 
+    @atomic
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Rows that share a value of `groups`, such as one subject's, are left out together."""
         grid = checked_grid(
@@ -148,6 +151,7 @@ class KNeighborsClassifierCV(ScoringMixin, ClassifierMixin, BaseEstimator):
             if self.cv is not None:
                 raise ValueError("Rows in chunks are judged by leave-one-out, so cv must be None.")
             return ShardedLeavingOut(chunked_data(X, y, groups), means)
+        y, groups = in_memory(y, groups)
         values = as_borrowed_rows(X, thread_count)
         known = checks.one_column_of_labels(self, y, len(values))
         data = Data(values, known, labels.encode_groups(groups, len(values)))

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn import neighbors
 
 from nearkin.arrays import Array
+from nearkin.estimators.atomic import atomic
 from nearkin.estimators.base import NeighborsMixin
 from nearkin.estimators.docstrings import documented
 from nearkin.inputs import as_numbers, is_lazy
@@ -53,6 +54,7 @@ class NearestNeighbors(NeighborsMixin, neighbors.NearestNeighbors):
         self._set_search(n_neighbors, *search)
         self.radius = radius
 
+    @atomic
     def fit(self, X: Any, y: Any = None) -> Self:
         """Stores a copy of the rows X, which may be sparse. y is ignored."""
         if self.radius is not None:
@@ -60,6 +62,7 @@ class NearestNeighbors(NeighborsMixin, neighbors.NearestNeighbors):
         self._adopt(self._new_shards(X) if is_lazy(X) else self._new_index(X), X)
         return self
 
+    @atomic
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Adds rows, which are numbered on from the earlier ones."""
         if not self.__sklearn_is_fitted__():

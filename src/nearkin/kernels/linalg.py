@@ -46,7 +46,7 @@ class RightFactor:
         count, inner, width = self.panels.shape
         if left.shape[1] != inner:
             raise ValueError(f"Cannot multiply {left.shape[1]} columns by {inner} rows.")
-        left = np.require(left, self.panels.dtype, "AW")
+        left = np.require(left, self.panels.dtype, ["A", "W"])
         # A transposed view is read where it is.
         is_transposed = left.flags.f_contiguous
         values, strides = (

@@ -103,6 +103,7 @@ def contours(
         )
     if is_overlay:
         ax.legend(fontsize="small")
+    canvas.show_text_as_typed(axes, canvas.is_own(ax))
     return Contours(axes[0].figure, axes, lines)
 
 

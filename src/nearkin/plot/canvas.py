@@ -8,8 +8,10 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from nearkin.distances.metrics import is_matrix
 
@@ -69,18 +71,23 @@ def panels(ax: Any, count: int, size: tuple[float, float] = PANEL, across: int =
 def legend_below(ax: Axes, handles: Sequence[Any], labels: Sequence[str], is_own: bool) -> None:
     """On a figure of our own there is room under the axes. Otherwise it goes inside them."""
     longest = max(map(len, labels))
-    style: dict[str, Any] = {"fontsize": "small", "handletextpad": 0.3, "columnspacing": 1.0}
+    look: dict[str, Any] = {"fontsize": "small", "handletextpad": 0.3, "columnspacing": 1.0}
     if not is_own:
-        ax.legend(handles, labels, ncols=math.ceil(len(labels) / 10), **style)
+        ax.legend(handles, labels, ncols=math.ceil(len(labels) / 10), **look)
         return
     figure = ax.get_figure(root=True)
     assert figure is not None
     width, height = figure.get_size_inches()
     columns = max(min(len(labels), int(width / (0.45 + 0.068 * longest))), 1)
     figure.set_size_inches(width, height + 0.2 * math.ceil(len(labels) / columns))
-    figure.legend(
-        handles, labels, loc="outside lower center", ncols=columns, frameon=False, **style
-    )
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False, **look)
+
+
+def show_text_as_typed(axes: Sequence[Axes], is_own: bool) -> None:
+    """Undoes `text.usetex`, under which a label such as 50% or a_b would be run as TeX."""
+    for artist in [axes[0].figure] if is_own else axes:
+        for text in artist.findobj(Text):
+            text.set(usetex=False, parse_math=True)  # `as_text` has escaped the dollar signs.
 
 
 def is_own(ax: Any) -> bool:
@@ -92,7 +99,13 @@ def render(draw: Callable[[Figure], Any], kind: str, *, for_browser: bool = Fals
     figure, stream = Figure(), io.BytesIO()
     # A browser has fonts for any script.
     settings: Any = {"svg.fonttype": "none" if for_browser else "path", "svg.hashsalt": "nearkin"}
-    with mpl.rc_context(settings), warnings.catch_warnings():
+    # A matplotlibrc can ask for LaTeX or for images in other files, so only its fonts are kept.
+    settings |= {
+        name: one
+        for name, one in mpl.rcParams.find_all(r"^font\.").items()
+        if isinstance(one, list)
+    }
+    with style.context(["default", settings]), warnings.catch_warnings():
         if for_browser:
             warnings.filterwarnings("ignore", "Glyph .* missing")
         draw(figure)

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
 from matplotlib.lines import Line2D
 
+from nearkin import lazy
 from nearkin.arrays import Array
 from nearkin.distances import metrics
 from nearkin.inputs import as_numbers, as_queries, checked_choice
@@ -55,6 +56,7 @@ class Fit(NamedTuple):
 
 
 def make_plane(X: Any, y: Any, columns: Any, feature_names: Sequence[str] | None) -> Plane:
+    X, y = lazy.in_memory(X, y)
     table = as_dense(as_queries(as_numbers(X, "X")))
     count = table.shape[1]
     given = getattr(X, "columns", None) if feature_names is None else feature_names

@@ -119,6 +119,7 @@ def decision_regions(
     axes = canvas.panels(ax, len(wanted), canvas.PANEL if len(wanted) == 1 else (4.2, 3.6))
     drawn = [_draw(*parts, plane, xs, ys) for parts in zip(axes, wanted, votes, strict=True)]
     planes.class_legend(axes[0], plane.labels.classes, canvas.is_own(ax))
+    canvas.show_text_as_typed(axes, canvas.is_own(ax))
     return drawn[0] if len(drawn) == 1 else drawn
 
 

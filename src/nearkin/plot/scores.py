@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from nearkin.arrays import Array
 from nearkin.labels import confusion_counts, single_labels
+from nearkin.lazy import in_memory
 from nearkin.plot import canvas
 from nearkin.plot.plane import name_of_weights
 from nearkin.selection.choice import Choice
@@ -81,6 +82,7 @@ def draw_choice(choice: Choice, scoring: str | None, class_weight: Any, ax: Any)
     panel.set(xlabel="k, the number of neighbours", ylabel=f"held-out {scoring.replace('_', ' ')}")
     panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     panel.grid(color="#eeeeee")
+    canvas.show_text_as_typed([panel], canvas.is_own(ax))
     return ScoreCurve(panel.figure, panel, lines, mark)
 
 
@@ -90,6 +92,7 @@ def confusion(y: Any, predictions: Any, *, ax: Any = None) -> Confusion:
     Cells show counts, and are shaded by their share of the true class. Of more than 30 classes,
     those with the most errors are shown.
     """
+    y, predictions = in_memory(y, predictions)
     count = len(y)
     truth, guesses = (single_labels(one, count) for one in (y, predictions))
     both = np.concatenate([truth.classes[truth.codes], guesses.classes[guesses.codes]])
@@ -120,6 +123,7 @@ def confusion(y: Any, predictions: Any, *, ax: Any = None) -> Confusion:
     )
     bar = panel.figure.colorbar(image, ax=panel, shrink=0.7, format=PercentFormatter(1))
     bar.set_label("share of the true class")
+    canvas.show_text_as_typed([panel], canvas.is_own(ax))
     return Confusion(panel.figure, panel, every[shown], counts, image)
 
 

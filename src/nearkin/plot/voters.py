@@ -74,6 +74,7 @@ def neighbors(
     verdict = f"class {winner} wins with {outcome.probabilities.max():.0%} of the vote"
     planes.set_title(panel, setting, [plane.refit_note, sample_note], verdict)
     planes.class_legend(panel, plane.labels.classes, canvas.is_own(ax))
+    canvas.show_text_as_typed([panel], canvas.is_own(ax))
     return Neighbors(panel.figure, panel, plane.pair, why, contour)
 
 

@@ -52,7 +52,7 @@ class Grids:
 
     def codes(self, gain: float, run: int = NARROW_RUN) -> ByteCodes:
         # Whole numbers land on the grid with no error if each 1 is a whole number of steps.
-        if self.is_whole and gain * self.unit >= 1:
+        if self.is_whole and 1 <= gain * self.unit < math.inf:
             gain = math.floor(gain * self.unit) / self.unit
         origin = np.rint(self._centre(self.tile.code_limit / gain) * gain)
         return ByteCodes(gain, origin, self.norm, self.tile, run)

@@ -25,6 +25,7 @@ class Census(NamedTuple):
     crowd_of: Array
     crowd_mass: Array  # (crowds, 2): accurate sums.
     groups: Array = NO_GROUPS  # For each row. A row is withheld with its whole group.
+    unit: float = 1.0  # The mass that fills one of the k places.
 
 
 def row_by_row(twins: Twins, weights: Array) -> Census:
@@ -55,7 +56,7 @@ def add_by_key(keys: Array, weights: Array, amounts: Array, sums: Array) -> None
 
 @inlined
 def all_count_one(census: Census) -> bool:
-    return len(census.weights) + len(census.crowd_of) == 0
+    return len(census.weights) + len(census.crowd_of) == 0 and census.unit == 1
 
 
 @inlined

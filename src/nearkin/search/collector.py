@@ -13,8 +13,8 @@ import numpy as np
 from nearkin.arrays import Array
 from nearkin.distances.formulas import Formula, measure_rows
 from nearkin.kernels import accurate
-from nearkin.kernels.compiling import inlined, routine, unsigned
-from nearkin.search.census import Census, all_count_one, mass_of
+from nearkin.kernels.compiling import inlined, kernel, routine, unsigned
+from nearkin.search.census import MASS_TOLERANCE, Census, all_count_one, mass_of
 from nearkin.search.sorting import Entries, sort_in
 from nearkin.search.twins import NONE, look_up
 
@@ -37,9 +37,10 @@ class Collector(NamedTuple):
     distances: Array  # (queries + 2, room). The last two lines are scratch.
     rows: Array
     states: Array
-    need: float  # The mass to collect: k, or inf for everything within a radius.
+    need: float  # The rows to collect: k, or inf for everything within a radius.
     keep_ties: bool
     census: Census
+    resolution: float  # See `Metric.resolution`.
     is_first_try: bool = True
 
 
@@ -49,13 +50,21 @@ def first_room(k: float, row_count: int) -> int:
 
 
 def new_collector(
-    limits: Array | float, held_out: Array, need: float, keep_ties: bool, census: Census, room: int
+    limits: Array | float,
+    held_out: Array,
+    need: float,
+    keep_ties: bool,
+    census: Census,
+    room: int,
+    resolution: float = 0.0,
 ) -> Collector:
     states = np.zeros(len(held_out), STATE)
     states["limit"] = limits
     states["held_out"] = held_out
     shape = (len(states) + 2, room)
-    return Collector(np.empty(shape), np.empty(shape, np.int32), states, need, keep_ties, census)
+    return Collector(
+        np.empty(shape), np.empty(shape, np.int32), states, need, keep_ties, census, resolution
+    )
 
 
 def start_again(best: Collector, lines: Array) -> None:
@@ -67,9 +76,30 @@ def give_up_lines(best: Collector, lines: Array, verdict: int) -> None:
     best.states["limit"][lines], best.states["verdict"][lines] = -math.inf, verdict
 
 
+def short_lines(best: Collector, least: float) -> Array:
+    """The finished lines that hold a mass of less than `least`."""
+    (lines,) = (best.states["limit"] == math.inf).nonzero()  # The others have reached k.
+    if not (least and len(lines)):
+        return lines[:0]
+    masses = np.empty(len(lines))
+    _add_up_masses(best, lines, masses)
+    return lines[masses < least * (1 - 1000 * MASS_TOLERANCE)]
+
+
+@kernel
+def _add_up_masses(best: Collector, lines: Array, masses: Array) -> None:
+    for position, line in enumerate(lines):
+        state, total = best.states[line], accurate.ZERO
+        for entry in range(state.count):
+            total = accurate.add(
+                total, mass_of(best.census, best.rows[line, entry], state.held_out)
+            )
+        masses[position] = accurate.value(total)
+
+
 @inlined
-def tie_margin(distance: float) -> float:
-    return abs(distance) * TIE_TOLERANCE if math.isfinite(distance) else 0.0
+def tie_margin(best: Collector, distance: float) -> float:
+    return max(abs(distance) * TIE_TOLERANCE, best.resolution) if math.isfinite(distance) else 0.0
 
 
 @inlined
@@ -90,7 +120,7 @@ def _offer_and_settle(best: Collector, query: int, distance: float, row: int) ->
 def offer(best: Collector, query: int, distance: float, row: int) -> None:
     """Offers a row and, if the census is row by row, as many of its twins as could matter."""
     state, taken = best.states[unsigned(query)], 0.0
-    while distance <= state.limit and row != NONE and taken < best.need:
+    while distance <= state.limit and row != NONE and taken < best.need * best.census.unit:
         mass = accurate.value(mass_of(best.census, row, state.held_out))
         if mass > 0:
             best.distances[unsigned(query), unsigned(state.count)] = distance
@@ -157,17 +187,17 @@ def settle(best: Collector, query: int) -> None:
     spare = Entries(best.distances[-1], best.rows[-1])
     sort_in(Entries(distances, rows), state.settled, count, spare, best.rows[-2])
 
-    kept, mass = 0, 0.0
+    kept, mass, need = 0, 0.0, best.need * best.census.unit
     if all_count_one(best.census):
-        kept = int(min(count, best.need))
+        kept = int(min(count, need))
         mass = float(kept)
-    while kept < count and mass < best.need:
+    while kept < count and mass < need:
         mass += mass_of(best.census, rows[unsigned(kept)], state.held_out)[0]
         kept += 1
-    if mass >= best.need:
+    if mass >= need:
         state.limit = distances[kept - 1]
         if best.keep_ties:
-            state.limit += tie_margin(state.limit)
+            state.limit += tie_margin(best, state.limit)
             while kept < count and distances[unsigned(kept)] <= state.limit:
                 kept += 1
     state.count = state.settled = kept

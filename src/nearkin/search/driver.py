@@ -15,7 +15,9 @@ from nearkin.search.collector import (
     TRY_AGAIN,
     Collector,
     first_room,
+    give_up_lines,
     new_collector,
+    short_lines,
 )
 from nearkin.search.finder import Finder, Points
 from nearkin.search.ladder import Ladder
@@ -29,6 +31,8 @@ BATCH_ENTRIES = 2**19
 # With fewer queries than this, looking for equal ones would not pay.
 FEWEST_TO_POOL = 2048
 
+TOO_FEW_FOUND = "A search found fewer neighbours than there are. This is a fault in nearkin."
+
 
 class Request(NamedTuple):
     k: float = math.inf
@@ -37,6 +41,8 @@ class Request(NamedTuple):
     weighted: bool = False  # Whether k counts the rows' weights, or the rows.
     only: Array | None = None  # When training rows are the queries, which. None for all.
     groups: Array | None = None  # For other queries, the group that each is withheld with.
+    unit: float = 1.0  # The weight that counts as one row. `Totals.checked` sets it.
+    least: float = 0.0  # The mass that every query is sure to find. `Totals` sets this too.
 
 
 class Batch(NamedTuple):
@@ -64,7 +70,8 @@ class Search:
     ) -> None:
         self.ladder = ladder
         self.unindexed = without_index(unindexed) if len(unindexed.rows) else None
-        self.census = counted
+        self.census = counted = counted._replace(unit=request.unit)
+        self.resolution = unindexed.metric.resolution
         self.queries = unindexed.values if queries is None else queries
         self.held_out = np.arange(len(self.queries)) if queries is None else None
         if request.only is not None:
@@ -83,12 +90,15 @@ class Search:
         """`consume` sees each query once, on any thread and in any order."""
         waiting = np.arange(self.count)
         if self.unindexed and not self.ladder.covered:
-            self._run_finder(self.unindexed, waiting, consume)
+            if len(self._run_finder(self.unindexed, waiting, consume)):
+                raise RuntimeError(TOO_FEW_FOUND)
             return
         if self._may_repeat():
             waiting, consume = self._without_repeats(consume)
         place = -1
         while len(waiting):
+            if not any(self.ladder.rungs[place + 1 :]):
+                raise RuntimeError(TOO_FEW_FOUND)
             place, finder = self.ladder.climb(place + 1, len(waiting))
             waiting = self._run_finder(finder, waiting, consume)
 
@@ -153,7 +163,13 @@ class Search:
         )
         held_out = np.full(len(queries), NONE) if self.held_out is None else self.held_out[queries]
         best = new_collector(
-            radius, held_out, float(request.k), request.keep_ties, self.census, room
+            radius,
+            held_out,
+            float(request.k),
+            request.keep_ties,
+            self.census,
+            room,
+            self.resolution,
         )
         best = best._replace(is_first_try=room == self.first_room)
         points = take_float64(self.queries, queries)
@@ -161,4 +177,7 @@ class Search:
         finder.collect(points, best)
         if self.unindexed and finder is not self.unindexed:
             self.unindexed.collect(points, best)
+        # Whatever has gone wrong, a short line goes to the next finder and never to a consumer.
+        if len(short := short_lines(best, request.least)):
+            give_up_lines(best, short, ABANDONED)
         return best

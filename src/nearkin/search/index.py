@@ -18,7 +18,7 @@ from nearkin.search.census import NO_GROUPS, UNWEIGHTED
 from nearkin.search.driver import Request, Search
 from nearkin.search.finder import Points
 from nearkin.search.ladder import Ladder, Rung
-from nearkin.search.totals import Totals, added_up
+from nearkin.search.totals import added_up, totals_of
 from nearkin.search.twins import Twins, find_twins
 from nearkin.sparse import Rows, SparseRows
 from nearkin.threads import Locks
@@ -66,7 +66,7 @@ class Index:
         self.make_plan = make_plan
         self.groups = groups
         self.device = device
-        self.totals = _totals(len(values), weights, groups)
+        self.totals = totals_of(len(values), weights, groups)
         self._forget_finders()
         self._locks = Locks()
 
@@ -76,8 +76,9 @@ class Index:
 
     def use_device(self, device: Any) -> None:
         if str(device) != self.device:
-            self.device = checked_device(device)
+            name = checked_device(device)
             self._forget_finders()
+            self.device = name
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -86,6 +87,12 @@ class Index:
 
     def row_numbers(self, rows: Array) -> Array:
         return rows
+
+    def training_rows(self) -> Any:
+        """For a user, who must not be able to change the index through them."""
+        if isinstance(self.values, SparseRows):
+            return self.values.to_scipy().copy()
+        return np.broadcast_to(self.values, self.values.shape)  # A read-only view.
 
     @property
     def metric(self) -> Metric:
@@ -102,7 +109,7 @@ class Index:
         require_row_count(len(self.values) + len(rows))
         grown = object.__new__(Index)
         vars(grown).update(vars(self))  # `copy` would leave the finders behind.
-        grown.totals = added_up([self.totals, _totals(len(rows), weights, NO_GROUPS)])
+        grown.totals = added_up([self.totals, totals_of(len(rows), weights, NO_GROUPS)])
         if len(weights) or len(self.weights):
             grown.weights = self._spare_weights.append(
                 self.weights if len(self.weights) else np.ones(len(self.values)),
@@ -168,8 +175,7 @@ class Index:
 
     def search(self, queries: Rows | None, request: Request, thread_count: int) -> Search:
         """With None for queries, each training row is a query and is withheld from itself."""
-        self.check(queries, request)
-        return self.search_part(queries, request, thread_count)
+        return self.search_part(queries, self.checked(queries, request), thread_count)
 
     def search_part(self, queries: Rows | None, request: Request, thread_count: int) -> Search:
         """For checked queries, among rows that may be too few because they are not all."""
@@ -180,7 +186,7 @@ class Index:
         census = ladder.census(weights, request.keep_ties)._replace(groups=self.groups)
         return Search(ladder, unindexed, census, queries, request, thread_count)
 
-    def check(self, queries: Rows | None, request: Request) -> None:
+    def checked(self, queries: Rows | None, request: Request) -> Request:
         columns = self.values.shape[1]
         if queries is not None and queries.shape[1] != columns:
             raise ValueError(
@@ -189,12 +195,4 @@ class Index:
         if queries is not None and self.metric.check_rows:
             self.metric.check_rows(queries)
         count = len(self.values if queries is None else queries)
-        self.totals.require_enough(request, queries is None, count)
-
-
-def _totals(count: int, weights: Array, groups: Array) -> Totals:
-    totals = Totals(count, count, 1.0, len(weights) > 0, len(groups) > 0)
-    if len(weights):
-        rows, weight = int(np.count_nonzero(weights)), float(weights.sum())
-        totals = totals._replace(rows=rows, weight=weight, heaviest=float(weights.max()))
-    return totals.with_groups(groups, weights) if len(groups) else totals
+        return self.totals.checked(request, queries is None, count)

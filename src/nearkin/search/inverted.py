@@ -24,7 +24,7 @@ from nearkin.search.collector import Collector, consider, settle
 from nearkin.search.finder import Finder, Points
 from nearkin.search.screen import Bound, reach
 from nearkin.search.sparse_pairs import Pairs, longest_row, measure_pair, new_pairs
-from nearkin.sparse import Cells, Rows, SparseRows, as_sparse
+from nearkin.sparse import Cells, Rows, SparseRows, as_sparse, positions_among
 
 # Estimates are looked at in runs of this many, so that most runs are passed over at vector speed.
 RUN = 64
@@ -57,8 +57,7 @@ class Inverted(Finder):
         sizes = np.full(len(row_sizes) + -len(row_sizes) % RUN, np.inf)
         sizes[points.rows] = row_sizes[points.rows]
         # Where most columns are unused, as after hashing, only the used ones get a list.
-        is_wide = points.values.width > len(cells.columns) + 2**20
-        self.used_columns = np.unique(np.append(cells.columns, np.int32(0))) if is_wide else None
+        self.used_columns = points.values.used_columns()
         width = points.values.width if self.used_columns is None else len(self.used_columns) + 1
         by_row = SparseRows(self._renumbered(cells), width).to_scipy()
         by_column = threads.stoppable(lambda matrix: matrix.tocsc())(by_row)
@@ -77,9 +76,9 @@ class Inverted(Finder):
     def _renumbered(self, cells: Cells) -> Cells:
         if (used := self.used_columns) is None:
             return cells
-        places = np.searchsorted(used, cells.columns).astype(np.int32)
-        places[used.take(places, mode="clip") != cells.columns] = len(used)  # An empty list.
-        return cells._replace(columns=places)
+        return cells._replace(
+            columns=positions_among(used, cells.columns)
+        )  # The last list is empty.
 
     def collect(self, queries: Rows, best: Collector) -> None:
         queries, metric = as_sparse(queries), self.points.metric

@@ -50,7 +50,7 @@ def without_index(points: Points) -> Finder:
 
 def sparse(points: Points, thread_count: int) -> list[Rung]:
     if points.metric.norm in (1, 2):
-        return [Rung(partial(Inverted, points))]
+        return [Rung(partial(Inverted, points)), *exhaustive(points, thread_count)]
     return exhaustive(points, thread_count)
 
 

@@ -81,7 +81,7 @@ def refine(job: Refinery, found: Candidates, best: Collector, plan: Round) -> bo
                 settle(best, query)
             if plan.guess_rank <= best.states[query].settled:
                 guess = best.distances[query, plan.guess_rank - 1]
-                job.guesses[query] = min(job.guesses[query], guess + tie_margin(guess))
+                job.guesses[query] = min(job.guesses[query], guess + tie_margin(best, guess))
             found.thresholds[query] = _threshold(job, best, query)
             count = keep_within(keys, taken, count, found.thresholds[query])
             if count and job.measured[query] + count > plan.allowance:

@@ -25,7 +25,9 @@ NO_CUTOFF = 1e38
 class Bound(NamedTuple):
     """A row within `limit` of a query has an estimate of at most
 
-    (gain * limit**inner + errors[query])**outer + offsets[query].
+    (gain * (scale * limit**inner) + errors[query])**outer + offsets[query].
+
+    For rows near 1e-308, `gain * scale` is past the range of a float64, so the two stay apart.
     """
 
     gain: float
@@ -33,18 +35,20 @@ class Bound(NamedTuple):
     outer: float
     errors: Array
     offsets: Array
+    scale: float = 1.0
 
 
 @inlined
 def cutoff(bound: Bound, query: int, limit: float) -> float:
-    return min(reach(bound, query, limit), NO_CUTOFF)
+    highest = reach(bound, query, limit)
+    return highest if highest < NO_CUTOFF else NO_CUTOFF  # A bound that is NaN rejects nothing.
 
 
 @inlined
 def reach(bound: Bound, query: int, limit: float) -> float:
     if limit < 0:
         return -math.inf
-    length = bound.gain * _power(limit, bound.inner) + bound.errors[unsigned(query)]
+    length = bound.gain * (bound.scale * _power(limit, bound.inner)) + bound.errors[unsigned(query)]
     return _power(length, bound.outer) + bound.offsets[unsigned(query)]
 
 
@@ -103,12 +107,16 @@ class Screen:
     def encode_queries(self, queries: Array) -> tuple[Array, Bound]:
         codes, errors = self.encode(queries, as_query=True)
         metric, columns = self.points.metric, codes.shape[1]
-        gain = math.prod(stage.gain for stage in self.stages)
+        *others, scale = sorted(stage.gain for stage in self.stages)
+        gain = math.prod(others)
         # The exact formula rounds too, as do this bound and a float32 estimate's gaps and sum.
         slack = 1 + (queries.shape[1] + 64) * 16 * EPSILON
         if codes.dtype.kind == "f":
             slack += (columns + 8) * 2.0**-22
         underflow = np.full(len(queries), columns * 2.0**-120)
-        errors = (errors + self.row_error + gain * metric.error) * slack
+        # Each term of the exact formula may also underflow.
+        formula_error = metric.error + (queries.shape[1] * math.ulp(0.0)) ** metric.power
+        errors = (errors + self.row_error + gain * (scale * formula_error)) * slack
         outer = norms.estimate_power(self.norm)
-        return codes, Bound(metric.gain * gain * slack, metric.power, outer, errors, underflow)
+        gain *= metric.gain * slack
+        return codes, Bound(gain, metric.power, outer, errors, underflow, scale)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from nearkin import labels
 from nearkin.arrays import Array
 from nearkin.inputs import as_borrowed_rows, checked_count
+from nearkin.lazy import in_memory
 from nearkin.search.options import checked_threads
 from nearkin.selection.bootstrap import first_best
 from nearkin.selection.grid import DEFAULT_SCALES, checked_grid
@@ -77,6 +78,7 @@ def audit(
     ([2, 4], ['a', 'b'])
     """
     thread_count = checked_threads(n_jobs)
+    X, y, groups = in_memory(X, y, groups)
     values = as_borrowed_rows(X, thread_count)
     known = labels.single_labels(y, len(values))
     data = Data(values, known, labels.encode_groups(groups, len(values)))

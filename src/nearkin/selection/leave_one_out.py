@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nearkin import labels
+from nearkin import labels, lazy
 from nearkin.arrays import Array
 from nearkin.search.census import UNWEIGHTED, add_by_key
 from nearkin.search.options import checked_threads, make_index
@@ -61,6 +61,7 @@ def in_memory(
     **settings: Any,
 ) -> LeaveOneOutResult:
     """`settings` are those of `make_index`."""
+    y, sample_weight, groups = lazy.in_memory(y, sample_weight, groups)
     index = make_index(X, sample_weight, groups=groups, **settings)
     classes, codes = known = labels.single_labels(y, len(index.values))
     voters = Electorate(known, class_weight, index.weights)

@@ -15,7 +15,7 @@ from nearkin.kernels import sums
 from nearkin.kernels.compiling import kernel
 from nearkin.kernels.linalg import product
 from nearkin.search.census import UNWEIGHTED, add_by_key
-from nearkin.sparse import Rows, SparseRows, as_dense
+from nearkin.sparse import Rows, SparseRows, as_dense, as_sparse, positions_among
 
 SCALES = (None, "standard", "nonbinary")
 
@@ -49,6 +49,19 @@ class Scaling(NamedTuple):
         return scaled
 
 
+class SparseScaling(NamedTuple):
+    """For rows with too many columns to keep a divisor for each. The others are divided by 1."""
+
+    columns: Array  # Ascending.
+    divisors: Array
+
+    def apply(self, rows: Rows, thread_count: int = 1) -> Rows:
+        rows = as_sparse(rows)
+        places = positions_among(self.columns, rows.cells.columns)
+        values = rows.cells.values / np.append(self.divisors, 1.0)[places]
+        return dataclasses.replace(rows, cells=rows.cells._replace(values=values))
+
+
 def standard_scaling(rows: Rows) -> Scaling:
     """To a standard deviation of 1 and, unless the rows are sparse, a mean of 0."""
     if isinstance(rows, SparseRows):
@@ -80,6 +93,13 @@ def _sparse_deviations(rows: SparseRows) -> Array:
 def fit_scale(scale: str | None, rows: Rows) -> Transform:
     if scale is None:
         return Unchanged()
+    if isinstance(rows, SparseRows) and (used := rows.used_columns()) is not None:
+        cells = rows.cells._replace(columns=positions_among(used, rows.cells.columns))
+        return SparseScaling(used, _fit_scaling(scale, SparseRows(cells, len(used))).divisors)
+    return _fit_scaling(scale, rows)
+
+
+def _fit_scaling(scale: str, rows: Rows) -> Scaling:
     scaling = standard_scaling(rows)
     return _sparing(scaling, _is_binary(rows)) if scale == "nonbinary" else scaling
 

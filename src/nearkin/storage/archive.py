@@ -9,17 +9,16 @@ import math
 import os
 import zipfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from nearkin.arrays import Array
-from nearkin.files import replacing
+from nearkin.files import is_stream, replacing
 from nearkin.sparse import SparseRows, from_scipy
 from nearkin.voting.weightings import Softmax
 
-FORMAT, VERSION = "nearkin model", 1
+FORMAT, VERSION = "nearkin model", 2
 MANIFEST = "manifest.json"
 
 # The zip's comment, and so the end of the file: this, then the digest of all the bytes before it.
@@ -109,8 +108,8 @@ def _digest(stream: IO[bytes]) -> bytes:
 
 def write(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
     arrays: list[Array] = []
-    manifest = {"format": FORMAT, "version": VERSION, **_pack(content, arrays)}
-    if Path(path).exists() and not Path(path).is_file():
+    manifest = {"format": FORMAT, "version": 1, **_pack(content, arrays)}
+    if is_stream(path):
         raise ValueError(f"A model must be saved as a file, and {path} is not one.")
     with replacing(path) as stream:
         with zipfile.ZipFile(stream, "w") as archive:

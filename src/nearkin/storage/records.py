@@ -20,7 +20,7 @@ from nearkin.search.options import SEARCH_PARAMS, make_index
 from nearkin.selection.bootstrap import Expectation
 from nearkin.selection.choice import Choice, Setting
 from nearkin.selection.grid import Space
-from nearkin.selection.scaling import LinearMap, Scaling, Transform, Unchanged
+from nearkin.selection.scaling import LinearMap, Scaling, SparseScaling, Transform, Unchanged
 from nearkin.sparse import for_scipy_users
 from nearkin.tables.columns import Categories, Measure
 from nearkin.tables.encoding import Encoding
@@ -70,7 +70,7 @@ def _has_type(value: Any, kind: Any) -> bool:
 def of_transform(transform: Transform) -> Record:
     if isinstance(transform, LinearMap):
         return transform.scaling._asdict() | {"components": transform.components}
-    return transform._asdict() if isinstance(transform, Scaling) else {}
+    return transform._asdict() if isinstance(transform, Scaling | SparseScaling) else {}
 
 
 def _floats(given: Any, shape: tuple[int, ...], name: str, limit: float = 1e300) -> Array:
@@ -84,18 +84,38 @@ def _floats(given: Any, shape: tuple[int, ...], name: str, limit: float = 1e300)
 def to_transform(record: Record, columns: int) -> Transform:
     if not record:
         return Unchanged()
+    if "columns" in record:
+        return _to_sparse_scaling(record)
     centres = (
         None if record["centres"] is None else _floats(record["centres"], (columns,), "centres")
     )
-    scaling = Scaling(centres, _floats(record["divisors"], (columns,), "divisors"))
-    if scaling.divisors.min() <= 0:
-        raise ValueError("a divisor is not above 0")
+    scaling = Scaling(centres, _divisors(record, columns))
     if "components" not in record:
         return scaling
     shape = len(record["components"]), columns
     return LinearMap(
         scaling, _floats(record["components"], shape, "components", quadratic.LARGEST_ENTRY)
     )
+
+
+def _divisors(record: Record, count: int) -> Array:
+    divisors = _floats(record["divisors"], (count,), "divisors")
+    if divisors.min() <= 0:
+        raise ValueError("a divisor is not above 0")
+    return divisors
+
+
+def _to_sparse_scaling(record: Record) -> SparseScaling:
+    columns = record["columns"]
+    if columns.dtype != np.int32 or columns.ndim != 1 or (np.diff(columns) <= 0).any():
+        raise ValueError("the scaled columns are not in order")
+    return SparseScaling(columns, _divisors(record, len(columns)))
+
+
+def version_for(steps: list[Record]) -> int:
+    """The oldest version of the format that can hold them, so that older releases can read it."""
+    transforms = [step["choice"]["transform"] for step in steps if "choice" in step]
+    return 2 if any("columns" in one for one in transforms) else 1
 
 
 def of_choice(choice: Choice, columns: int) -> Record:

@@ -40,6 +40,12 @@ class Encoding:
     def outputs(self) -> list[str]:
         return [name for column in self.columns for name in column.outputs()]
 
+    def renamed(self, names: list[str]) -> "Encoding":
+        """With new names for all the training table's columns but the label."""
+        old = [name for name in self.source_names if name != self.label]
+        new = dict(zip(old, names, strict=True))
+        return Encoding([replace(one, name=new[one.name]) for one in self.columns], names)
+
     def spans(self) -> list[slice]:
         """For each column, where its outputs stand."""
         edges = itertools.accumulate((len(column.outputs()) for column in self.columns), initial=0)

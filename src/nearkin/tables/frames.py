@@ -15,6 +15,7 @@ from nearkin.tables.table import Table, unique_names
 
 def as_table(given: Any) -> Table:
     require_own_polars()
+    given = on_host(given)
     header: list[str] | None
     if isinstance(given, pl.DataFrame):
         header, columns = given.columns, given.get_columns()
@@ -30,7 +31,7 @@ def as_table(given: Any) -> Table:
     else:
         if is_sparse(given):
             as_numbers(given, "X")  # Refuses it.
-        array = np.asarray(on_host(given), object if isinstance(given, list | tuple) else None)
+        array = np.asarray(given, object if isinstance(given, list | tuple) else None)
         require_table_shape(array.shape, "X")
         header, columns = None, [_from_numpy(column) for column in array.T]
     require_table_shape((len(columns[0]) if columns else len(given), len(columns)), "X")

@@ -11,7 +11,7 @@ import numpy as np
 
 from nearkin.arrays import Array
 from nearkin.search import census, costs
-from nearkin.search.collector import FINE, first_room, new_collector
+from nearkin.search.collector import first_room, new_collector
 from nearkin.search.driver import Batch
 from nearkin.search.exhaustive import measure_all
 from nearkin.search.index import Index
@@ -33,12 +33,19 @@ class Booth:
         assert isinstance(rules.weighting, Weighting)
         assert isinstance(index.values, np.ndarray)
         self.rules, self.query = rules, np.empty((1, index.values.shape[1]))
-        counted = census.pooled(Twins(), index.weights)
+        unit = index.totals.checked(rules.request, False, 1).unit
+        counted = census.pooled(Twins(), index.weights)._replace(unit=unit)
         room = first_room(rules.k, len(index.values))
         best = new_collector(
-            math.inf, np.full(1, NONE), float(rules.k), rules.request.keep_ties, counted, room
+            math.inf,
+            np.full(1, NONE),
+            float(rules.k),
+            rules.request.keep_ties,
+            counted,
+            room,
+            index.metric.resolution,
         )
-        self.state, self.verdicts = best.states.view(np.uint8).data, best.states["verdict"]
+        self.state, self.limits = best.states.view(np.uint8).data, best.states["limit"]
         self.fresh_state = bytes(self.state)
         self.measure = partial(
             measure_all, index.values, index.live_rows(0), index.metric.formula, self.query, best
@@ -59,7 +66,7 @@ class Booth:
         """None for a query that needs more room, or an error message."""
         self.query[:], self.state[:] = query, self.fresh_state
         self.measure()
-        if self.verdicts[0] != FINE:
+        if not math.isfinite(self.limits[0]):  # It was given up, or has not reached k.
             return None
         winners, probabilities, *rest = self.outcome
         probabilities.fill(0)
@@ -88,7 +95,7 @@ class Booths:
             self.are_of_use = len(self.electorates) == 1 and _is_small(self.index)
         if not (self.are_of_use and isinstance(rules.weighting, Weighting)):
             return None
-        self.index.check(query, rules.request)
+        self.index.checked(query, rules.request)
         booth = self._borrow(rules, probabilities)
         outcome = booth.vote(query)
         self.idle[probabilities].append(booth)

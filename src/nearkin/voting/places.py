@@ -48,7 +48,7 @@ def fill_places(best: Collector, line: int, k: int, fewer: Places) -> Places:
     if all_count_one(best.census):
         kth = min(k, count) - 1
         reached = (kth + 1.0, 0.0)
-    while kth + 1 < count and accurate.value(reached) < k * (1 - MASS_TOLERANCE):
+    while kth + 1 < count and accurate.value(reached) < k * best.census.unit * (1 - MASS_TOLERANCE):
         kth += 1
         reached = accurate.add(reached, entry_mass(best, line, kth))
     distance = distances[unsigned(kth)]
@@ -57,7 +57,7 @@ def fill_places(best: Collector, line: int, k: int, fewer: Places) -> Places:
 
     start, stop = kth, kth + 1
     if best.keep_ties:
-        margin = tie_margin(distance)
+        margin = tie_margin(best, distance)
         while start and distances[unsigned(start - 1)] >= distance - margin:
             start -= 1
         while stop < count and distances[unsigned(stop)] <= distance + margin:
@@ -71,14 +71,16 @@ def fill_places(best: Collector, line: int, k: int, fewer: Places) -> Places:
 
 
 @inlined
-def tie_factors(places: Places, full_ties: bool) -> tuple[float, float]:
+def tie_factors(best: Collector, places: Places, full_ties: bool) -> tuple[float, float]:
     """What multiplies the votes before the tied entries, and those of the tied entries.
 
     Each tied row gets left / tied of a vote. Scaling every vote by `tied` instead keeps whole
     numbers whole, so that six sixths make exactly one.
     """
-    left = accurate.value(accurate.subtract((float(places.k), 0.0), places.before))
-    return (1.0, 1.0) if full_ties or left >= places.tied else (places.tied, left)
+    unit = best.census.unit
+    left = accurate.value(accurate.subtract((places.k * unit, 0.0), places.before))
+    rounding = 0.0 if unit == 1 else places.k * unit * MASS_TOLERANCE  # Any other unit is a mean.
+    return (1.0, 1.0) if full_ties or left + rounding >= places.tied else (places.tied, left)
 
 
 @inlined

@@ -28,7 +28,7 @@ def _share_out(batch: Batch, k: int, rule: Franchise, shares: Shares) -> None:
         line = batch.lines[position]
         places, votes = fill_places(batch.best, line, k, NO_PLACES), shares.votes[line]
         weigh(batch.best, line, batch.queries[position], places, rule, 0, votes)
-        whole, part = tie_factors(places, rule.full_ties)
+        whole, part = tie_factors(batch.best, places, rule.full_ties)
         for entry in range(places.start):
             votes[entry] *= whole
         last = part * votes[places.start]

@@ -90,13 +90,13 @@ def _count_each_k(
             zero_sums(tally, tally.tied, seen if column else 0)
             for entry in range(places.start, places.stop):
                 seen = _cast(best, line, entry, 1.0, election, tally, tally.tied, seen)
-        whole, part = tie_factors(places, rule.full_ties)
+        whole, part = tie_factors(best, places, rule.full_ties)
         last = part * tally.weights[unsigned(places.start)]
         leader = _score(tally, seen, whole, last, election.class_weights)
         outcome.winners[query, column] = leader
         if leader == NO_WINNER or len(outcome.probabilities) or len(outcome.truth):
             _normalise(tally.scores, seen)
-            _declare(tally, seen, election.prefer_nearest, outcome, query, column)
+            _declare(best, tally, seen, election.prefer_nearest, outcome, query, column)
     clear(tally, seen)
 
 
@@ -183,7 +183,13 @@ def _normalise(scores: Array, seen: int) -> None:
 
 @inlined
 def _declare(
-    tally: Tally, seen: int, prefer_nearest: bool, outcome: Outcome, query: int, column: int
+    best: Collector,
+    tally: Tally,
+    seen: int,
+    prefer_nearest: bool,
+    outcome: Outcome,
+    query: int,
+    column: int,
 ) -> None:
     winner, highest, reach = NO_WINNER, 0.0, np.inf
     for place in range(seen):
@@ -194,7 +200,7 @@ def _declare(
         wins_tie = (probability == highest) & (label < winner) & (nearest <= reach)
         winner = signed(label) if leads | wins_tie else winner
         if prefer_nearest:
-            reach = nearest + tie_margin(nearest) if leads else reach
+            reach = nearest + tie_margin(best, nearest) if leads else reach
         highest = probability if leads else highest
     outcome.winners[query, column] = winner
     if len(outcome.probabilities):
