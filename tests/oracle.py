@@ -22,19 +22,21 @@ def euclidean(queries, X):
 
 
 def minkowski(queries, X, p, weights=1.0):
-    gaps = abs(np.asarray(queries, float)[:, None] - np.asarray(X, float))
-    gaps = gaps * np.where(np.asarray(weights) > 0, np.asarray(weights, float) ** (1 / p), 0)
-    largest = gaps.max(axis=-1)
+    differences = abs(np.asarray(queries, float)[:, None] - np.asarray(X, float))
+    differences = differences * np.where(
+        np.asarray(weights) > 0, np.asarray(weights, float) ** (1 / p), 0
+    )
+    largest = differences.max(axis=-1)
     if p == np.inf:
         return largest
     with np.errstate(under="ignore"):
-        sums = ((gaps / np.where(largest > 0, largest, 1)[..., None]) ** p).sum(axis=-1)
+        sums = ((differences / np.where(largest > 0, largest, 1)[..., None]) ** p).sum(axis=-1)
     return largest * sums ** (1 / p)
 
 
 def quadratic(queries, X, W):
-    gaps = np.asarray(queries, float)[:, None] - np.asarray(X, float)
-    return np.sqrt(((gaps @ W) * gaps).sum(axis=-1).clip(0))
+    differences = np.asarray(queries, float)[:, None] - np.asarray(X, float)
+    return np.sqrt(((differences @ W) * differences).sum(axis=-1).clip(0))
 
 
 def cosine(queries, X):

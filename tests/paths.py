@@ -6,34 +6,34 @@ from nearkin.kernels import cpu
 from nearkin.search import plan
 from nearkin.search.census import UNWEIGHTED
 from nearkin.search.index import Index
-from nearkin.search.ladder import Rung
+from nearkin.search.ladder import Plan
 
 
-def forced(rungs):
-    """With no costs to tell them apart, a ladder takes its rungs in order."""
-    return [Rung(partial(_made, rung)) for rung in rungs if rung]
+def forced(plans):
+    """With no costs to tell them apart, a planner takes its plans in order."""
+    return [Plan(partial(_made, one)) for one in plans if one]
 
 
-def _made(rung):
-    made = rung.make()
-    return _made(made) if isinstance(made, Rung) else made
+def _made(one):
+    made = one.make()
+    return _made(made) if isinstance(made, Plan) else made
 
 
-def scans(points, threads, rungs, isa):
+def scans(points, threads, plans, isa):
     if points.metric.norm is None:
         return plan.exhaustive(points, threads)
-    return forced(rung(points, threads, isa) for rung in rungs)
+    return forced(make(points, threads, isa) for make in plans)
 
 
 PATHS = {"exhaustive": plan.exhaustive, "automatic": plan.automatic}
 PATHS["tree"] = lambda points, threads: forced(plan.tree(points, threads))
 for isa in cpu.available():
-    PATHS[f"bytes-{isa.name}"] = partial(scans, rungs=[plan.byte_scan, plan.float_scan], isa=isa)
-    PATHS[f"floats-{isa.name}"] = partial(scans, rungs=[plan.float_scan], isa=isa)
+    PATHS[f"bytes-{isa.name}"] = partial(scans, plans=[plan.byte_scan, plan.float_scan], isa=isa)
+    PATHS[f"floats-{isa.name}"] = partial(scans, plans=[plan.float_scan], isa=isa)
 
 
 def built(X, metric, path, weights=UNWEIGHTED, threads=1):
-    """Built at once: left to itself, an index this small would never build a finder."""
+    """Built at once: left to itself, an index this small would never build a searcher."""
     index = Index(X.copy(), metric, weights, PATHS.get(path, path))
     index.build(threads)
     return index

@@ -3,10 +3,10 @@
 import numpy as np
 
 from nearkin.arrays import Array
-from nearkin.sparse import Cells, Rows, SparseRows, as_dense, as_sparse
+from nearkin.sparse import CsrArrays, Rows, SparseRows, as_dense, as_sparse
 
 
-class Spare:
+class AppendBuffer:
     """The room behind one array. Arrays that it has returned never change."""
 
     def __init__(self) -> None:
@@ -14,7 +14,7 @@ class Spare:
         self._latest: Array | None = None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Spare, ()
+        return AppendBuffer, ()
 
     def append(self, array: Array, more: Array) -> Array:
         count, dtype = len(array) + len(more), np.result_type(array, more)
@@ -28,17 +28,17 @@ class Spare:
         return self._latest
 
 
-class SpareRows:
+class RowAppendBuffer:
     """The same for a table, which stays dense or sparse as it began."""
 
     def __init__(self) -> None:
-        self._starts, self._columns, self._values = Spare(), Spare(), Spare()
+        self._starts, self._columns, self._values = AppendBuffer(), AppendBuffer(), AppendBuffer()
 
     def append(self, table: Rows, more: Rows) -> Rows:
         if not isinstance(table, SparseRows):
             return self._values.append(table, as_dense(more))
         old, new = table.cells, as_sparse(more).cells
-        cells = Cells(
+        cells = CsrArrays(
             self._starts.append(old.starts, new.starts[1:] + old.starts[-1]),
             self._columns.append(old.columns, new.columns),
             self._values.append(old.values, new.values),

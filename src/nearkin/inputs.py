@@ -17,7 +17,7 @@ from nearkin.lazy import in_memory
 from nearkin.lazy import is_lazy as is_lazy
 from nearkin.sparse import Rows, SparseRows
 
-# Squared gaps between values of this size still add up inside a float64.
+# Squared differences between values of this size still add up inside a float64.
 LARGEST_VALUE = 1e150
 
 # Rows, and the columns of sparse ones, are numbered in 32 bits.

@@ -8,7 +8,7 @@ import numpy as np
 from nearkin.arrays import Array
 from nearkin.inputs import as_numbers, is_missing, on_host, require_finite
 from nearkin.sparse import is_sparse
-from nearkin.threads import stoppable
+from nearkin.threads import interruptible
 
 # Products of two weights and a value stay finite.
 LARGEST_WEIGHT = 1e50
@@ -60,7 +60,7 @@ def encode_labels(column: Array) -> Labels:
     return _encode_by_sorting(column)
 
 
-@stoppable
+@interruptible
 def _encode_by_sorting(column: Array) -> Labels:
     classes = np.unique(column)
     return Labels(classes, np.searchsorted(classes, column).astype(np.int32))

@@ -10,7 +10,7 @@ import numpy as np
 from nearkin.arrays import Array, ranges
 
 
-class Cells(NamedTuple):
+class CsrArrays(NamedTuple):
     """Row i has the cells from starts[i] to starts[i + 1], in ascending order of column."""
 
     starts: Array  # int64
@@ -20,7 +20,7 @@ class Cells(NamedTuple):
 
 @dataclass(frozen=True)
 class SparseRows:
-    cells: Cells
+    cells: CsrArrays
     width: int
 
     @property
@@ -34,7 +34,7 @@ class SparseRows:
         starts, columns, values = self.cells
         sizes = starts[rows + 1] - starts[rows]
         new_starts, taken = np.concatenate([[0], sizes.cumsum()]), ranges(starts[rows], sizes)
-        return SparseRows(Cells(new_starts, columns[taken], values[taken]), self.width)
+        return SparseRows(CsrArrays(new_starts, columns[taken], values[taken]), self.width)
 
     def used_columns(self) -> Array | None:
         """In order, and with column 0 so as never to be empty. None unless they are few.
@@ -71,7 +71,9 @@ def from_scipy(matrix: Any) -> SparseRows:
     csr.check_format(full_check=True)  # Kernels trust the indices.
     csr.sum_duplicates()
     starts, columns = csr.indptr.astype(np.int64), csr.indices.astype(np.int32, copy=False)
-    return SparseRows(Cells(starts, columns, csr.data.astype(np.float64, copy=False)), csr.shape[1])
+    return SparseRows(
+        CsrArrays(starts, columns, csr.data.astype(np.float64, copy=False)), csr.shape[1]
+    )
 
 
 def as_sparse(rows: Rows) -> SparseRows:
@@ -80,7 +82,7 @@ def as_sparse(rows: Rows) -> SparseRows:
     lines, columns = rows.nonzero()
     starts = np.searchsorted(lines, np.arange(len(rows) + 1)).astype(np.int64)
     values = rows[lines, columns].astype(np.float64)
-    return SparseRows(Cells(starts, columns.astype(np.int32), values), rows.shape[1])
+    return SparseRows(CsrArrays(starts, columns.astype(np.int32), values), rows.shape[1])
 
 
 def as_dense(rows: Rows) -> Array:

@@ -18,7 +18,7 @@ P = ParamSpec("P")
 BLOCK_BYTES = 1024 * 1024
 # On Windows, Ctrl-C does not end a wait.
 WAKE_SECONDS = 0.2
-# A `stoppable` function takes long only if it is given an array with this many values.
+# A `interruptible` function takes long only if it is given an array with this many values.
 MANY_VALUES = 2**20
 
 _helper = threading.local()
@@ -61,7 +61,7 @@ def row_blocks(rows: int, columns: int) -> list[slice]:
     return split(rows, max(64, BLOCK_BYTES // (4 * columns)))
 
 
-def stop_if_unwanted() -> None:
+def raise_if_cancelled() -> None:
     """For long tasks to call between kernels, where the main thread notices Ctrl-C by itself."""
     if getattr(_helper, "failures", None):
         raise CancelledError
@@ -70,11 +70,11 @@ def stop_if_unwanted() -> None:
 def steps(count: int, most: int) -> Iterator[slice]:
     """Cuts a long task into parts of at most `most`, between which it can be stopped."""
     for start in range(0, count, most := max(most, 1)):
-        stop_if_unwanted()
+        raise_if_cancelled()
         yield slice(start, min(start + most, count))
 
 
-def stoppable(function: Callable[P, T]) -> Callable[P, T]:
+def interruptible(function: Callable[P, T]) -> Callable[P, T]:
     """For one long call that cannot be cut up, such as a sort, and that releases the GIL.
 
     With a large array it runs on a thread of its own. Ctrl-C then ends the wait for it, and leaves
@@ -86,12 +86,14 @@ def stoppable(function: Callable[P, T]) -> Callable[P, T]:
         if all(getattr(given, "size", 0) < MANY_VALUES for given in arguments):
             return function(*arguments, **options)
         # As a daemon it does not delay the exit.
-        return aside(functools.partial(function, *arguments, **options), daemon=True)
+        return run_on_another_thread(
+            functools.partial(function, *arguments, **options), daemon=True
+        )
 
     return call
 
 
-def aside(work: Callable[[], T], *, daemon: bool) -> T:
+def run_on_another_thread(work: Callable[[], T], *, daemon: bool) -> T:
     """Runs it out of the reach of Ctrl-C, which ends only the wait for it."""
     main = threading.main_thread()
     if threading.current_thread() is not main or not main.is_alive():  # It may be exiting.

@@ -99,7 +99,7 @@ def test_a_model_saved_by_the_library(run, pets):
     nearkin.save(fitted, "model")
     out = cells(run("predict", "model", "-", stdin=frame[["weight"]].to_csv(index=False)).stdout)
     assert [row[1] for row in out[1:]] == fitted.predict(frame[["weight"]]).tolist()
-    assert "Line 2 has a gap" in run("predict", "model", "pets.csv", fails=True).stderr
+    assert "Line 2 has a missing value" in run("predict", "model", "pets.csv", fails=True).stderr
 
 
 @pytest.mark.parametrize("header", ["h,,c", "h,h,c", ",h,c"])

@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from nearkin import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
-from nearkin.growing import Spare
+from nearkin.growing import AppendBuffer
 from nearkin.search.index import Index
 from tests import awkward
 
@@ -85,7 +85,7 @@ def test_adding_and_asking_in_turn_seldom_builds(monkeypatch):
 
 
 def test_appending_seldom_copies():
-    spare, array, copied = Spare(), np.empty(0), 0
+    spare, array, copied = AppendBuffer(), np.empty(0), 0
     for number in range(5000):
         longer = spare.append(array, np.array([number]))
         copied += 0 if np.shares_memory(longer, array) else len(array)

@@ -21,11 +21,11 @@ def launches(monkeypatch):
     """The rows of each launch of the kernel. Even small tables get an index."""
     from nearkin.kernels import gpu_sweep
 
-    seen, sweep = [], gpu_sweep.sweep
+    seen, scan_to = [], gpu_sweep.scan_to
 
     def watched(queries, thresholds, block, *rest):
         seen.append(len(block.codes))
-        sweep(queries, thresholds, block, *rest)
+        scan_to(queries, thresholds, block, *rest)
 
     monkeypatch.setattr(gpu_sweep, "sweep", watched)
     monkeypatch.setattr(costs, "any_index", lambda rows, columns: 0)

@@ -18,21 +18,21 @@ from nearkin.kernels.tiles import MAX_BYTE_COLUMNS, PRODUCT_START  # noqa: E402
 GUARD = -7
 
 
-def swept(queries, thresholds, codes, bias, room):
+def swept(queries, thresholds, codes, bias, capacity):
     """With a line of guards on either side of the lists, to show a stray write."""
     device, _ = devices.opened("cuda")
-    guarded = np.full((len(queries) + 2, room, 2), GUARD, np.int32)
+    guarded = np.full((len(queries) + 2, capacity, 2), GUARD, np.int32)
     given = queries, thresholds, codes, bias, guarded, np.zeros(len(queries), np.int32)
     queries, thresholds, codes, bias, guarded, counts = (torch.tensor(a).to(device) for a in given)
-    lists = gpu_sweep.Lists(guarded[1:-1], counts)
-    gpu_sweep.sweep(queries, thresholds, gpu_sweep.Block(codes, bias), 1000, lists)
+    lists = gpu_sweep.Survivors(guarded[1:-1], counts)
+    gpu_sweep.scan_to(queries, thresholds, gpu_sweep.Block(codes, bias), 1000, lists)
     assert (guarded[[0, -1]] == GUARD).all()
     return lists.pairs.cpu().numpy(), counts.cpu().numpy()
 
 
 @pytest.mark.parametrize("columns", [64, 128, 192, 768])
 @pytest.mark.parametrize("room", [3, 40])
-def test_it_lists_exactly_the_pairs_within_the_thresholds(columns, room):
+def test_it_lists_exactly_the_pairs_within_the_thresholds(columns, capacity):
     random = np.random.default_rng(columns)
     queries, codes = (random.integers(-127, 128, (n, columns), np.int8) for n in (256, 384))
     codes[200:204] = codes[5]
@@ -40,11 +40,11 @@ def test_it_lists_exactly_the_pairs_within_the_thresholds(columns, room):
     bias[200:204] = bias[5]
     estimates = queries.astype(int) @ codes.astype(int).T + bias
     thresholds = np.sort(estimates)[np.arange(256), np.arange(256) % 16] - np.arange(256) % 2
-    pairs, counts = swept(queries, thresholds.astype(np.int32), codes, bias, room)
+    pairs, counts = swept(queries, thresholds.astype(np.int32), codes, bias, capacity)
     for line, threshold, listed, count in zip(estimates, thresholds, pairs, counts, strict=True):
         expected = {(line[row], 1000 + row) for row in np.flatnonzero(line <= threshold)}
         found = set(map(tuple, listed[:count]))
-        assert (count, len(found)) == (len(expected), min(count, room))
+        assert (count, len(found)) == (len(expected), min(count, capacity))
         assert found <= expected
         assert (listed[count:] == GUARD).all()
 

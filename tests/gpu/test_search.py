@@ -10,7 +10,7 @@ pytest.importorskip("triton")
 from nearkin import NearestNeighbors
 from nearkin.kernels import devices
 from nearkin.search import gpu_scan, plan
-from nearkin.search.collector import ABANDONED, FINE
+from nearkin.search.collector import ABANDONED, DONE
 from nearkin.search.screen import Screen
 from tests import awkward, oracle
 from tests.paths import forced
@@ -22,22 +22,22 @@ def on_gpu(points, threads):
 
 
 @pytest.fixture
-def verdicts(monkeypatch):
+def statuses(monkeypatch):
     seen, collect = [], gpu_scan.GpuScan.collect
 
-    def watched(self, queries, best):
-        collect(self, queries, best)
-        seen.extend(best.states["verdict"].tolist())
+    def watched(self, queries, collector):
+        collect(self, queries, collector)
+        seen.extend(collector.states["status"].tolist())
 
     monkeypatch.setattr(gpu_scan.GpuScan, "collect", watched)
     return seen
 
 
 @pytest.mark.parametrize("kind", awkward.KINDS)
-def test_neighbours_are_the_oracles(kind, verdicts):
+def test_neighbours_are_the_oracles(kind, statuses):
     for seed in range(4):
         check(*awkward.draw(kind, seed), on_gpu)
-    assert FINE in verdicts
+    assert DONE in statuses
 
 
 def test_these_tests_catch_a_bound_that_is_too_tight(monkeypatch):
@@ -54,14 +54,14 @@ def test_these_tests_catch_a_bound_that_is_too_tight(monkeypatch):
 
 
 @pytest.mark.parametrize("free_bytes", [0, 400_000, 1e9])
-def test_blocks_that_stay_and_blocks_that_stream(monkeypatch, verdicts, free_bytes):
+def test_blocks_that_stay_and_blocks_that_stream(monkeypatch, statuses, free_bytes):
     device, _ = devices.opened("cuda")
     monkeypatch.setattr(devices, "opened", lambda name: (device, free_bytes))
     monkeypatch.setattr(gpu_scan, "BLOCK_BYTES", 64 * 128 * 5)
     X, queries = np.split(awkward.gaussian(np.random.default_rng(0), (9140, 20)), [9000])
     X[8000] *= 50  # One block's rounding errors differ from another's.
     check(X, queries, 10, on_gpu)
-    assert verdicts.count(FINE) == len(queries)
+    assert statuses.count(DONE) == len(queries)
 
 
 def test_the_codes_are_sent_once(monkeypatch, launches):
@@ -74,11 +74,11 @@ def test_the_codes_are_sent_once(monkeypatch, launches):
     assert (len(sent), sum(launches)) == (1, 3 * len(X))
 
 
-def test_queries_that_the_screen_cannot_prune_go_to_the_cpu(monkeypatch, verdicts):
-    monkeypatch.setattr(gpu_scan, "ROOM_FACTOR", 1)
+def test_queries_that_the_screen_cannot_prune_go_to_the_cpu(monkeypatch, statuses):
+    monkeypatch.setattr(gpu_scan, "CAPACITY_FACTOR", 1)
     X = awkward.far_clusters(np.random.default_rng(0), (1500, 6))
     check(X[5:], X[:5], 3, on_gpu)
-    assert verdicts[-5:] == [ABANDONED] * 5
+    assert statuses[-5:] == [ABANDONED] * 5
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def test_a_damaged_entry_is_not_loaded(tmp_path):
 JOB = """
     import numpy as np
     from nearkin.kernels.numba_internals import announcing_compilation
-    from nearkin.search.census import add_by_key
+    from nearkin.search.row weights import add_by_key
     {before}
     sums = np.zeros((1, 2))
     with announcing_compilation(lambda: print("compiled", end=" ")):
@@ -84,5 +84,5 @@ def test_nowhere_to_write(installed, tmp_path):
     folder, settings = installed
     for place in [tmp_path / "home", *(one.parent / "__pycache__" for one in folder.rglob("*.py"))]:
         place.touch()
-    homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "LOCALAPPDATA"], tmp_path / "home")
-    assert output_of(PLAIN_JOB, **settings, **homes) == "compiled 6.0"
+    regions = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "LOCALAPPDATA"], tmp_path / "home")
+    assert output_of(PLAIN_JOB, **settings, **regions) == "compiled 6.0"

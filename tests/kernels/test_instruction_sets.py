@@ -105,5 +105,5 @@ def test_the_layout_for_another_cpu(monkeypatch, isa, unsigned_rows):
         for seed in range(4):
             check(
                 *awkward.draw(kind, seed),
-                partial(scans, rungs=[plan.byte_scan, plan.float_scan], isa=isa),
+                partial(scans, plans=[plan.byte_scan, plan.float_scan], isa=isa),
             )

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from nearkin import NearestNeighbors, threads
 from nearkin.search import costs, cpu_scan, exhaustive, plan, sparse_pairs, tree
-from nearkin.search.byte_codes import ByteCodes
+from nearkin.search.byte_codes import ByteQuantizer
 from nearkin.search.results import nearest_rows
 from nearkin.search.screen import Screen
 from tests import oracle
@@ -33,7 +33,7 @@ def test_searching_in_short_steps_changes_nothing(monkeypatch, path):
     ("settings", "rows", "owner", "name"),
     [
         ({"p": 0.01}, X, exhaustive, "measure_all"),
-        ({"algorithm": "brute"}, X, cpu_scan, "sweep_with"),
+        ({"algorithm": "brute"}, X, cpu_scan, "scan_kernel"),
         ({"algorithm": "kd_tree"}, X, tree, "shortlist"),
         ({"p": 3}, sparse.csr_array(np.tile(X[:600], 700)), sparse_pairs, "_measure_all"),
     ],
@@ -60,10 +60,10 @@ def test_each_thread_stops_at_its_next_step(monkeypatch, settings, rows, owner, 
     model, real = NearestNeighbors(n_jobs=2, **settings).fit(rows), getattr(owner, name)
     model._index.build(1)
     if name == "shortlist":
-        model._index._ladder.rungs[1:] = []
+        model._index._planner.plans[1:] = []
     with monkeypatch.context() as patch:
         patch.setattr(threads, "_help", lambda *given: (run_helper(*given), stopped.set()))
-        is_factory = name == "sweep_with"
+        is_factory = name == "scan_kernel"
         patch.setattr(
             owner, name, (lambda tile: watched(real(tile))) if is_factory else watched(real)
         )
@@ -90,7 +90,7 @@ def test_a_helpers_error_reaches_the_caller():
 def test_a_long_library_call_is_not_waited_for():
     released, ended = threading.Event(), []
 
-    @threads.stoppable
+    @threads.interruptible
     def sort(array):
         _thread.interrupt_main()
         ended.append(released.wait(PATIENCE))
@@ -100,7 +100,7 @@ def test_a_long_library_call_is_not_waited_for():
     assert not ended
     released.set()
     with pytest.raises(np.linalg.LinAlgError):
-        threads.stoppable(np.linalg.eigh)(np.empty(threads.MANY_VALUES))
+        threads.interruptible(np.linalg.eigh)(np.empty(threads.MANY_VALUES))
 
 
 def test_a_build_that_was_interrupted_starts_afresh(monkeypatch):
@@ -111,7 +111,7 @@ def test_a_build_that_was_interrupted_starts_afresh(monkeypatch):
 
     def add_and_interrupt(screen, stage):
         add(screen, stage)
-        if isinstance(stage, ByteCodes):
+        if isinstance(stage, ByteQuantizer):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:

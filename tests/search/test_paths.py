@@ -1,4 +1,4 @@
-"""Every finder returns the oracle's Euclidean neighbours, to the bit."""
+"""Every searcher returns the oracle's Euclidean neighbours, to the bit."""
 
 from functools import partial
 
@@ -12,7 +12,7 @@ from nearkin.kernels import cpu
 from nearkin.search import plan
 from nearkin.search.finder import Points
 from nearkin.search.index import Index
-from nearkin.search.options import PLANS
+from nearkin.search.options import STRATEGIES
 from nearkin.search.results import nearest_rows
 from nearkin.search.screen import Screen
 from tests import awkward, oracle
@@ -87,7 +87,7 @@ def test_the_projected_scan(kind, isa, columns):
     points = Points(X, np.arange(len(X), dtype=np.int32), EUCLIDEAN)
     assert plan.projected_scan(points, 1, isa).make()
     queries = np.vstack([X[:4], (X[4:10] + X[10:16]) / 2, X[:2] * 1e6, X[:1] + 1])
-    check(X, queries, 7, partial(scans, rungs=[plan.projected_scan, plan.float_scan], isa=isa))
+    check(X, queries, 7, partial(scans, plans=[plan.projected_scan, plan.float_scan], isa=isa))
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -142,7 +142,7 @@ def test_a_screen_that_fails_is_made_good(monkeypatch, fault, algorithm):
 
     monkeypatch.setattr(Screen, "encode_queries", encode_wrongly)
     X = awkward.gaussian(np.random.default_rng(0), (900, 5))
-    check(X[9:], X[:9], 3, lambda *given: forced(PLANS[algorithm](*given)))
+    check(X[9:], X[:9], 3, lambda *given: forced(STRATEGIES[algorithm](*given)))
 
 
 @pytest.mark.parametrize("count", [1, 5])

@@ -10,23 +10,23 @@ from nearkin.search import cpu_scan, plan
 from nearkin.search.cpu_scan import CpuScan
 from nearkin.search.exhaustive import Exhaustive
 from nearkin.search.finder import Points
-from nearkin.search.ladder import Ladder
+from nearkin.search.ladder import Planner
 from nearkin.search.results import nearest_rows
 from nearkin.search.tree import Tree
-from nearkin.search.twins import Twins
+from nearkin.search.twins import Duplicates
 from tests import awkward
 from tests.paths import built
 
 EUCLIDEAN = metrics.minkowski(2.0)
 
 
-def ladder_for(X):
+def planner_for(X):
     points = Points(X.astype(np.float32), np.arange(len(X), dtype=np.int32), EUCLIDEAN)
-    return Ladder(Twins(), plan.automatic(points, 1), len(X))
+    return Planner(Duplicates(), plan.automatic(points, 1), len(X))
 
 
-def first_finder(X):
-    return ladder_for(X).climb(0, 100_000)[1]
+def first_searcher(X):
+    return planner_for(X).choose(0, 100_000)[1]
 
 
 @pytest.fixture(params=cpu.FASTEST_FIRST, ids=lambda isa: isa.name)
@@ -39,16 +39,16 @@ def planned_for_each_isa(request, monkeypatch):
 def test_the_choice_follows_the_data_and_not_the_column_count():
     random = np.random.default_rng(0)
     flat = random.standard_normal((30_000, 2)) @ random.standard_normal((2, 40))
-    assert isinstance(first_finder(flat), Tree)
-    assert isinstance(first_finder(random.standard_normal((30_000, 16))), CpuScan)
+    assert isinstance(first_searcher(flat), Tree)
+    assert isinstance(first_searcher(random.standard_normal((30_000, 16))), CpuScan)
 
 
 @pytest.mark.usefixtures("planned_for_each_isa")
 def test_single_queries_build_more_as_they_add_up_and_keep_no_stopgap():
-    ladder = ladder_for(np.random.default_rng(0).standard_normal((100_000, 3)))
-    kinds = [type(ladder.climb(0, 1)[1]) for _ in range(2000)]
+    planner = planner_for(np.random.default_rng(0).standard_normal((100_000, 3)))
+    kinds = [type(planner.choose(0, 1)[1]) for _ in range(2000)]
     assert (kinds[0], kinds[-1]) == (Exhaustive, Tree)
-    assert [type(rung.finder) for rung in ladder.rungs if rung.finder] == [Tree]
+    assert [type(plan.searcher) for plan in planner.plans if plan.searcher] == [Tree]
 
 
 @pytest.mark.parametrize(
@@ -56,11 +56,11 @@ def test_single_queries_build_more_as_they_add_up_and_keep_no_stopgap():
 )
 @pytest.mark.parametrize("isa", cpu.available(), ids=lambda isa: isa.name)
 def test_float32_takes_over_only_where_8_bits_do_not_prune(monkeypatch, kind, tiles, isa):
-    used, sweep_with = [], cpu_scan.sweep_with
+    used, scan_kernel = [], cpu_scan.scan_kernel
     monkeypatch.setattr(
         cpu_scan,
-        "sweep_with",
-        lambda tile: used.append("bytes" if tile.code_limit else "floats") or sweep_with(tile),
+        "scan_kernel",
+        lambda tile: used.append("bytes" if tile.code_limit else "floats") or scan_kernel(tile),
     )
     X = kind(np.random.default_rng(0), (8000, 20))
     nearest_rows(built(X, EUCLIDEAN, f"bytes-{isa.name}"), X[:10], 5, 1)

@@ -13,9 +13,9 @@ from nearkin.search.census import UNWEIGHTED
 from nearkin.search.index import Index
 from nearkin.search.results import nearest_rows, rows_within
 from nearkin.sparse import as_sparse
-from nearkin.voting.classify import Wanted, classify
-from nearkin.voting.electorate import Electorate
-from nearkin.voting.rules import checked_rules
+from nearkin.voting.classify import Outputs, classify
+from nearkin.voting.electorate import ClassTargets
+from nearkin.voting.rules import checked_vote_settings
 from tests import awkward, oracle
 from tests.paths import PATHS, built, scans
 from tests.search.test_paths import low_rank
@@ -23,7 +23,7 @@ from tests.seeds import batches, check_each, pick
 
 WEIGHTINGS = ["uniform", "uniform", "distance", "inverse_square", "gaussian", "epanechnikov"]
 PROJECTED = [
-    partial(scans, rungs=[plan.projected_scan, plan.float_scan], isa=isa) for isa in cpu.available()
+    partial(scans, plans=[plan.projected_scan, plan.float_scan], isa=isa) for isa in cpu.available()
 ]
 
 
@@ -86,11 +86,11 @@ def check_votes(random, X, queries, metric, path, distances):
     k = min(pick(random, [1, 2, 3, 5, 10, 30]), int(weights.sum() - 2) if len(weights) else total)
     rule = {"weights": pick(random, WEIGHTINGS), "ties": pick(random, ["share", "first", "all"])}
     tie_break, class_weight = pick(random, ["first", "nearest"]), pick(random, [None, {1: 1.5}])
-    rules, labels = checked_rules(k, **rule, tie_break=tie_break), encode_labels(y)
+    rules, labels = checked_vote_settings(k, **rule, tie_break=tie_break), encode_labels(y)
     if queries is None:
         rules = rules._replace(only=np.arange(len(distances)))
-    index, voters = index_for(X, metric, path, weights), Electorate(labels, class_weight)
-    (outcome,) = classify(index, [voters], queries, rules, 1, Wanted(probabilities=True))
+    index, targets = index_for(X, metric, path, weights), ClassTargets(labels, class_weight)
+    (outcome,) = classify(index, [targets], queries, rules, 1, Outputs(probabilities=True))
     rule["sample_weight"] = weights if len(weights) else None
     rule["resolution"] = metric.resolution
     winners, shares = oracle.classify(distances, y.tolist(), k, tie_break, class_weight, **rule)

@@ -11,11 +11,11 @@ from nearkin.arrays import evenly_spaced
 from nearkin.kernels import cpu
 from nearkin.labels import encode_labels
 from nearkin.search import byte_grid, driver, plan, scan
-from nearkin.search.byte_grid import Grids
+from nearkin.search.byte_grid import GridChooser
 from nearkin.search.finder import Points
-from nearkin.voting.classify import Wanted, classify
-from nearkin.voting.electorate import Electorate
-from nearkin.voting.rules import checked_rules
+from nearkin.voting.classify import Outputs, classify
+from nearkin.voting.electorate import ClassTargets
+from nearkin.voting.rules import checked_vote_settings
 from tests import awkward
 from tests.paths import PATHS, built, scans
 from tests.search.test_paths import EUCLIDEAN, check
@@ -36,9 +36,9 @@ def test_a_wrong_guess_at_the_limit_is_made_good(monkeypatch, kind, path):
 @pytest.mark.parametrize("kind", awkward.KINDS)
 @every_isa
 def test_any_grid_keeps_the_neighbours(monkeypatch, kind, zoom, run, isa):
-    codes = Grids.codes
+    codes = GridChooser.codes
     monkeypatch.setattr(
-        Grids, "codes", lambda self, _: codes(self, self.coarsest_gain(run) * zoom, run)
+        GridChooser, "codes", lambda self, _: codes(self, self.coarsest_gain(run) * zoom, run)
     )
     for seed in range(4):
         check(*awkward.draw(kind, seed, columns=[17, 65, 129, 259][seed]), f"bytes-{isa.name}")
@@ -48,7 +48,7 @@ def test_any_grid_keeps_the_neighbours(monkeypatch, kind, zoom, run, isa):
 @every_isa
 def test_a_rehearsed_grid_keeps_the_neighbours(kind, isa):
     X, queries = np.split(kind(np.random.default_rng(0), (9020, 37)), [9000])
-    check(X, queries, 5, partial(scans, rungs=[plan.byte_scan, plan.float_scan], isa=isa))
+    check(X, queries, 5, partial(scans, plans=[plan.byte_scan, plan.float_scan], isa=isa))
 
 
 @pytest.mark.parametrize("isa", cpu.FASTEST_FIRST, ids=lambda isa: isa.name)
@@ -58,7 +58,7 @@ def test_heavy_tails_get_a_finer_grid_than_the_one_that_holds_them(isa):
     points = Points(X, np.arange(len(X), dtype=np.int32), EUCLIDEAN)
     *earlier, codes = plan.byte_scan(points, 1, isa).make().make().screen.stages
     sample = earlier[-1].apply(X[evenly_spaced(len(X), plan.GRID_ROWS)], as_query=False)[0]
-    holding = Grids(sample, 2.0, codes.tile, 1.0).coarsest_gain(codes.run)
+    holding = GridChooser(sample, 2.0, codes.tile, 1.0).coarsest_gain(codes.run)
     assert codes.gain > 1.3 * holding
 
 
@@ -100,9 +100,11 @@ def test_a_line_of_thousands_of_ties_is_settled_in_the_end(path):
     random = np.random.default_rng(0)
     X, y = random.choice([-1.0, 1.0], (12_000, 30)), random.integers(3, size=12_000)
     X[[5, 7000, 11_999]] /= 2
-    queries, voters = np.zeros((2, 30)), [Electorate(encode_labels(y))]
+    queries, targets = np.zeros((2, 30)), [ClassTargets(encode_labels(y))]
     index = built(X, EUCLIDEAN, path)
-    (outcome,) = classify(index, voters, queries, checked_rules(10), 1, Wanted(probabilities=True))
+    (outcome,) = classify(
+        index, targets, queries, checked_vote_settings(10), 1, Outputs(probabilities=True)
+    )
     near = np.bincount(y[[5, 7000, 11_999]], minlength=3)
     expected = (near + 7 * (np.bincount(y) - near) / 11_997) / 10
     np.testing.assert_allclose(outcome.probabilities, [expected] * 2, rtol=1e-14)

@@ -11,7 +11,7 @@ from nearkin.search.census import NO_GROUPS
 from nearkin.search.index import Index
 from nearkin.selection.sweep import Voting, sweep
 from nearkin.selection.trials import Trial
-from nearkin.voting.classify import Wanted
+from nearkin.voting.classify import Outputs
 from nearkin.voting.weightings import BY_NAME
 from tests import awkward
 from tests.paths import PATHS
@@ -44,15 +44,15 @@ def test_every_k_weighting_and_tie_rule(kind, ties, tie_break, is_grouped):
     expected = [refitted(X, y, groups, ks, weights=name, **voting._asdict()) for name in BY_NAME]
     for plan in PATHS.values():
         index = Index(
-            X, metrics.minkowski(2.0), make_plan=plan, groups=groups if is_grouped else NO_GROUPS
+            X, metrics.minkowski(2.0), strategy=plan, groups=groups if is_grouped else NO_GROUPS
         )
         index.build(1)
-        trial, wanted = Trial(index, known, None, None, slice(None)), Wanted(True, known.codes)
-        outcomes = sweep([trial], ROWS, ks, list(BY_NAME.values()), voting, wanted, 2)
+        trial, outputs = Trial(index, known, None, None, slice(None)), Outputs(True, known.codes)
+        outcomes = sweep([trial], ROWS, ks, list(BY_NAME.values()), voting, outputs, 2)
         for outcome, (winners, probabilities) in zip(outcomes, expected, strict=True):
             assert_array_equal(outcome.winners, winners)
             assert_array_equal(outcome.probabilities, probabilities)
-            assert_array_equal(outcome.own, probabilities[np.arange(ROWS), :, y])
+            assert_array_equal(outcome.true_share, probabilities[np.arange(ROWS), :, y])
 
 
 def test_groups_stop_repeat_measurements_from_vouching_for_each_other():

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 import nearkin
 from nearkin.jobs.model import load_model
 from nearkin.storage import archive
-from nearkin.voting.classify import Wanted
+from nearkin.voting.classify import Outputs
 from tests.seeds import batches, check_each, pick
 from tests.storage.test_model_files import answers
 
@@ -106,7 +106,7 @@ def use_in_python(path, X):
 
 def use_as_the_command_does(path, X):
     model = load_model(path)
-    model.vote(np.ones((3, len(model.encoding.outputs()))), Wanted(probabilities=True))
+    model.vote(np.ones((3, len(model.schema.outputs()))), Outputs(probabilities=True))
 
 
 def check_spoiled(path, seed):

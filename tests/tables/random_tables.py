@@ -31,9 +31,10 @@ def draw_table(random):
     ]
     table = {"size": makers[0]()}
     for name in ["Größe", "unit price", "a.b", "when"][: random.integers(5)]:
-        is_gap = random.random(count) < pick(random, [0, 0, 0.1])
+        is_missing = random.random(count) < pick(random, [0, 0, 0.1])
         table[name] = [
-            None if gap else cell for gap, cell in zip(is_gap, pick(random, makers)(), strict=True)
+            None if gap else cell
+            for gap, cell in zip(is_missing, pick(random, makers)(), strict=True)
         ]
     return table | {"kind": [["cat", "dog", "eel"][row % 3] for row in range(count)]}
 

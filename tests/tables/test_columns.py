@@ -7,7 +7,7 @@ from sklearn.pipeline import make_pipeline
 
 from nearkin import KNeighborsClassifier, TableEncoder
 from nearkin.labels import encode_labels
-from nearkin.tables.deciding import fit_encoding
+from nearkin.tables.deciding import infer_schema
 from nearkin.tables.frames import as_table
 from nearkin.tables.leaks import leaks
 from nearkin.tables.values import Conventions
@@ -107,8 +107,8 @@ def test_columns_that_give_the_label_away():
         "boat": np.where(y ^ (SIZE > 72), SIZE, np.nan),
         "body": np.where(~y & (SIZE > 57), SIZE, np.nan),
     }
-    encoding, encoded = fit_encoding(as_table(pd.DataFrame(frame)), Conventions())
-    assert leaks(encoding, encoded.X, encode_labels(y)) == {
+    schema, encoded = infer_schema(as_table(pd.DataFrame(frame)), Conventions())
+    assert leaks(schema, encoded.X, encode_labels(y)) == {
         **dict.fromkeys(["copy", "payout"], "by its value"),
         **dict.fromkeys(["boat", "body"], "by being empty or not"),
     }

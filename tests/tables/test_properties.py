@@ -37,7 +37,7 @@ def check_saved(path, seed):
     saved = read(path, pick(random, WHOLE_FORMS)(random, table), pick(random, [True, False]))
     assert_array_equal(saved.data.values[:, 0], table["size"])
     assert labels_of(saved) == table["kind"]
-    assert saved.encoding.outputs() == clean.encoding.outputs()
+    assert saved.schema.outputs() == clean.schema.outputs()
     assert_array_equal(saved.data.values, clean.data.values)
 
 
@@ -49,7 +49,7 @@ def test_however_a_table_is_saved_it_gives_the_same_numbers(tmp_path, seeds):
 def check_damaged(path, seed):
     random = np.random.default_rng(seed)
     content = pick(random, ALL_FORMS)(random, tables.draw_table(random))
-    known = read(path, content).encoding
+    known = read(path, content).schema
     try:
         dataset = read(path, tables.damaged(random, content), pick(random, [True, False]))
         assert np.isfinite(dataset.data.values).all()

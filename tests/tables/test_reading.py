@@ -115,7 +115,7 @@ def test_a_file_as_people_save_it(read, iris, iris_text, monkeypatch, name, in_s
         monkeypatch.setattr(decoding, "BLOCK_BYTES", 700)
         monkeypatch.setattr(parquet, "SLICE_CELLS", 100)
     dataset = read(SAVED_AS[name](iris_text))
-    assert (dataset.encoding.outputs(), dataset.encoding.label) == (["sl", "sw", "pl", "pw"], "c")
+    assert (dataset.schema.outputs(), dataset.schema.label) == (["sl", "sw", "pl", "pw"], "c")
     assert_array_equal(dataset.data.values, iris[0])
     assert labels_of(dataset) == iris[1].tolist()
 
@@ -144,14 +144,14 @@ def test_accents_that_come_late_and_cells_of_several_lines(read, monkeypatch, en
     text = "x,note,c\n" + '1.5,"two\nlines, ""quoted""",tea\n' * 60 + "2.5,plain,café\n" * 60
     dataset = read(text.encode(encoding))
     assert labels_of(dataset) == ["tea"] * 60 + ["café"] * 60
-    assert 'note=two\nlines, "quoted"' in dataset.encoding.outputs()
+    assert 'note=two\nlines, "quoted"' in dataset.schema.outputs()
     assert dataset.table.lines[[0, 1, -1]].tolist() == [2, 4, 181]
 
 
 @pytest.mark.parametrize(("header", "name"), [("", "column 1"), ("sky,wind,play\n", "sky")])
 def test_a_table_of_nothing_but_words(read, header, name):
     dataset = read(header + "sun,low,yes\nrain,high,no\nsun,high,no\nrain,low,yes\n" * 2)
-    assert (len(dataset.table.lines), dataset.encoding.columns[0].name) == (8, name)
+    assert (len(dataset.table.lines), dataset.schema.columns[0].name) == (8, name)
 
 
 @pytest.mark.parametrize("header", ["0,1,2", "400,410,label"])

@@ -6,9 +6,9 @@ from nearkin import KNeighborsClassifier
 from nearkin.distances import metrics
 from nearkin.labels import encode_labels
 from nearkin.search.census import UNWEIGHTED
-from nearkin.voting.classify import Wanted, classify
-from nearkin.voting.electorate import Electorate
-from nearkin.voting.rules import checked_rules
+from nearkin.voting.classify import Outputs, classify
+from nearkin.voting.electorate import ClassTargets
+from nearkin.voting.rules import checked_vote_settings
 from tests import awkward, oracle
 from tests.paths import PATHS, built
 
@@ -26,9 +26,11 @@ def on_a_line(points, labels, k=1, sample_weight=None, **params):
 
 
 def vote(index, y, queries, **rules):
-    voters = Electorate(encode_labels(y))
-    (outcome,) = classify(index, [voters], queries, checked_rules(**rules), 2, Wanted(True))
-    return voters.labels.classes[outcome.winners], outcome.probabilities
+    targets = ClassTargets(encode_labels(y))
+    (outcome,) = classify(
+        index, [targets], queries, checked_vote_settings(**rules), 2, Outputs(True)
+    )
+    return targets.labels.classes[outcome.winners], outcome.probabilities
 
 
 @pytest.mark.parametrize("ties", ["share", "first", "all"])

@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from nearkin import KNeighborsClassifier, KNeighborsRegressor, Softmax
 from nearkin.distances import metrics
 from nearkin.search.census import UNWEIGHTED
-from nearkin.voting.regress import Targets, regress
-from nearkin.voting.rules import checked_rules
+from nearkin.voting.regress import NumericTargets, regress
+from nearkin.voting.rules import checked_vote_settings
 from nearkin.voting.weightings import BY_NAME
 from tests import awkward, oracle
 from tests.paths import built
@@ -29,7 +29,7 @@ def test_votes_and_means_are_the_oracles(kind, weights, ties, is_weighted):
 
     _, expected = oracle.classify(distances, y, 6, sample_weight=sample_weight, **rules)
     assert_allclose(vote(index, y, None, n_neighbors=6, **rules)[1], expected, rtol=1e-12)
-    means = regress(Targets(index, targets), None, checked_rules(6, **rules), 2)
+    means = regress(NumericTargets(index, targets), None, checked_vote_settings(6, **rules), 2)
     expected = oracle.regress(distances, targets[:, 1], 6, sample_weight=sample_weight, **rules)
     assert_allclose(means[:, 1], expected, rtol=1e-12)
 

@@ -124,7 +124,7 @@ def predict(
         from nearkin.jobs.spreading import on_workers
 
         fitted = on_workers(fitted)
-    how, conventions = reading_options(given, [column.name for column in fitted.encoding.columns])
+    how, conventions = reading_options(given, [column.name for column in fitted.schema.columns])
     is_printed, separator = output in (None, "-"), "\t" if suffix == ".tsv" else None
     with contextlib.nullcontext(sys.stdout.buffer) if is_printed else replacing(str(output)) as out:
         slices, extras = read_slices(table, how), Extras(proba, explain)

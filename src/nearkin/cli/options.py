@@ -78,7 +78,9 @@ reading = _together(
     click.option("--header/--no-header", default=None, help="Whether the table has a header."),
     click.option("--sheet", help="A spreadsheet's sheet, by name or number."),
     click.option("--encoding", help="Of a text file, such as cp1251."),
-    click.option("--na", multiple=True, metavar="TEXT", help="Another spelling of a gap."),
+    click.option(
+        "--na", multiple=True, metavar="TEXT", help="Another spelling of a missing value."
+    ),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option("--dates", type=_choice(["dmy", "mdy"]), help="How to read 01/02/2024."),
 )

@@ -42,8 +42,8 @@ def _sizes_and_recalls(training: Training) -> tuple[Array, Array]:
 def _table_as_data(dataset: Dataset) -> dict[str, Any]:
     return {
         "rows": len(dataset.table.lines),
-        "label": dataset.encoding.label,
-        "features": [column.name for column in dataset.encoding.columns],
+        "label": dataset.schema.label,
+        "features": [column.name for column in dataset.schema.columns],
         "classes": [str(name) for name in dataset.data.labels.classes],
         "notes": dataset.notes,
     }
@@ -77,9 +77,9 @@ def as_data(training: Training, test: TestResult | None) -> dict[str, Any]:
 def _table_as_lines(dataset: Dataset) -> list[str]:
     sizes = (
         counted(len(dataset.table.lines), "row"),
-        counted(len(dataset.encoding.columns), "feature"),
+        counted(len(dataset.schema.columns), "feature"),
     )
-    classes = f"{len(dataset.data.labels.classes):,} classes in column {dataset.encoding.label!r}"
+    classes = f"{len(dataset.data.labels.classes):,} classes in column {dataset.schema.label!r}"
     return [", ".join([*sizes, classes]), *(f"Note: {note}" for note in dataset.notes)]
 
 

@@ -24,7 +24,7 @@ def train_and_show(given: dict[str, Any], output: str | None) -> None:
     report = given["report"]
     _check_outputs(given, output)
     progress, dataset = Progress(), read_dataset(given)
-    how, conventions = reading_options(given, [column.name for column in dataset.encoding.columns])
+    how, conventions = reading_options(given, [column.name for column in dataset.schema.columns])
     test_table = read_table(given["test"], how) if given["test"] else None
     names = ("k", "p", "weights", "scale", "scoring", "class_weight", "learn_metric")
     found = training.train(

@@ -125,8 +125,8 @@ def beside(rows: Blocks, column: Any, name: str) -> tuple[Blocks, Blocks]:
     if given:
         lazy.require_one_order(rows.parts, given.parts)
     if given and len(given.sizes) == len(rows.sizes):
-        gaps = np.subtract(given.sizes, rows.sizes)
-        if not (abs(gaps) > 0).any():
+        differences = np.subtract(given.sizes, rows.sizes)
+        if not (abs(differences) > 0).any():
             return rows, given
     rows = rows.measured()
     if given is None:

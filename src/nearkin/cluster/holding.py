@@ -28,8 +28,8 @@ from nearkin.selection.scaling import Transform, fit_scale_in_parts
 from nearkin.selection.sweep import Voting, count_all, held_out_outcomes
 from nearkin.selection.trials import Data, LeavingOut, Means, index_in, row_contents, transformed
 from nearkin.sparse import as_dense
-from nearkin.voting.classify import Wanted
-from nearkin.voting.electorate import Electorate
+from nearkin.voting.classify import Outputs
+from nearkin.voting.electorate import ClassTargets
 from nearkin.voting.tally import Outcome
 from nearkin.voting.weightings import Weighting
 
@@ -134,9 +134,9 @@ def _on_shards(
     ks: Array,
     weightings: Sequence[Weighting],
     voting: Voting,
-    wanted: Wanted,
+    wanted: Outputs,
 ) -> list[Outcome]:
-    classes = Classes.of(Electorate(holding.data.labels, voting.class_weight))
+    classes = Classes.of(ClassTargets(holding.data.labels, voting.class_weight))
     merged = holding.shards(space).merged(None, voting.request(ks))
     counts = [
         task(partial(_count, classes, ks, weightings, voting, wanted.of_queries(rows)), part)
@@ -150,7 +150,7 @@ def _count(
     ks: Array,
     weightings: Sequence[Weighting],
     voting: Voting,
-    wanted: Wanted,
+    wanted: Outputs,
     merged: Merged,
 ) -> list[Outcome]:
     search = merged.search(None, voting.request(ks), 1)

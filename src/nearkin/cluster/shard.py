@@ -14,7 +14,7 @@ from nearkin.search.driver import Request
 from nearkin.search.options import make_index
 from nearkin.search.totals import Totals
 from nearkin.sparse import Rows, SparseRows
-from nearkin.voting.electorate import Electorate
+from nearkin.voting.electorate import ClassTargets
 
 
 class Summary(NamedTuple):
@@ -23,7 +23,7 @@ class Summary(NamedTuple):
     totals: Totals
     metric: Metric
     classes: Array
-    class_masses: Array  # Accurate sums.
+    class_weight_sums: Array  # Accurate sums.
 
 
 class Place(NamedTuple):
@@ -53,7 +53,7 @@ class Shard:
         if groups is not None:
             self.index.groups = np.array(groups, np.int32)
             self.index.totals = self.index.totals.with_groups(groups, self.index.weights)
-        self.voters = Electorate(
+        self.voters = ClassTargets(
             labels.single_labels(np.zeros(count, int) if y is None else y, count)
         )
 
@@ -65,9 +65,11 @@ class Shard:
 
     def summary(self) -> Summary:
         index, (classes, codes) = self.index, self.voters.labels
-        masses = np.zeros((len(classes), 2))
-        add_by_key(codes, index.weights, UNWEIGHTED, masses)
-        return Summary(index.shape, self.__sizeof__(), index.totals, index.metric, classes, masses)
+        weight_sums = np.zeros((len(classes), 2))
+        add_by_key(codes, index.weights, UNWEIGHTED, weight_sums)
+        return Summary(
+            index.shape, self.__sizeof__(), index.totals, index.metric, classes, weight_sums
+        )
 
     def own_queries(self, place: Place, source: slice) -> Queries:
         rows, groups = _within(source, place), self.index.groups

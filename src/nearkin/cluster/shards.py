@@ -24,7 +24,7 @@ from nearkin.search.driver import Request
 from nearkin.search.options import checked_threads
 from nearkin.search.totals import NO_WEIGHT, Totals, added_up
 from nearkin.sparse import SparseRows, as_dense
-from nearkin.voting.electorate import Electorate
+from nearkin.voting.electorate import ClassTargets
 
 # Shortlists meet this many at a time.
 FAN_IN = 8
@@ -82,7 +82,7 @@ class Shards:
     def _add_up(self, summaries: list[Summary]) -> None:
         if not summaries:
             raise ValueError("X is empty: none of its chunks has a row.")
-        shapes, sizes, totals, metrics, classes, masses = zip(*summaries, strict=True)
+        shapes, sizes, totals, metrics, classes, weight_sums = zip(*summaries, strict=True)
         counts, widths = zip(*shapes, strict=True)
         if min(widths) != max(widths):
             raise ValueError(f"Some chunks of X have {min(widths)} columns, others {max(widths)}.")
@@ -91,7 +91,7 @@ class Shards:
         if not self.totals.rows:
             raise ValueError(NO_WEIGHT)
         self.classes, codes = labels.encode_labels(np.concatenate(classes))
-        self._class_masses = codes.repeat(2), np.concatenate(masses).ravel()
+        self._class_weight_sums = codes.repeat(2), np.concatenate(weight_sums).ravel()
         own_codes = np.split(codes, np.cumsum([len(own) for own in classes])[:-1])
         slices = Blocks(self.shards, list(counts)).slices()
         self.places = list(itertools.starmap(Place, zip(slices, classes, own_codes, strict=True)))
@@ -105,10 +105,10 @@ class Shards:
         rows = Blocks(self.shards, sizes).apply(_rows_of)
         return blocks.as_arrays(rows, [blocks.Output(float, self.shape[1:])])[0]
 
-    def electorate(self, class_weight: Any) -> Electorate:
+    def electorate(self, class_weight: Any) -> ClassTargets:
         """It knows the classes and their weights, but no row's label."""
-        codes, masses = self._class_masses
-        voters = Electorate(Labels(self.classes, codes), class_weight, masses)
+        codes, weight_sums = self._class_weight_sums
+        voters = ClassTargets(Labels(self.classes, codes), class_weight, weight_sums)
         voters.refuse_misspelt_classes()
         return voters
 

@@ -11,29 +11,29 @@ from nearkin.distances.metrics import Metric
 from nearkin.kernels import accurate
 from nearkin.kernels.compiling import kernel
 from nearkin.labels import Labels
-from nearkin.search.census import UNWEIGHTED, Census, row_by_row, weight_of
-from nearkin.search.collector import Collector, consider, settle
+from nearkin.search.census import UNWEIGHTED, RowWeights, row_by_row, weight_of
+from nearkin.search.collector import Collector, compact, consider
 from nearkin.search.driver import Request, Search
-from nearkin.search.finder import Finder, Points
-from nearkin.search.ladder import Ladder, Rung
+from nearkin.search.finder import Points, Searcher
+from nearkin.search.ladder import Plan, Planner
 from nearkin.search.results import Neighbourhoods, collected
-from nearkin.search.twins import NONE, Twins, look_up
+from nearkin.search.twins import NONE, Duplicates, look_up
 from nearkin.sparse import Rows
-from nearkin.voting.ballots import CrowdBallots, ballot_mass
-from nearkin.voting.electorate import Electorate
+from nearkin.voting.ballots import ClassCounts, class_count_at
+from nearkin.voting.electorate import ClassTargets
 
 
 class Shortlist(NamedTuple):
     """Query i has the entries from starts[i] to starts[i + 1], in the order of their rows.
 
-    An entry is a training row, or the rows of one class in a crowd of identical ones.
+    An entry is a training row, or the rows of one class in a duplicate group of identical ones.
     """
 
     starts: Array
     measures: Array
     rows: Array  # Among all the training rows.
     labels: Array
-    masses: Array  # Accurate sums.
+    weight_sums: Array  # Accurate sums.
 
 
 def blank(query_count: int, size: int = 0) -> Shortlist:
@@ -41,50 +41,59 @@ def blank(query_count: int, size: int = 0) -> Shortlist:
     return Shortlist(np.zeros(query_count + 1, np.int64), *entries, np.empty((size, 2)))
 
 
-def of_search(search: Search, voters: Electorate) -> Shortlist:
+def of_search(search: Search, voters: ClassTargets) -> Shortlist:
     """With the shard's own numbers for rows and classes."""
-    found, census = collected(search, by_distance=False), search.census
-    ballots = (
-        voters.ballots(search.ladder.twins, census.weights) if len(census.crowd_of) else _ONE_EACH
+    found, row_weights = collected(search, by_distance=False), search.row_weights
+    class_counts = (
+        voters.class_counts(search.planner.duplicates, row_weights.weights)
+        if len(row_weights.dup_group_of)
+        else _ONE_EACH
     )
-    crowds = census.crowd_of[found.rows] if len(census.crowd_of) else found.rows[:0]
+    dup_groups = (
+        row_weights.dup_group_of[found.rows] if len(row_weights.dup_group_of) else found.rows[:0]
+    )
     out = blank(
-        search.count, len(found.rows) + np.diff(ballots.starts)[crowds[crowds != NONE]].sum()
+        search.count,
+        len(found.rows) + np.diff(class_counts.starts)[dup_groups[dup_groups != NONE]].sum(),
     )
     held_out = np.full(search.count, NONE) if search.held_out is None else search.held_out
-    _itemise(found, held_out, census, voters.labels.codes, ballots, out)
+    _itemise(found, held_out, row_weights, voters.labels.codes, class_counts, out)
     return Shortlist(out.starts, *(column[: out.starts[-1]] for column in out[1:]))
 
 
-_ONE_EACH = CrowdBallots(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty((0, 2)))
+_ONE_EACH = ClassCounts(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty((0, 2)))
 
 
 @kernel
 def _itemise(
     found: Neighbourhoods,
     held_out: Array,
-    census: Census,
+    row_weights: RowWeights,
     labels: Array,
-    ballots: CrowdBallots,
+    class_counts: ClassCounts,
     out: Shortlist,
 ) -> None:
     size = 0
     for query in range(len(held_out)):
         for entry in range(found.starts[query], found.starts[query + 1]):
             row = found.rows[entry]
-            crowd = look_up(census.crowd_of, row)
+            dup_group = look_up(row_weights.dup_group_of, row)
             first, stop = (
-                (0, 1) if crowd == NONE else (ballots.starts[crowd], ballots.starts[crowd + 1])
+                (0, 1)
+                if dup_group == NONE
+                else (class_counts.starts[dup_group], class_counts.starts[dup_group + 1])
             )
-            for ballot in range(first, stop):
-                label, mass = labels[row], (weight_of(census.weights, row), 0.0)
-                if crowd != NONE:
-                    label = ballots.classes[ballot]
-                    mass = ballot_mass(census, labels, ballots, crowd, ballot, held_out[query])
+            for item in range(first, stop):
+                label, weight = labels[row], (weight_of(row_weights.weights, row), 0.0)
+                if dup_group != NONE:
+                    label = class_counts.classes[item]
+                    weight = class_count_at(
+                        row_weights, labels, class_counts, dup_group, item, held_out[query]
+                    )
                 out.measures[size] = found.distances[entry]
                 out.rows[size], out.labels[size] = row, label
-                accurate.write(out.masses, size, mass)
-                size += accurate.value(mass) > 0
+                accurate.write(out.weight_sums, size, weight)
+                size += accurate.value(weight) > 0
         out.starts[query + 1] = size
 
 
@@ -108,7 +117,7 @@ class Merged:
 
     def __init__(self, metric: Metric, request: Request, *parts: Shortlist) -> None:
         self.metric, self.request, self.listed = metric, request, joined(parts)
-        self.weights = self.listed.masses.sum(axis=1)
+        self.weights = self.listed.weight_sums.sum(axis=1)
         self.query_count = len(self.listed.starts) - 1
 
     def use_device(self, device: object) -> None:
@@ -119,15 +128,16 @@ class Merged:
 
     def search(self, queries: Rows | None, request: Request, thread_count: int) -> Search:
         """`queries` is None and `request` the one that made the shortlists."""
-        masses, census = self.listed.masses, row_by_row(Twins(), UNWEIGHTED)
-        if (masses != [1, 0]).any():
-            census = census._replace(
-                crowd_of=np.arange(len(masses), dtype=np.int32), crowd_mass=masses
+        weight_sums, row_weights = self.listed.weight_sums, row_by_row(Duplicates(), UNWEIGHTED)
+        if (weight_sums != [1, 0]).any():
+            row_weights = row_weights._replace(
+                dup_group_of=np.arange(len(weight_sums), dtype=np.int32),
+                dup_group_weights=weight_sums,
             )
-        ladder = Ladder(Twins(), [Rung(lambda: _Listed(self.listed))], covered=1)
+        planner = Planner(Duplicates(), [Plan(lambda: _Listed(self.listed))], covered=1)
         numbers = np.arange(self.query_count, dtype=np.float64)[:, None]
-        no_more = Points(masses, np.empty(0, np.int32), self.metric)
-        return Search(ladder, no_more, census, numbers, self.request, thread_count)
+        no_more = Points(weight_sums, np.empty(0, np.int32), self.metric)
+        return Search(planner, no_more, row_weights, numbers, self.request, thread_count)
 
     def shortened(self) -> Shortlist:
         """Without the entries that can no longer matter."""
@@ -137,7 +147,7 @@ class Merged:
         return Shortlist(starts, *(column[kept] for column in self.listed[1:]))
 
 
-class _Listed(Finder):
+class _Listed(Searcher):
     """A query is its number."""
 
     batch_size = fewest_to_share = 4096
@@ -145,28 +155,28 @@ class _Listed(Finder):
     def __init__(self, listed: Shortlist) -> None:
         self.listed = listed
 
-    def collect(self, queries: Array, best: Collector) -> None:
+    def collect(self, queries: Array, collector: Collector) -> None:
         _offer_listed(
-            self.listed.starts, self.listed.measures, queries[:, 0].astype(np.int64), best
+            self.listed.starts, self.listed.measures, queries[:, 0].astype(np.int64), collector
         )
 
 
 @kernel
-def _offer_listed(starts: Array, measures: Array, numbers: Array, best: Collector) -> None:
+def _offer_listed(starts: Array, measures: Array, numbers: Array, collector: Collector) -> None:
     for query in range(len(numbers)):
         for entry in range(starts[numbers[query]], starts[numbers[query] + 1]):
-            consider(best, query, measures[entry], entry)
-        settle(best, query)
+            consider(collector, query, measures[entry], entry)
+        compact(collector, query)
 
 
-class Delegates(Electorate):
-    """The voters of a `Merged`, where each entry is a crowd of one class."""
+class Delegates(ClassTargets):
+    """The voters of a `Merged`, where each entry is a duplicate group of one class."""
 
     def __init__(self, classes: Array, class_weights: Array, merged: Merged) -> None:
         self.listed = merged.listed
         self.labels = Labels(classes, self.listed.labels)
         self.class_weights = class_weights.copy()  # It may have arrived read-only.
 
-    def ballots(self, twins: Twins, weights: Array) -> CrowdBallots:
+    def class_counts(self, duplicates: Duplicates, weights: Array) -> ClassCounts:
         starts = np.arange(len(self.listed.labels) + 1, dtype=np.int64)
-        return CrowdBallots(starts, self.listed.labels, self.listed.masses)
+        return ClassCounts(starts, self.listed.labels, self.listed.weight_sums)

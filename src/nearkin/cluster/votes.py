@@ -16,9 +16,9 @@ from nearkin.cluster.shards import Shards
 from nearkin.cluster.shortlists import Delegates, Merged
 from nearkin.inputs import on_host
 from nearkin.selection.leave_one_out import LeaveOneOutResult, hits_and_misses, share_of_hits
-from nearkin.voting.classify import Wanted, classify
-from nearkin.voting.electorate import Electorate
-from nearkin.voting.rules import Rules
+from nearkin.voting.classify import Outputs, classify
+from nearkin.voting.electorate import ClassTargets
+from nearkin.voting.rules import VoteSettings
 from nearkin.voting.tally import Outcome
 
 
@@ -29,7 +29,7 @@ class Classes(NamedTuple):
     weights: Array
 
     @classmethod
-    def of(cls, voters: Electorate) -> "Classes":
+    def of(cls, voters: ClassTargets) -> "Classes":
         return cls(voters.labels.classes, voters.class_weights)
 
     def delegates(self, merged: Merged) -> Delegates:
@@ -37,12 +37,12 @@ class Classes(NamedTuple):
 
 
 def outcomes(
-    shards: Shards, classes: Classes, queries: Blocks | None, rules: Rules, wanted: Wanted
+    shards: Shards, classes: Classes, queries: Blocks | None, rules: VoteSettings, wanted: Outputs
 ) -> Blocks:
     return shards.merged(queries, rules.request).apply(partial(_vote, classes, rules, wanted))
 
 
-def _vote(classes: Classes, rules: Rules, wanted: Wanted, merged: Merged) -> Outcome:
+def _vote(classes: Classes, rules: VoteSettings, wanted: Outputs, merged: Merged) -> Outcome:
     return classify(merged, [classes.delegates(merged)], None, rules, 1, wanted)[0]
 
 
@@ -58,7 +58,7 @@ def gathered_groups(groups: Any) -> Array:
 def leave_one_out(
     X: Any,
     y: Any,
-    rules: Rules,
+    rules: VoteSettings,
     sample_weight: Any,
     groups: Any,
     class_weight: Any,
@@ -70,13 +70,13 @@ def leave_one_out(
         rows, groups, sample_weight = blocks.with_gathered(rows, groups, sample_weight)
     shards = Shards(rows, y, sample_weight, settings, gathered_groups(groups))
     classes = Classes.of(shards.electorate(class_weight))
-    votes = outcomes(shards, classes, None, rules, Wanted())
+    votes = outcomes(shards, classes, None, rules, Outputs())
     # Each row's class, weight and winner are kept, so that the search runs only once.
     kept = dask.persist(*map(partial(task, _verdicts), shards.truths(), votes.parts))
     verdicts = Blocks(list(kept), votes.sizes)
 
     def probabilities() -> Any:
-        votes = outcomes(shards, classes, None, rules, Wanted(probabilities=True))
+        votes = outcomes(shards, classes, None, rules, Outputs(probabilities=True))
         output = Output(float, classes.names.shape)
         return blocks.as_arrays(votes.apply(_probabilities), [output])[0]
 

@@ -10,7 +10,7 @@ from nearkin.distances.embeddings import EPSILON
 from nearkin.distances.formulas import unit_scale
 from nearkin.kernels import sums
 from nearkin.kernels.compiling import inlined, kernel
-from nearkin.sparse import Cells, Rows, as_dense
+from nearkin.sparse import CsrArrays, Rows, as_dense
 
 # A pole that was rounded to float32 lies a little beyond pi / 2.
 HIGHEST_LATITUDE = math.pi / 2 + 1e-6
@@ -37,7 +37,7 @@ def _normalise_rows(values: Array, units: Array) -> None:
 
 
 @kernel
-def normalise_cells(cells: Cells, units: Array) -> None:
+def normalise_cells(cells: CsrArrays, units: Array) -> None:
     for row in range(len(cells.starts) - 1):
         start, stop = cells.starts[row], cells.starts[row + 1]
         _normalise(cells.values[start:stop], units[start:stop])
@@ -64,7 +64,7 @@ class Globe:
         latitude, longitude = values.T.astype(np.float64)
         ring = np.cos(latitude)
         places = [ring * np.cos(longitude), ring * np.sin(longitude), np.sin(latitude)]
-        # The formula rounds the gap between two longitudes, and cancels just beyond a pole.
+        # The formula rounds the difference between two longitudes, and cancels just beyond a pole.
         errors = 8 * EPSILON * (abs(longitude) + 4) + 1e-9 * (ring < 0)
         return np.column_stack(places), errors
 

@@ -32,14 +32,14 @@ def divergence(x: ArrayLike, y: ArrayLike, p: ArrayLike = 2) -> float | Array:
     first, second = _points(x, "x"), _points(y, "y")
     if first.shape[-1] != second.shape[-1]:
         raise ValueError(f"x has {first.shape[-1]} columns, but y has {second.shape[-1]}.")
-    gaps = first - second
+    differences = first - second
     if metrics.is_matrix(p):
-        form = quadratic.checked_form(p, gaps.shape[-1])
-        result = np.einsum("...i,ij,...j->...", gaps, form, gaps).clip(0)
+        form = quadratic.checked_form(p, differences.shape[-1])
+        result = np.einsum("...i,ij,...j->...", differences, form, differences).clip(0)
     elif (power := metrics.checked_p(p)) == math.inf:
-        result = abs(gaps).max(axis=-1)
+        result = abs(differences).max(axis=-1)
     else:
-        result = (abs(gaps) ** power).sum(axis=-1)
+        result = (abs(differences) ** power).sum(axis=-1)
     return result if np.ndim(result) else float(result)
 
 

@@ -39,7 +39,7 @@ def running_sums(formula: Formula) -> int:
 @inlined
 def measure(formula: Formula, x: Array, y: Array) -> float:
     if formula.kind == EUCLIDEAN:
-        total = sums.sum_of_squared_gaps(x, y)
+        total = sums.sum_of_squared_differences(x, y)
         if total > SAFE_LOW:
             return math.sqrt(total)
     return _measure_any(formula, x, y)
@@ -60,7 +60,7 @@ def _measure_any(formula: Formula, x: Array, y: Array) -> float:
     if formula.kind == QUADRATIC:
         return _quadratic(formula.matrix, x, y)
     if formula.kind == SQUARED:
-        return sums.sum_of_squared_gaps(x, y)
+        return sums.sum_of_squared_differences(x, y)
     if formula.kind == COSINE:
         return _cosine(x, y)
     if formula.kind == HAMMING:
@@ -69,7 +69,11 @@ def _measure_any(formula: Formula, x: Array, y: Array) -> float:
         return _haversine(x, y)
     if formula.kind == NAN_EUCLIDEAN:
         known = sums.count_known(x, y)
-        return math.sqrt(sums.sum_of_known_squared_gaps(x, y) / known * len(x)) if known else np.inf
+        return (
+            math.sqrt(sums.sum_of_known_squared_differences(x, y) / known * len(x))
+            if known
+            else np.inf
+        )
     return _minkowski(formula, x, y)
 
 
@@ -77,14 +81,18 @@ def _measure_any(formula: Formula, x: Array, y: Array) -> float:
 def _minkowski(formula: Formula, x: Array, y: Array) -> float:
     p, weights = formula.p, formula.weights
     if p == math.inf:
-        return _largest_scaled_gap(formula, x, y) if len(weights) else sums.largest_gap(x, y)
+        return (
+            _largest_scaled_difference(formula, x, y)
+            if len(weights)
+            else sums.largest_difference(x, y)
+        )
     if p == 1:
         if len(weights):
-            return sums.weighted_sum_of_absolute_gaps(x, y, weights)
-        return sums.sum_of_absolute_gaps(x, y)
+            return sums.weighted_sum_of_absolute_differences(x, y, weights)
+        return sums.sum_of_absolute_differences(x, y)
     total = 0.0
     if p == 2 and len(weights):
-        total = sums.weighted_sum_of_squared_gaps(x, y, weights)
+        total = sums.weighted_sum_of_squared_differences(x, y, weights)
     elif p != 2:
         for j in range(len(x)):
             total += abs(x[j] - y[j]) ** p * (weights[j] if len(weights) else 1.0)
@@ -94,42 +102,42 @@ def _minkowski(formula: Formula, x: Array, y: Array) -> float:
 
 
 @inlined
-def _scaled_gap(formula: Formula, x: Array, y: Array, j: int) -> float:
-    gap: float = abs(x[j] - y[j])
+def _scaled_difference(formula: Formula, x: Array, y: Array, j: int) -> float:
+    difference: float = abs(x[j] - y[j])
     if len(formula.weights) == 0:
-        return gap
-    return gap * formula.weights[j] ** formula.root if formula.weights[j] > 0 else 0.0
+        return difference
+    return difference * formula.weights[j] ** formula.root if formula.weights[j] > 0 else 0.0
 
 
 @inlined
-def _largest_scaled_gap(formula: Formula, x: Array, y: Array) -> float:
+def _largest_scaled_difference(formula: Formula, x: Array, y: Array) -> float:
     largest = 0.0
     for j in range(len(x)):
-        largest = max(largest, _scaled_gap(formula, x, y, j))
+        largest = max(largest, _scaled_difference(formula, x, y, j))
     return largest
 
 
 @inlined
 def _rescaled_minkowski(formula: Formula, x: Array, y: Array) -> float:
-    """In units of the largest gap the sum lies between 1 and the number of columns."""
-    largest = _largest_scaled_gap(formula, x, y)
+    """In units of the largest difference the sum lies between 1 and the number of columns."""
+    largest = _largest_scaled_difference(formula, x, y)
     if largest == 0:
         return 0.0
     total = 0.0
     for j in range(len(x)):
-        total += (_scaled_gap(formula, x, y, j) / largest) ** formula.p
+        total += (_scaled_difference(formula, x, y, j) / largest) ** formula.p
     return largest * total**formula.root
 
 
 @inlined
 def _quadratic(matrix: Array, x: Array, y: Array) -> float:
     # Scaling one side by a power of two changes no digit, and keeps the sum in range.
-    _, exponent = math.frexp(sums.largest_gap(x, y))
+    _, exponent = math.frexp(sums.largest_difference(x, y))
     half = max(exponent, -1000) // 2
     unit = math.ldexp(1.0, -2 * half)
     total = 0.0
     for i in range(len(x)):
-        total += (x[i] - y[i]) * unit * sums.weighted_sum_of_gaps(x, y, matrix[i])
+        total += (x[i] - y[i]) * unit * sums.weighted_sum_of_differences(x, y, matrix[i])
     # Rounding can take a singular form just below zero.
     return math.ldexp(math.sqrt(max(total, 0.0)), half)
 

@@ -25,7 +25,7 @@ _UNUSED = Formula(formulas.EUCLIDEAN)
 
 @dataclass(frozen=True)
 class Metric:
-    """After `embedding`, rows that measure m apart have a gap of length `gain * m**power + error`
+    """After `embedding`, rows that measure m apart have a difference of length `gain * m**power + error`
     or less."""
 
     formula: Formula
@@ -79,7 +79,7 @@ def from_p(p: ArrayLike, columns: int) -> Metric:
 
 
 def minkowski(p: float, weights: Array | None = None) -> Metric:
-    """(sum of weight * |gap|^p)^(1/p)"""
+    """(sum of weight * |difference|^p)^(1/p)"""
     root = min(1 / p, LARGEST_ROOT)
     kind = formulas.EUCLIDEAN if p == 2 and weights is None else formulas.MINKOWSKI
     formula = Formula(kind, p, root, np.empty(0) if weights is None else weights)
@@ -93,7 +93,7 @@ def minkowski(p: float, weights: Array | None = None) -> Metric:
 
 
 def quadratic_form(form: Array) -> Metric:
-    """sqrt(gap' form gap), for a form that `quadratic.checked_form` has passed."""
+    """sqrt(difference' form difference), for a form that `quadratic.checked_form` has passed."""
     diagonal = form.diagonal()
     if np.array_equal(form, np.diag(diagonal)):
         return minkowski(2.0, None if (diagonal == 1).all() else diagonal.clip(0))

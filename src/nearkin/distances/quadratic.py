@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from nearkin.arrays import Array
 from nearkin.distances.embeddings import EPSILON, Factoring
 from nearkin.inputs import as_numbers, require_finite
-from nearkin.threads import holding_off_forks, stoppable
+from nearkin.threads import holding_off_forks, interruptible
 
 # With every entry in this range, and the limit on the rows' values, no term overflows.
 LARGEST_ENTRY = 1e100
@@ -53,7 +53,7 @@ def checked_form(matrix: ArrayLike, columns: int, name: str = "W") -> Array:
     return form
 
 
-@stoppable
+@interruptible
 def _eigenvalues(form: Array) -> Array:
     with holding_off_forks:
         return np.linalg.eigvalsh(form)
@@ -66,9 +66,9 @@ def with_unit_diagonal(form: Array) -> tuple[Array, Array]:
     return form / scales / scales[:, None], scales
 
 
-@stoppable
+@interruptible
 def factor(form: Array) -> Factoring:
-    """With h the scaled gap and L the factor, |L'h|^2 <= the form as measured + slack * |h|^2."""
+    """With h the scaled difference and L the factor, |L'h|^2 <= the form as measured + slack * |h|^2."""
     columns = len(form)
     unit_form, scales = with_unit_diagonal(form)
     rounding = 8 * (columns + 2) ** 2 * EPSILON  # Of the exact formula, and of the lines here.

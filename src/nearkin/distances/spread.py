@@ -39,15 +39,15 @@ def moments(values: Array, weights: Array) -> Moments:
 def moments_in_parts(each: EachPart) -> Moments:
     totals, lows, highs = zip(*each(_extent), strict=True)
     total, low = math.fsum(totals), np.min(lows, axis=0).astype(np.float64)
-    # In these units the gaps lie between 0 and 1, so their squares cannot underflow.
+    # In these units the differences lie between 0 and 1, so their squares cannot underflow.
     units = np.ldexp(1.0, np.frexp(np.max(highs, axis=0) - low)[1].clip(-1000))
 
-    def mean_of_gaps(origin: Array, squared: bool) -> Array:
-        sums = np.hstack(each(partial(_sums_of_gaps, origin, units, squared)))
+    def mean_of_differences(origin: Array, squared: bool) -> Array:
+        sums = np.hstack(each(partial(_sums_of_differences, origin, units, squared)))
         return np.array([math.fsum(column) for column in sums.tolist()]) / total
 
-    means = low + mean_of_gaps(low, False) * units
-    deviations = np.sqrt(mean_of_gaps(means, True)) * units
+    means = low + mean_of_differences(low, False) * units
+    deviations = np.sqrt(mean_of_differences(means, True)) * units
     return Moments(means, deviations, total / (total - 1) if total > 1 else 1.0)
 
 
@@ -56,28 +56,30 @@ def _extent(values: Array, weights: Array) -> tuple[float, Array, Array]:
     return total, values.min(axis=0), values.max(axis=0)
 
 
-def _sums_of_gaps(
+def _sums_of_differences(
     origin: Array, units: Array, squared: bool, values: Array, weights: Array
 ) -> Array:
     sums = np.zeros((len(origin), 2))
     origin, scales = origin.copy(), 1 / units
     for rows in threads.steps(len(values), 2**24 // len(origin)):
-        _add_gaps(values[rows], weights[rows], origin, scales, squared, sums)
+        _add_differences(values[rows], weights[rows], origin, scales, squared, sums)
     return sums
 
 
 @kernel
-def _add_gaps(
+def _add_differences(
     values: Array, weights: Array, origin: Array, scales: Array, squared: bool, sums: Array
 ) -> None:
     for row in range(len(values)):
         weight = weights[row] if len(weights) else 1.0
         for j in range(len(origin)):
-            gap = (values[row, j] - origin[j]) * scales[j]
-            accurate.add_into(sums, j, ((gap * gap if squared else gap) * weight, 0.0))
+            difference = (values[row, j] - origin[j]) * scales[j]
+            accurate.add_into(
+                sums, j, ((difference * difference if squared else difference) * weight, 0.0)
+            )
 
 
-@threads.stoppable
+@threads.interruptible
 def content_order(values: Array, extra: Array) -> Array:
     """An order of the rows that only their values decide, and then a number for each, if any."""
     keys = np.column_stack([values, extra]) if len(extra) else values
@@ -93,8 +95,8 @@ def covariance(values: Array, weights: Array) -> Array:
     shares /= shares.sum()
     total = np.zeros((len(means), len(means)))
     for block in threads.steps(len(order), BLOCK_ROWS):
-        gaps = values[order[block]] - means
-        total += product((shares[block, None] * gaps).T, gaps)
+        differences = values[order[block]] - means
+        total += product((shares[block, None] * differences).T, differences)
     return total * unbiasing
 
 

@@ -15,11 +15,11 @@ from nearkin.inputs import is_lazy
 from nearkin.labels import Labels
 from nearkin.lazy import in_memory
 from nearkin.search.options import checked_threads
-from nearkin.voting.booth import Booths
-from nearkin.voting.classify import Wanted, classify
-from nearkin.voting.electorate import Electorate
+from nearkin.voting.booth import SingleQueryPool
+from nearkin.voting.classify import Outputs, classify
+from nearkin.voting.electorate import ClassTargets
 from nearkin.voting.explain import explain
-from nearkin.voting.rules import Rules, checked_rules
+from nearkin.voting.rules import VoteSettings, checked_vote_settings
 from nearkin.voting.tally import Outcome
 
 
@@ -73,8 +73,8 @@ class KNeighborsClassifier(ScoringMixin, NeighborsMixin, neighbors.KNeighborsCla
         self.tie_break = tie_break
         self.class_weight = class_weight
 
-    def _rules(self, k: Any) -> Rules:
-        return checked_rules(k, self.weights, self.ties, self.tie_break)
+    def _rules(self, k: Any) -> VoteSettings:
+        return checked_vote_settings(k, self.weights, self.ties, self.tie_break)
 
     @atomic
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -125,7 +125,7 @@ class KNeighborsClassifier(ScoringMixin, NeighborsMixin, neighbors.KNeighborsCla
                 f"class_weight lists {len(class_weights)} items, but y has {len(outputs)} outputs."
             )
         voters = [
-            Electorate(known, class_weight, index.weights)
+            ClassTargets(known, class_weight, index.weights)
             for known, class_weight in zip(outputs, class_weights, strict=True)
         ]
         if is_complete:
@@ -143,10 +143,10 @@ class KNeighborsClassifier(ScoringMixin, NeighborsMixin, neighbors.KNeighborsCla
         labels.require_outputs(len(declared), len(outputs))
         return [labels.with_classes(*pair) for pair in zip(outputs, declared, strict=True)]
 
-    def _adopt_voters(self, voters: list[Electorate]) -> Self:
+    def _adopt_voters(self, voters: list[ClassTargets]) -> Self:
         # A vote takes the rows and their labels from this one object, so that they belong together
         # even while another thread adds rows.
-        self._booths, self._voters = Booths(self._index, voters), voters
+        self._booths, self._voters = SingleQueryPool(self._index, voters), voters
         self.outputs_2d_ = len(voters) > 1
         self.classes_ = self._for_outputs([output.labels.classes for output in voters])
         return self
@@ -154,9 +154,9 @@ class KNeighborsClassifier(ScoringMixin, NeighborsMixin, neighbors.KNeighborsCla
     def _for_outputs(self, arrays: list[Any]) -> Any:
         return arrays if self.outputs_2d_ else arrays[0]
 
-    def _vote(self, X: Any, *, probabilities: bool) -> tuple[list[Electorate], list[Outcome]]:
+    def _vote(self, X: Any, *, probabilities: bool) -> tuple[list[ClassTargets], list[Outcome]]:
         queries, rules, booths = self._queries(X), self._rules(self.n_neighbors), self._booths
-        voters, wanted = booths.electorates, Wanted(probabilities)
+        voters, wanted = booths.all_targets, Outputs(probabilities)
         if outcome := booths.vote(queries, rules, probabilities):
             return voters, [outcome]
         threads = checked_threads(self.n_jobs)
@@ -206,6 +206,6 @@ class KNeighborsClassifier(ScoringMixin, NeighborsMixin, neighbors.KNeighborsCla
         return self._for_outputs(
             [
                 explain(booths.index, voters, queries, rules, threads)
-                for voters in booths.electorates
+                for voters in booths.all_targets
             ]
         )

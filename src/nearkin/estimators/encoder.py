@@ -13,15 +13,15 @@ from nearkin.arrays import Array
 from nearkin.estimators.atomic import atomic
 from nearkin.selection.scaling import Transform, fit_scale
 from nearkin.sparse import as_dense
-from nearkin.tables.deciding import fit_encoding
-from nearkin.tables.encoding import Encoding
+from nearkin.tables.deciding import infer_schema
+from nearkin.tables.encoding import Schema
 from nearkin.tables.frames import as_table
 from nearkin.tables.table import Table
 from nearkin.tables.values import Conventions
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
-    """Turns a table of numbers, categories and dates, with gaps, into rows of numbers.
+    """Turns a table of numbers, categories and dates, with missing values, into rows of numbers.
 
     It takes pandas and Polars frames, arrays, and lists of rows or dicts. `transform` finds named
     columns in any order and among any others. docs/tables.md has the rules.
@@ -31,7 +31,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     drop, keep, categorical : column names or positions
         Columns to leave out, to use although they look like ids, and to take as categories.
     na : sequence of str
-        More spellings of a gap.
+        More spellings of a missing value.
     decimal : "." or ",", optional
     dates : "dmy" or "mdy", optional
         These two are needed only where text such as 1,234 or 01/02/2024 could mean two things.
@@ -91,9 +91,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             name: _named(table, getattr(self, name)) for name in ("drop", "keep", "categorical")
         }
         with _naming_parameters():
-            encoding, encoded = fit_encoding(table, self._conventions(), label=None, **chosen)
+            schema, encoded = infer_schema(table, self._conventions(), label=None, **chosen)
         self._adopt(
-            encoding, fit_scale("nonbinary" if self.scale else None, encoded.X), encoded.notes
+            schema, fit_scale("nonbinary" if self.scale else None, encoded.X), encoded.notes
         )
         self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
@@ -101,26 +101,26 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         self.n_features_in_ = table.frame.width
         return encoded.X
 
-    def _adopt(self, encoding: Encoding, transform: Transform, notes: list[str]) -> None:
-        self._encoding, self._transform = encoding, transform
+    def _adopt(self, schema: Schema, transform: Transform, notes: list[str]) -> None:
+        self._schema, self._transform = schema, transform
         self.notes_ = [*map(_as_parameters, notes)]
 
     def transform(self, X: Any) -> Array:
         check_is_fitted(self)
         with _naming_parameters():
-            encoded = self._encoding.encode(as_table(X), self._conventions())
+            encoded = self._schema.encode(as_table(X), self._conventions())
         return as_dense(self._transform.apply(encoded.X))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """`input_features` names the columns of a table that had no names of its own."""
         check_is_fitted(self)
-        encoding = self._encoding
+        schema = self._schema
         if input_features is not None:
             # This checks their number, and that they are the names seen in `fit` if there were any.
             names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
             if not hasattr(self, "feature_names_in_"):
-                encoding = encoding.renamed([*map(str, names)])
-        return np.array(encoding.outputs(), object)
+                schema = schema.renamed([*map(str, names)])
+        return np.array(schema.outputs(), object)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

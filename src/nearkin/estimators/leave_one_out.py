@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from nearkin.inputs import is_lazy
 from nearkin.selection.leave_one_out import LeaveOneOutResult, in_memory
-from nearkin.voting.rules import checked_rules
+from nearkin.voting.rules import checked_vote_settings
 
 
 def leave_one_out(
@@ -35,7 +35,7 @@ def leave_one_out(
     >>> leave_one_out([[0], [1], [3], [7], [8.5]], list("aaabb"), n_neighbors=3).accuracy
     0.6
     """
-    rules = checked_rules(n_neighbors, weights, ties, tie_break)
+    rules = checked_vote_settings(n_neighbors, weights, ties, tie_break)
     given = X, y, rules, sample_weight, groups, class_weight
     if not is_lazy(X):
         return in_memory(*given, n_jobs=n_jobs, **search)

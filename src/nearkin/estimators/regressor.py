@@ -15,8 +15,8 @@ from nearkin.estimators.scoring import ScoringMixin
 from nearkin.inputs import as_numbers, require_finite
 from nearkin.lazy import in_memory
 from nearkin.search.options import checked_threads
-from nearkin.voting.regress import Targets, regress
-from nearkin.voting.rules import checked_rules
+from nearkin.voting.regress import NumericTargets, regress
+from nearkin.voting.rules import checked_vote_settings
 
 
 @documented
@@ -60,12 +60,12 @@ class KNeighborsRegressor(ScoringMixin, NeighborsMixin, neighbors.KNeighborsRegr
     @atomic
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Stores a copy of the rows. The parameters are those of `KNeighborsClassifier.fit`."""
-        checked_rules(1, self.weights, self.ties)
+        checked_vote_settings(1, self.weights, self.ties)
         X, y, sample_weight = in_memory(X, y, sample_weight)
         index = self._new_index(X, sample_weight)
         numbers, dimensions = self._numbers(y, len(index.values))
         self._adopt(index, X)
-        self._targets = Targets(index, numbers)
+        self._targets = NumericTargets(index, numbers)
         self._is_flat = dimensions == 1
         return self
 
@@ -91,7 +91,7 @@ class KNeighborsRegressor(ScoringMixin, NeighborsMixin, neighbors.KNeighborsRegr
     def predict(self, X: Any) -> Any:
         """A prediction for each row of X, or with None, for each training row from the others."""
         needs_dask = self._needs_dask(X)
-        rules = checked_rules(self.n_neighbors, self.weights, self.ties)
+        rules = checked_vote_settings(self.n_neighbors, self.weights, self.ties)
         if needs_dask:
             shape = () if self._is_flat else self._targets.values.shape[1:]
             return self._on_dask("predict", X, rules.request, [(np.float64, shape)])

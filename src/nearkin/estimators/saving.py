@@ -17,7 +17,7 @@ from nearkin.kernels.devices import device_name
 from nearkin.selection.scaling import LinearMap
 from nearkin.storage import archive, records
 from nearkin.storage.records import Record
-from nearkin.voting.regress import Targets
+from nearkin.voting.regress import NumericTargets
 
 TRANSFORMERS = (TableEncoder, MetricLearner)
 SEARCHERS = (KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors)
@@ -78,9 +78,9 @@ def _params(model: Any) -> Record:
 
 def _fitted_parts(model: Any) -> Record:
     if isinstance(model, TableEncoder):
-        encoding, transform = records.of_encoding(model._encoding), model._transform
+        schema, transform = records.of_schema(model._schema), model._transform
         return {
-            "encoding": encoding,
+            "encoding": schema,
             "transform": records.of_transform(transform),
             "notes": model.notes_,
         }
@@ -103,9 +103,9 @@ def _fitted_parts(model: Any) -> Record:
 def _estimator(record: Record) -> Any:
     model, columns = KINDS[record["kind"]](**record["params"]), record["n_features"]
     if isinstance(model, TableEncoder):
-        encoding = records.to_encoding(record["encoding"])
-        transform = records.to_transform(record["transform"], len(encoding.outputs()))
-        model._adopt(encoding, transform, record["notes"])
+        schema = records.to_schema(record["encoding"])
+        transform = records.to_transform(record["transform"], len(schema.outputs()))
+        model._adopt(schema, transform, record["notes"])
     elif isinstance(model, MetricLearner):
         mapping = records.to_transform(record["transform"], columns)
         if not isinstance(mapping, LinearMap):
@@ -133,5 +133,5 @@ def _restore_searcher(model: Any, record: Record) -> int:
         model._adopt_voters([records.to_voters(voters, index) for voters in record["voters"]])
     elif isinstance(model, KNeighborsRegressor):
         numbers, dimensions = model._numbers(record["targets"], len(index.values))
-        model._targets, model._is_flat = Targets(index, numbers), dimensions == 1
+        model._targets, model._is_flat = NumericTargets(index, numbers), dimensions == 1
     return index.values.shape[1]

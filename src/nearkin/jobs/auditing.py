@@ -7,9 +7,9 @@ from nearkin.jobs.dataset import Dataset
 from nearkin.jobs.training import Wishes
 from nearkin.selection.audit import audit_held_out
 from nearkin.selection.grid import Space
-from nearkin.voting.electorate import Electorate
+from nearkin.voting.electorate import ClassTargets
 from nearkin.voting.explain import Explanation, explain
-from nearkin.voting.rules import checked_rules
+from nearkin.voting.rules import checked_vote_settings
 
 
 class Suspect(NamedTuple):
@@ -47,5 +47,5 @@ def _voters(dataset: Dataset, rows: Array, params: dict[str, Any]) -> list[Expla
     space = Space(params["metric"], params["p"], params["scale"])
     holding = dataset.holding()
     index = holding.index(space, holding.transform(space))
-    rules = checked_rules(params["n_neighbors"], "distance")._replace(only=rows)
-    return explain(index, Electorate(dataset.data.labels), None, rules, holding.thread_count)
+    rules = checked_vote_settings(params["n_neighbors"], "distance")._replace(only=rows)
+    return explain(index, ClassTargets(dataset.data.labels), None, rules, holding.thread_count)

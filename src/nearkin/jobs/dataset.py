@@ -11,12 +11,12 @@ from nearkin.arrays import Array
 from nearkin.kernels.devices import CPU
 from nearkin.search.census import NO_GROUPS
 from nearkin.selection.trials import Data, LeavingOut, Means
-from nearkin.tables.classes import Classes, find_label, read_classes
-from nearkin.tables.deciding import fit_encoding
-from nearkin.tables.encoding import Encoding
-from nearkin.tables.spelling import GAP, Cells
+from nearkin.tables.classes import LabelColumn, find_label, read_classes
+from nearkin.tables.deciding import infer_schema
+from nearkin.tables.encoding import Schema
+from nearkin.tables.spelling import MISSING, DistinctCells
 from nearkin.tables.table import Table, counted
-from nearkin.tables.values import GAPS, Conventions
+from nearkin.tables.values import MISSING_SPELLINGS, Conventions
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class ColumnOptions:
 
 class Dataset(NamedTuple):
     data: Data
-    encoding: Encoding
+    schema: Schema
     table: Table  # The rows that have a label. If they are in chunks, only that and the group.
     notes: list[str]
     sample: Data | None = None  # If the rows are in chunks, some of them in memory.
@@ -62,7 +62,7 @@ def prepare(table: Table, options: ColumnOptions) -> Dataset:
     notes = [*table.notes, *[f"took {label!r} as the label (--label)"] * (options.label is None)]
     classes, label_notes = labelled(label, label_cells)
     table = table.where(classes.is_labelled)
-    encoding, encoded = fit_encoding(
+    schema, encoded = infer_schema(
         table,
         options.conventions,
         label=label,
@@ -71,10 +71,10 @@ def prepare(table: Table, options: ColumnOptions) -> Dataset:
         categorical=_columns(table, options.categorical),
     )
     data = Data(encoded.X, classes.labels, read_groups(table, group, na) if group else NO_GROUPS)
-    return Dataset(data, encoding, table, notes + label_notes + encoded.notes)
+    return Dataset(data, schema, table, notes + label_notes + encoded.notes)
 
 
-def labelled(label: str, cells: Cells) -> tuple[Classes, list[str]]:
+def labelled(label: str, cells: DistinctCells) -> tuple[LabelColumn, list[str]]:
     classes = read_classes(label, cells)
     count = int(np.count_nonzero(~classes.is_labelled))
     notes = [f"dropped {counted(count, 'row')} without a label"] if count else []
@@ -82,8 +82,8 @@ def labelled(label: str, cells: Cells) -> tuple[Classes, list[str]]:
 
 
 def read_groups(table: Table, name: str, na: Sequence[str]) -> Array:
-    cells = Cells.of(table.frame[name], [*GAPS, *na])
+    cells = DistinctCells.of(table.frame[name], [*MISSING_SPELLINGS, *na])
     groups = cells.match(sorted(cells.usual_spellings()))[cells.places]
-    if (groups == GAP).any():
+    if (groups == MISSING).any():
         raise ValueError(f"{table.place(int(groups.argmin()))} has no group in column {name!r}.")
     return groups.astype(np.int32)

@@ -17,33 +17,33 @@ from nearkin.selection.trials import transformed
 from nearkin.sparse import Rows
 from nearkin.storage import archive, records
 from nearkin.storage.records import Record
-from nearkin.tables.columns import Column, Measure
-from nearkin.tables.encoding import Encoding
+from nearkin.tables.columns import Column, NumericColumn
+from nearkin.tables.encoding import Schema
 from nearkin.tables.table import require_width, unique_names
-from nearkin.voting.classify import Wanted, classify
-from nearkin.voting.electorate import Electorate
+from nearkin.voting.classify import Outputs, classify
+from nearkin.voting.electorate import ClassTargets
 from nearkin.voting.explain import Explanation, explain
-from nearkin.voting.rules import Rules, checked_rules
+from nearkin.voting.rules import VoteSettings, checked_vote_settings
 from nearkin.voting.tally import Outcome
 
 
 @dataclass(frozen=True)
 class TableModel:
-    encoding: Encoding
+    schema: Schema
     transforms: list[Transform]
     index: Index
-    voters: Electorate
-    rules: Rules
+    voters: ClassTargets
+    rules: VoteSettings
     lines: Array  # Each training row's number in its source.
     line_word: str
-    elsewhere: Callable[[Rows, Wanted], Outcome] | None = None  # Holds the vote on a cluster.
+    elsewhere: Callable[[Rows, Outputs], Outcome] | None = None  # Holds the vote on a cluster.
 
     def _queries(self, X: Rows) -> Rows:
         for transform in self.transforms:
             X = transformed(transform, X, threads.thread_count())
         return X
 
-    def vote(self, X: Array, wanted: Wanted) -> Outcome:
+    def vote(self, X: Array, wanted: Outputs) -> Outcome:
         if self.elsewhere:
             return self.elsewhere(self._queries(X), wanted)
         settings = self._queries(X), self.rules, threads.thread_count(), wanted
@@ -70,19 +70,19 @@ def load_model(path: str | os.PathLike[str]) -> TableModel:
 def from_records(content: Record) -> TableModel:
     steps = content["steps"]
     if steps[0]["kind"] == "TableEncoder":
-        encoding = records.to_encoding(steps[0]["encoding"])
+        schema = records.to_schema(steps[0]["encoding"])
     else:
-        encoding = _plain_encoding(steps[0]["feature_names"], steps[0]["n_features"])
+        schema = _plain_schema(steps[0]["feature_names"], steps[0]["n_features"])
     *maps, last = steps
     if last["kind"] == "KNeighborsClassifierCV":
         maps, last = [*maps, last["choice"]], last["model"]
-    transforms, columns = [], len(encoding.outputs())
+    transforms, columns = [], len(schema.outputs())
     for step in maps:
         transforms.append(records.to_transform(step["transform"], columns))
         columns = len(step["transform"].get("components", range(columns)))
     params = last["params"]
     index = records.to_index(last["index"], params)
-    rules = checked_rules(
+    rules = checked_vote_settings(
         *(params[name] for name in ("n_neighbors", "weights", "ties", "tie_break"))
     )
     lines = np.asarray(content.get("lines", range(len(index.values))))
@@ -90,13 +90,13 @@ def from_records(content: Record) -> TableModel:
         raise ValueError("the line numbers do not fit the rows")
     voters = records.to_voters(last["voters"][0], index)
     return TableModel(
-        encoding, transforms, index, voters, rules, lines, content.get("line_word", "Row")
+        schema, transforms, index, voters, rules, lines, content.get("line_word", "Row")
     )
 
 
-def _plain_encoding(names: Any, count: int) -> Encoding:
+def _plain_schema(names: Any, count: int) -> Schema:
     """For a model that was fitted on numbers."""
     require_width(count)
     names = unique_names([""] * count if names is None else names)
-    columns: list[Column] = [Measure(name, False, None, False) for name in names]
-    return Encoding(columns, names)
+    columns: list[Column] = [NumericColumn(name, False, None, False) for name in names]
+    return Schema(columns, names)

@@ -13,7 +13,7 @@ from nearkin.jobs.model import TableModel
 from nearkin.tables.table import Table, counted, unique_names
 from nearkin.tables.values import Conventions, NumberReader
 from nearkin.tables.writing import write_rows
-from nearkin.voting.classify import Wanted, blank_outcome
+from nearkin.voting.classify import Outputs, blank_outcome
 from nearkin.voting.explain import Explanation
 
 # Rows are classified in parts with about this many numbers, in the encoding or the probabilities.
@@ -48,20 +48,20 @@ def predict_into(
     notes: dict[str, None] = {}
     unseen: Counter[str] = Counter()
     written, names = 0, pl.Series([str(label) for label in model.voters.labels.classes])
-    width = max(len(model.encoding.outputs()), len(names) * extras.probabilities)
+    width = max(len(model.schema.outputs()), len(names) * extras.probabilities)
     for table in slices:
         notes |= dict.fromkeys(table.notes)
         has_commas = NumberReader(table, conventions).has_decimal_commas
         for part in threads.split(table.frame.height, PART_CELLS // width):
             piece = table.part(part)
             is_filled = ~piece.is_blank()
-            encoded = model.encoding.encode(piece.where(is_filled), conventions)
+            encoded = model.schema.encode(piece.where(is_filled), conventions)
             notes |= dict.fromkeys(encoded.notes)
             unseen += encoded.unseen
             answers = _answers(model, names, encoded.X, extras, has_commas)
             frame, header = _side_by_side(piece, _shown(piece, model), answers, is_filled)
-            own = table.separator if table.separator in ",;\t" else ","
-            write_rows(frame, None if written else header, separator or own, out)
+            true_share = table.separator if table.separator in ",;\t" else ","
+            write_rows(frame, None if written else header, separator or true_share, out)
             written += frame.height
             report(f"{written:,} rows")
     if not written:
@@ -70,11 +70,11 @@ def predict_into(
 
 
 def _shown(table: Table, model: TableModel) -> pl.DataFrame:
-    frame = model.encoding.named(table).frame
+    frame = model.schema.named(table).frame
     if not table.absent_is_zero:
         return frame
     # Slices of such a file differ in their columns, so all show the training table's.
-    names = model.encoding.source_names
+    names = model.schema.source_names
     return frame.select(
         pl.col(name) if name in frame else pl.lit(0.0).alias(name) for name in names
     )
@@ -97,7 +97,7 @@ def _answers(
 ) -> dict[str, pl.Series]:
     # The winner's share is the higher of any one class's and its best rival's. That spares a
     # probability for every class.
-    wanted = Wanted(extras.probabilities, np.zeros(len(X), np.int32))
+    wanted = Outputs(extras.probabilities, np.zeros(len(X), np.int32))
     outcome = model.vote(X, wanted) if len(X) else blank_outcome(0, 1, len(names), wanted).at(0)
 
     def shares(numbers: Array) -> pl.Series:
@@ -106,7 +106,7 @@ def _answers(
 
     answers = {
         "prediction": names.gather(outcome.winners),
-        "vote_share": shares(np.maximum(outcome.own, outcome.rival)),
+        "vote_share": shares(np.maximum(outcome.true_share, outcome.rival_share)),
     }
     if extras.probabilities:
         pairs = zip(names, outcome.probabilities.T, strict=True)

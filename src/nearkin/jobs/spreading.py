@@ -22,14 +22,14 @@ from nearkin.jobs.training import Training
 from nearkin.search.census import NO_GROUPS
 from nearkin.selection.trials import Data, Means
 from nearkin.sparse import Rows
-from nearkin.tables.encoding import Encoding
+from nearkin.tables.encoding import Schema
 from nearkin.tables.parquet import Parquet, files_of, is_parquet
-from nearkin.tables.spelling import Cells
+from nearkin.tables.spelling import DistinctCells
 from nearkin.tables.table import Table
-from nearkin.tables.values import GAPS, Conventions
-from nearkin.voting.classify import Wanted, classify
-from nearkin.voting.electorate import Electorate
-from nearkin.voting.rules import checked_rules
+from nearkin.tables.values import MISSING_SPELLINGS, Conventions
+from nearkin.voting.classify import Outputs, classify
+from nearkin.voting.electorate import ClassTargets
+from nearkin.voting.rules import checked_vote_settings
 from nearkin.voting.tally import Outcome
 
 # What each column is, is decided on evenly spaced rows with up to this many cells.
@@ -50,23 +50,25 @@ def prepare_in_chunks(source: str, options: ColumnOptions) -> Dataset:
         raise ValueError("The table has a header but no rows.")
 
     sample = prepare(_fetch(shared, [slice(one.start, one.stop, step) for one in parts]), options)
-    encoding, label = sample.encoding, str(sample.encoding.label)
+    schema, label = sample.schema, str(sample.schema.label)
     group, na = options.group and sample.table.find(options.group), options.conventions.na
     keys = _fetch(shared, parts, [label, group] if group else [label])
-    classes, label_notes = labelled(label, Cells.of(keys.frame[label], [*GAPS, *na]))
+    classes, label_notes = labelled(
+        label, DistinctCells.of(keys.frame[label], [*MISSING_SPELLINGS, *na])
+    )
     keys = keys.where(classes.is_labelled)
 
     masks = [classes.is_labelled[part] for part in parts]
     encoded = [
-        task(partial(_encoded, encoding, options.conventions, part, mask), shared)
+        task(partial(_encoded, schema, options.conventions, part, mask), shared)
         for part, mask in zip(parts, masks, strict=True)
     ]
     rows: Any = chunked_rows(
-        Blocks(encoded, [int(mask.sum()) for mask in masks]), len(encoding.outputs())
+        Blocks(encoded, [int(mask.sum()) for mask in masks]), len(schema.outputs())
     )
     notes = sample.notes if step == 1 else _notes_on_all(sample.notes, label_notes, step)
     data = Data(rows, classes.labels, read_groups(keys, group, na) if group else NO_GROUPS)
-    return Dataset(data, encoding, keys, notes, sample.data)
+    return Dataset(data, schema, keys, notes, sample.data)
 
 
 def _notes_on_all(sample_notes: list[str], label_notes: list[str], step: int) -> list[str]:
@@ -92,20 +94,20 @@ def _fetch(files: Any, parts: list[slice], columns: list[str] | None = None) -> 
 
 
 def _encoded(
-    encoding: Encoding, conventions: Conventions, part: slice, is_kept: Array, files: Parquet
+    schema: Schema, conventions: Conventions, part: slice, is_kept: Array, files: Parquet
 ) -> Array:
-    return encoding.encode(files.rows(part).where(is_kept), conventions).X
+    return schema.encode(files.rows(part).where(is_kept), conventions).X
 
 
 def sharded_model(training: Training) -> TableModel:
     """It votes on the shards, and has no index of its own."""
     dataset, (space, weights, k), voting = training.dataset, training.setting, training.voting
     shards = ShardedLeavingOut(dataset.data, Means(device=dataset.device)).shards(space)
-    voters = Electorate(dataset.data.labels, voting.class_weight)
-    rules = checked_rules(k, weights, voting.ties, voting.tie_break)
+    voters = ClassTargets(dataset.data.labels, voting.class_weight)
+    rules = checked_vote_settings(k, weights, voting.ties, voting.tie_break)
     outcomes = partial(votes.outcomes, shards, votes.Classes.of(voters), rules=rules)
     return TableModel(
-        dataset.encoding, [training.choice.transform], cast(Any, shards), voters, rules,
+        dataset.schema, [training.choice.transform], cast(Any, shards), voters, rules,
         dataset.table.lines, dataset.table.line_word, partial(_gathered, outcomes),
     )  # fmt: skip
 
@@ -114,7 +116,7 @@ def on_workers(model: TableModel) -> TableModel:
     """The same model, which every worker is sent once."""
     (shared,) = dask.persist(constant((model.index, model.voters, model.rules)))
 
-    def outcomes(queries: Blocks, wanted: Wanted) -> Blocks:
+    def outcomes(queries: Blocks, wanted: Outputs) -> Blocks:
         pairs = zip(queries.parts, queries.slices(), strict=True)
         parts = [
             task(partial(_vote, wanted.of_queries(rows)), shared, part) for part, rows in pairs
@@ -124,12 +126,12 @@ def on_workers(model: TableModel) -> TableModel:
     return replace(model, elsewhere=partial(_gathered, outcomes))
 
 
-def _vote(wanted: Wanted, model: Any, queries: Rows) -> Outcome:
+def _vote(wanted: Outputs, model: Any, queries: Rows) -> Outcome:
     index, voters, rules = model
     return classify(index, [voters], queries, rules, 1, wanted)[0]
 
 
-def _gathered(outcomes: Callable[..., Blocks], queries: Rows, wanted: Wanted) -> Outcome:
+def _gathered(outcomes: Callable[..., Blocks], queries: Rows, wanted: Outputs) -> Outcome:
     return votes.end_to_end(
         dask.compute(*outcomes(blocks.of_queries(queries), wanted=wanted).parts)
     )

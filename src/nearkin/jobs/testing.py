@@ -6,10 +6,10 @@ import numpy as np
 
 from nearkin.jobs.model import TableModel
 from nearkin.jobs.predicting import unseen_notes
-from nearkin.tables.spelling import GAP, UNSEEN, Cells, respelling_note
+from nearkin.tables.spelling import MISSING, UNSEEN, DistinctCells, respelling_note
 from nearkin.tables.table import Table, counted, listed
-from nearkin.tables.values import GAPS, Conventions
-from nearkin.voting.classify import Wanted
+from nearkin.tables.values import MISSING_SPELLINGS, Conventions
+from nearkin.voting.classify import Outputs
 
 
 class TestResult(NamedTuple):
@@ -20,10 +20,10 @@ class TestResult(NamedTuple):
 
 
 def score_on(model: TableModel, table: Table, conventions: Conventions) -> TestResult:
-    assert model.encoding.label is not None
-    named = model.encoding.named(table)
-    name = named.find(model.encoding.label)
-    cells = Cells.of(named.frame[name], [*GAPS, *conventions.na])
+    assert model.schema.label is not None
+    named = model.schema.named(table)
+    name = named.find(model.schema.label)
+    cells = DistinctCells.of(named.frame[name], [*MISSING_SPELLINGS, *conventions.na])
     classes = [str(label) for label in model.voters.labels.classes]
     matches = cells.match(classes)
     notes = table.notes + respelling_note(name, cells.respellings(classes, matches))
@@ -38,9 +38,9 @@ def score_on(model: TableModel, table: Table, conventions: Conventions) -> TestR
             f"No test row has a label that occurs in training. The test labels are "
             f"{listed(list(unseen)) or 'empty'}, and the classes {listed(classes)}."
         )
-    if unlabelled := int(np.count_nonzero(truth == GAP)):
+    if unlabelled := int(np.count_nonzero(truth == MISSING)):
         notes.append(f"dropped {counted(unlabelled, 'row')} without a label")
-    encoded = model.encoding.encode(table.where(truth >= 0), conventions)
-    is_right = model.vote(encoded.X, Wanted()).winners == truth[truth >= 0]
+    encoded = model.schema.encode(table.where(truth >= 0), conventions)
+    is_right = model.vote(encoded.X, Outputs()).winners == truth[truth >= 0]
     notes += encoded.notes + unseen_notes(encoded.unseen)
     return TestResult(float(is_right.mean()), len(is_right), unseen, notes)

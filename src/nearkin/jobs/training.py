@@ -19,10 +19,10 @@ from nearkin.sparse import as_dense
 from nearkin.storage import records
 from nearkin.storage.records import Record
 from nearkin.tables.leaks import leaks
-from nearkin.tables.spelling import Cells
+from nearkin.tables.spelling import DistinctCells
 from nearkin.tables.table import listed
-from nearkin.threads import stoppable
-from nearkin.voting.electorate import Electorate
+from nearkin.threads import interruptible
+from nearkin.voting.electorate import ClassTargets
 
 # On the command line, "standard" leaves columns of 0s and 1s alone, as categories are among them.
 SCALES = {"none": None, "standard": "nonbinary"}
@@ -83,7 +83,7 @@ def train(dataset: Dataset, wishes: Wishes, report: Callable[[str], None]) -> Tr
     setting = choice.settings[choice.best]
     winners = held_out_winners(holding, setting.space, setting.weights, setting.k, voting)
     some = dataset.sample or data
-    found = leaks(dataset.encoding, as_dense(some.values), some.labels)
+    found = leaks(dataset.schema, as_dense(some.values), some.labels)
     training = Training(dataset, wishes, voting, choice, accuracy, winners, None, found)
     return training._replace(without_duplicates=_without_duplicates(training, holding))
 
@@ -91,7 +91,7 @@ def train(dataset: Dataset, wishes: Wishes, report: Callable[[str], None]) -> Tr
 def _class_weight(given: str | dict[str, float] | None, classes: Array) -> Any:
     if not isinstance(given, dict):
         return given
-    cells = Cells.of(pl.Series(list(given), dtype=pl.String), ())
+    cells = DistinctCells.of(pl.Series(list(given), dtype=pl.String), ())
     places = cells.match([str(label) for label in classes])[cells.places]
     if (places < 0).any():
         unknown = list(given)[places.argmin()]
@@ -107,7 +107,7 @@ def _without_duplicates(training: Training, holding: LeavingOut) -> float | None
     if len(data.groups):
         return None
     rows = holding.copies()
-    _, groups, sizes = stoppable(np.unique)(rows, return_inverse=True, return_counts=True)
+    _, groups, sizes = interruptible(np.unique)(rows, return_inverse=True, return_counts=True)
     is_rare = sizes[sizes > 1].sum() < NOTABLE * len(rows)
     # With a handful of distinct rows, new rows will be duplicates too.
     if is_rare or len(rows) - sizes.max() < k or 4 * len(sizes) < len(rows):
@@ -122,7 +122,7 @@ def _without_duplicates(training: Training, holding: LeavingOut) -> float | None
 
 def to_records(training: Training) -> Record:
     """What `nearkin.load` makes into a pipeline of a TableEncoder and a KNeighborsClassifierCV."""
-    (data, encoding, table, *_), choice = training.dataset, training.choice
+    (data, schema, table, *_), choice = training.dataset, training.choice
     space, weights, k = training.setting
     index = training.dataset.holding().index(space, choice.transform)
     columns, voting = data.values.shape[1], training.voting._asdict()
@@ -131,12 +131,14 @@ def to_records(training: Training) -> Record:
         **_step("KNeighborsClassifier", index.values.shape[1]),
         "params": {"n_neighbors": k, "weights": weights, "n_jobs": None, **search, **voting},
         "index": records.of_index(index),
-        "voters": [records.of_voters(Electorate(data.labels, voting["class_weight"], UNWEIGHTED))],
+        "voters": [
+            records.of_voters(ClassTargets(data.labels, voting["class_weight"], UNWEIGHTED))
+        ],
     }
     encoder = {
-        **_step("TableEncoder", len(encoding.source_names) - 1),
-        "params": {"scale": False, "na": tuple(encoding.na)},
-        "encoding": records.of_encoding(encoding),
+        **_step("TableEncoder", len(schema.source_names) - 1),
+        "params": {"scale": False, "na": tuple(schema.na)},
+        "encoding": records.of_schema(schema),
         "transform": {},
         "notes": training.dataset.notes,
     }

@@ -23,19 +23,21 @@ def _estimate(
     family: ir.Value,
     p: ir.Value,
     lanes: int,
-    gaps: Callable[[ir.Value, Vector], Vector],
+    differences: Callable[[ir.Value, Vector], Vector],
 ) -> Vector:
-    """Adds up `gaps(column, the query's value)`. A switch on the family spares compilations."""
+    """Adds up `differences(column, the query's value)`. A switch on the family spares compilations."""
     builder = query.builder
     zero = constant(builder, query.element, lanes, 0)
     power = spread(builder, builder.fptrunc(p, F32), lanes)
     result = cgutils.alloca_once_value(builder, zero.value)
-    for candidate, add_gap in terms.ADD_GAP.items():
+    for candidate, add_term in terms.ADD_TERM.items():
 
         def step(
-            column: ir.Value, totals: list[Vector], add_gap: Callable[..., Vector] = add_gap
+            column: ir.Value, totals: list[Vector], add_term: Callable[..., Vector] = add_term
         ) -> list[Vector]:
-            return [add_gap(totals[0], gaps(column, query.at(column).broadcast(lanes)), power)]
+            return [
+                add_term(totals[0], differences(column, query.at(column).broadcast(lanes)), power)
+            ]
 
         with builder.if_then(builder.icmp_signed("==", family, I64(candidate))):
             builder.store(fold(I64(0), query.shape[0], [zero], step)[0].value, result)
@@ -56,12 +58,12 @@ def estimate_boxes(
     The low bits of each are replaced by the box's place, after lowering it to make room.
     """
 
-    def gaps(column: ir.Value, value: Vector) -> Vector:
+    def differences(column: ir.Value, value: Vector) -> Vector:
         lows = boxes.at(column, 2 * FANOUT)
         return value.min(lows.at(FANOUT).load(FANOUT)).max(lows.load(FANOUT)) - value
 
     places = Vector(builder, ir.Constant(ir.VectorType(I32, FANOUT), list(range(FANOUT))))
-    estimates = _estimate(query, family, p, FANOUT, gaps)
+    estimates = _estimate(query, family, p, FANOUT, differences)
     out.store((estimates | estimates.filled(FANOUT - 1)) - 2 * FANOUT + 1 + places)
 
 
@@ -96,10 +98,10 @@ def screen_leaf(
     """
     leaf = leaves.at(first_slot, query.shape[0])
 
-    def gaps(column: ir.Value, value: Vector) -> Vector:
+    def differences(column: ir.Value, value: Vector) -> Vector:
         return leaf.at(column, size).load(LEAF_ROWS) - value
 
     real_rows = builder.sub(builder.shl(I64(1), size), I64(1))
-    estimates = _estimate(query, family, p, LEAF_ROWS, gaps)
+    estimates = _estimate(query, family, p, LEAF_ROWS, differences)
     out.store(estimates)
     return builder.and_(_within(estimates, cutoff).mask(), real_rows)

@@ -1,4 +1,4 @@
-"""The sweep on a GPU: multiplies 8-bit codes on the tensor cores, and lists the rows that survive.
+"""The scan on a GPU: multiplies 8-bit codes on the tensor cores, and lists the rows that survive.
 
 One program takes a tile of TILE queries by TILE rows. The tile never leaves its registers: only the
 pairs within their query's threshold are written. The sums are whole numbers, so the estimates are
@@ -32,8 +32,8 @@ class Block(NamedTuple):
     bias: torch.Tensor  # int32 (rows,). An estimate is bias + codes . query.
 
 
-class Lists(NamedTuple):
-    """What a sweep has found. A count goes on past the room, but the pairs past it are lost."""
+class Survivors(NamedTuple):
+    """What a scan has found. A count goes on past the room, but the pairs past it are lost."""
 
     pairs: torch.Tensor  # int32 (queries, room, 2): an estimate and a slot, in no order.
     counts: torch.Tensor  # int32 (queries,)
@@ -48,7 +48,7 @@ def list_survivors(
     pairs: tl.tensor,
     counts: tl.tensor,
     first_slot: tl.tensor,
-    room: tl.tensor,
+    capacity: tl.tensor,
     COLUMNS: tl.constexpr,
     STEP: tl.constexpr,
     TILE: tl.constexpr,
@@ -72,7 +72,10 @@ def list_survivors(
         lane = tl.min(tl.where(estimates == lowest[:, None], lanes[None, :], TILE), axis=1)
         survives = lowest <= highest
         place = tl.atomic_add(counts + query, 1, mask=survives, sem="relaxed")
-        pair, fits = pairs + 2 * (query.to(tl.int64) * room + place), survives & (place < room)
+        pair, fits = (
+            pairs + 2 * (query.to(tl.int64) * capacity + place),
+            survives & (place < capacity),
+        )
         tl.store(pair, lowest, mask=fits)
         tl.store(pair + 1, first_slot + first_row + lane, mask=fits)
         estimates = tl.where(lanes[None, :] == lane[:, None], NEVER, estimates)
@@ -83,8 +86,8 @@ def constants_for(columns: int) -> dict[str, int]:
     return {"COLUMNS": columns, "STEP": math.gcd(columns, 128), "TILE": TILE, "NEVER": NEVER}
 
 
-def sweep(
-    queries: torch.Tensor, thresholds: torch.Tensor, block: Block, first_slot: int, found: Lists
+def scan_to(
+    queries: torch.Tensor, thresholds: torch.Tensor, block: Block, first_slot: int, found: Survivors
 ) -> None:
     """Starts to add a block's survivors to the lists. The queries are padded like the rows."""
     # Programs start along the first axis, so a tile of rows is fetched once for all the queries.

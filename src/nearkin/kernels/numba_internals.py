@@ -20,7 +20,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from nearkin.kernels.cache import EntryFiles
-from nearkin.threads import aside
+from nearkin.threads import run_on_another_thread
 
 
 def jit(function: Callable[..., Any], *, is_helper: bool = False, **options: Any) -> Any:
@@ -42,7 +42,9 @@ def compile_on_another_thread(dispatcher: Any) -> None:
     The thread is not a daemon, since LLVM must not be unloaded under it when Python exits.
     """
     prepare = dispatcher._compile_for_args
-    dispatcher._compile_for_args = lambda *given: aside(partial(prepare, *given), daemon=False)
+    dispatcher._compile_for_args = lambda *given: run_on_another_thread(
+        partial(prepare, *given), daemon=False
+    )
 
 
 def target_cpu() -> tuple[str, str, str]:

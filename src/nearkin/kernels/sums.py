@@ -59,18 +59,18 @@ def _square(value: Vector) -> Vector:
     return value * value
 
 
-sum_of_squared_gaps = _over_columns(lambda x, y: _square(x - y))
-sum_of_absolute_gaps = _over_columns(lambda x, y: abs(x - y))
-largest_gap = _over_columns(lambda x, y: abs(x - y), Vector.max)
-weighted_sum_of_squared_gaps = _over_columns(lambda x, y, w: w * _square(x - y))
-weighted_sum_of_absolute_gaps = _over_columns(lambda x, y, w: w * abs(x - y))
-weighted_sum_of_gaps = _over_columns(lambda x, y, w: w * (x - y))
+sum_of_squared_differences = _over_columns(lambda x, y: _square(x - y))
+sum_of_absolute_differences = _over_columns(lambda x, y: abs(x - y))
+largest_difference = _over_columns(lambda x, y: abs(x - y), Vector.max)
+weighted_sum_of_squared_differences = _over_columns(lambda x, y, w: w * _square(x - y))
+weighted_sum_of_absolute_differences = _over_columns(lambda x, y, w: w * abs(x - y))
+weighted_sum_of_differences = _over_columns(lambda x, y, w: w * (x - y))
 sum_of_products = _over_columns(operator.mul)
 sum_of_scaled_products = _over_columns(lambda x, a, y, b: (x * a) * (y * b))
 largest_size = _over_columns(abs, Vector.max)
 smallest = _over_columns(lambda x: x, Vector.min, math.inf)
 count_unequal = _over_columns(lambda x, y: x.compare("!=", y).choose(x.filled(1), 0))
 
-# A comparison with NaN is false, so these pass over columns where either row has a gap.
+# A comparison with NaN is false, so these pass over columns where either row has a difference.
 count_known = _over_columns(lambda x, y: abs(x - y).compare(">=", 0).choose(x.filled(1), 0))
-sum_of_known_squared_gaps = _over_columns(lambda x, y: _square(x - y).max(0))
+sum_of_known_squared_differences = _over_columns(lambda x, y: _square(x - y).max(0))

@@ -79,7 +79,7 @@ def _estimates(pair: _Pair) -> list[Vector]:
 def _narrow_estimates(pair: _Pair, run_words: ir.Value, scratch: Memory) -> list[Vector]:
     """Between runs the totals wait in `scratch`.
 
-    Left to spill, they may straddle a page of the stack, which slows the whole sweep by a third.
+    Left to spill, they may straddle a page of the stack, which slows the whole scan by a third.
     """
     tile, builder, seeds = pair.tile, scratch.builder, pair.seeds
     lanes, registers = tile.lanes, range(tile.isa.registers)
@@ -176,15 +176,15 @@ def _screen_panel(tile: Tile) -> Any:
 
 
 @functools.cache
-def sweep_with(tile: Tile) -> Callable[[Panels, Groups, Candidates, int], bool]:
+def scan_kernel(tile: Tile) -> Callable[[Panels, Groups, Candidates, int], bool]:
     screen_panel = _screen_panel(tile)
     panel_rows = tile.panel_rows
 
     @kernel_variant(tile.name)
-    def sweep(panels: Panels, groups: Groups, found: Candidates, stop: int) -> bool:
+    def scan_to(panels: Panels, groups: Groups, found: Candidates, stop: int) -> bool:
         """Takes each group up to panel `stop`, or until it runs out of room. True if all arrive."""
         chunk = CHUNK_BYTES // panels.words.strides[0] + 1
-        room = found.keys.shape[1] - panel_rows
+        capacity = found.keys.shape[1] - panel_rows
         reached = stop
         for group in range(len(groups.next_panel)):
             reached = min(reached, groups.next_panel[group])
@@ -194,7 +194,7 @@ def sweep_with(tile: Tile) -> Callable[[Panels, Groups, Candidates, int], bool]:
             for group in range(len(groups.next_panel)):
                 panel = groups.next_panel[group]
                 fullest = _fullest(found, group)
-                while panel < reached and fullest <= room:
+                while panel < reached and fullest <= capacity:
                     if screen_panel(
                         panels.words, panels.bias, panel, panels.p, panels.run, groups.words,
                         groups.seeds, group, found.thresholds, groups.estimates, groups.masks,
@@ -206,7 +206,7 @@ def sweep_with(tile: Tile) -> Callable[[Panels, Groups, Candidates, int], bool]:
                 arrived &= panel >= reached
         return arrived
 
-    return sweep
+    return scan_to
 
 
 @inlined

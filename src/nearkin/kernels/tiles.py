@@ -53,7 +53,7 @@ class Tile(NamedTuple):
     code_limit: int = 0  # Codes lie in [-limit, limit]. Zero for a float32 tile.
     row_shift: int = 0  # Added to the rows' codes, for instructions that want them unsigned.
     query_shift: int = 0
-    is_product: bool = False  # Gives bias + row . query, where the others work on gaps.
+    is_product: bool = False  # Gives bias + row . query, where the others work on differences.
     is_narrow: bool = False  # Sums wrap in 16 bits, and start from a seed that undoes row_shift.
 
     @property
@@ -68,8 +68,8 @@ class Tile(NamedTuple):
 @functools.cache
 def float_tile(isa: InstructionSet, family: int) -> Tile:
     def step(total: Vector, rows: Vector, query: Vector, p: Vector) -> Vector:
-        gap = rows.view(F32) - query.view(F32)
-        return terms.ADD_GAP[family](total.view(F32), gap, p).view(I32)
+        difference = rows.view(F32) - query.view(F32)
+        return terms.ADD_TERM[family](total.view(F32), difference, p).view(I32)
 
     return Tile(f"float{family}_{isa.name}", isa, step)
 
@@ -131,15 +131,15 @@ def _absolutes_tile(isa: InstructionSet) -> Tile:
     return tile._replace(step=_neon_absolutes) if isa == cpu.NEON_DOT else tile
 
 
-def _byte_gaps(rows: Vector, query: Vector) -> Vector:
+def _byte_differences(rows: Vector, query: Vector) -> Vector:
     """As unsigned bytes."""
     first, second = rows.view(I8), query.view(I8)
     return first.max(second) - first.min(second)
 
 
 def _portable_absolutes(total: Vector, rows: Vector, query: Vector, _: Vector) -> Vector:
-    gaps = _byte_gaps(rows, query).convert(I32, signed=False)
-    return total + gaps.merge_pairs(Vector.__add__, total.lanes)
+    differences = _byte_differences(rows, query).convert(I32, signed=False)
+    return total + differences.merge_pairs(Vector.__add__, total.lanes)
 
 
 def _x86_absolutes(total: Vector, rows: Vector, query: Vector, _: Vector) -> Vector:
@@ -148,16 +148,22 @@ def _x86_absolutes(total: Vector, rows: Vector, query: Vector, _: Vector) -> Vec
 
 
 def _neon_absolutes(total: Vector, rows: Vector, query: Vector, _: Vector) -> Vector:
-    gaps = _byte_gaps(rows, query)
-    return call("llvm.aarch64.neon.udot.v4i32.v16i8", total.value.type, total, gaps, gaps.filled(1))
+    differences = _byte_differences(rows, query)
+    return call(
+        "llvm.aarch64.neon.udot.v4i32.v16i8",
+        total.value.type,
+        total,
+        differences,
+        differences.filled(1),
+    )
 
 
 def _largest_tile(isa: InstructionSet) -> Tile:
-    """Codes take only half of a byte's range, so that their gaps fit in one too."""
-    return Tile(f"largest_{isa.name}", isa, _largest_gaps, _largest_byte, code_limit=63)
+    """Codes take only half of a byte's range, so that their differences fit in one too."""
+    return Tile(f"largest_{isa.name}", isa, _largest_differences, _largest_byte, code_limit=63)
 
 
-def _largest_gaps(total: Vector, rows: Vector, query: Vector, _: Vector) -> Vector:
+def _largest_differences(total: Vector, rows: Vector, query: Vector, _: Vector) -> Vector:
     return total.view(I8).max(abs(rows.view(I8) - query.view(I8))).view(I32)
 
 

@@ -21,8 +21,8 @@ from nearkin.selection.leave_one_out import in_memory
 from nearkin.selection.scaling import SCALES, Transform, fit_scale, standard_scaling
 from nearkin.sparse import as_dense
 from nearkin.tables.table import listed
-from nearkin.voting.electorate import Electorate
-from nearkin.voting.rules import checked_rules
+from nearkin.voting.electorate import ClassTargets
+from nearkin.voting.rules import checked_vote_settings
 
 # Beyond this many, a sample of the rows is drawn. Votes still come from all of them.
 MOST_POINTS = 3000
@@ -52,7 +52,7 @@ class Fit(NamedTuple):
 
     transform: Transform
     known: Index
-    voters: Electorate
+    voters: ClassTargets
 
 
 def make_plane(X: Any, y: Any, columns: Any, feature_names: Sequence[str] | None) -> Plane:
@@ -81,7 +81,7 @@ def best_pair(table: Array, codes: Array) -> list[int]:
     sizes = np.bincount(codes).clip(1)
     between = np.array([(np.bincount(codes, column) ** 2 / sizes).sum() for column in sample.T])
     shortlist = sorted(np.argsort(-between, kind="stable")[:SHORTLIST].tolist())
-    rules = checked_rules(min(10, max(len(rows) // 5, 1)))
+    rules = checked_vote_settings(min(10, max(len(rows) // 5, 1)))
     pairs = [list(pair) for pair in itertools.combinations(shortlist, 2)]
     return max(pairs, key=lambda pair: in_memory(sample[:, pair], codes, rules).accuracy)
 
@@ -93,7 +93,7 @@ def fit_plane(plane: Plane, p: Any, scale: str | None, class_weight: Any = None)
         raise ValueError("For a plot of two columns W must be 2 x 2. Pass a model to see a slice.")
     transform = fit_scale(scale, plane.points)
     index = make_index(transform.apply(plane.points), p=p)
-    return Fit(transform, index, Electorate(plane.labels, class_weight))
+    return Fit(transform, index, ClassTargets(plane.labels, class_weight))
 
 
 def _sample(codes: Array) -> Array:

@@ -18,8 +18,8 @@ from nearkin.plot import canvas
 from nearkin.plot import plane as planes
 from nearkin.plot.plane import Fit, Plane
 from nearkin.selection.grid import listed_p, listed_values
-from nearkin.voting.classify import Wanted, classify
-from nearkin.voting.rules import Rules, checked_rules
+from nearkin.voting.classify import Outputs, classify
+from nearkin.voting.rules import VoteSettings, checked_vote_settings
 
 MOST_CELLS = 16_000_000
 MOST_PANELS = 24
@@ -150,14 +150,14 @@ def _refits(
 ) -> Iterator[_Panel]:
     fit = planes.fit_plane(plane, p, scale, class_weight)
     for k in ks:
-        voter = partial(_vote, fit, checked_rules(k, weights))
+        voter = partial(_vote, fit, checked_vote_settings(k, weights))
         yield _Panel(voter, planes.name_of_setting(k, weights, p, scale), plane.refit_note)
 
 
-def _vote(fit: Fit, rules: Rules, points: Array, shade: bool) -> tuple[Array, Array | None]:
+def _vote(fit: Fit, rules: VoteSettings, points: Array, shade: bool) -> tuple[Array, Array | None]:
     queries = fit.transform.apply(points)
     (outcome,) = classify(
-        fit.known, [fit.voters], queries, rules, threads.thread_count(), Wanted(shade)
+        fit.known, [fit.voters], queries, rules, threads.thread_count(), Outputs(shade)
     )
     return outcome.winners, outcome.probabilities.max(axis=1) if shade else None
 

@@ -12,9 +12,9 @@ from nearkin.plot import balls, canvas
 from nearkin.plot import plane as planes
 from nearkin.search.results import nearest_rows
 from nearkin.selection.scaling import Scaling
-from nearkin.voting.classify import Wanted, classify
+from nearkin.voting.classify import Outputs, classify
 from nearkin.voting.explain import Explanation, explain
-from nearkin.voting.rules import checked_rules
+from nearkin.voting.rules import checked_vote_settings
 
 
 class Neighbors(NamedTuple):
@@ -51,10 +51,10 @@ def neighbors(
     if len(point) != len(plane.names) and (len(point) != 2 or columns is None):
         raise ValueError(f"query must have {len(plane.names)} values, or 2 if columns is given.")
     point = point[plane.pair] if len(point) == len(plane.names) else point
-    fit, rules = planes.fit_plane(plane, p, scale), checked_rules(n_neighbors, weights)
+    fit, rules = planes.fit_plane(plane, p, scale), checked_vote_settings(n_neighbors, weights)
     mapped = fit.transform.apply(point[None])
     (why,) = explain(fit.known, fit.voters, mapped, rules, 1)
-    (outcome,) = classify(fit.known, [fit.voters], mapped, rules, 1, Wanted(probabilities=True))
+    (outcome,) = classify(fit.known, [fit.voters], mapped, rules, 1, Outputs(probabilities=True))
     units = fit.transform.divisors if isinstance(fit.transform, Scaling) else np.ones(2)
     radii = nearest_rows(fit.known, mapped, rules.k, 1)[0][0, -1] * units
 

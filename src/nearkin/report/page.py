@@ -15,7 +15,7 @@ from nearkin.jobs.testing import TestResult
 from nearkin.jobs.training import Training, Wishes
 from nearkin.plot import canvas
 from nearkin.plot.scores import confusion, draw_choice
-from nearkin.report.regions import draw_regions, measures_of
+from nearkin.report.regions import draw_regions, numeric_columns
 from nearkin.selection.scaling import LinearMap
 
 # These keep the page small, whatever the table's size.
@@ -31,7 +31,7 @@ def _picture(draw: Callable[[Any], Any]) -> str:
 
 
 def _regions(dataset: Dataset) -> str | None:
-    if len(measures_of(dataset)) < 2:
+    if len(numeric_columns(dataset)) < 2:
         return None
     try:
         return _picture(lambda figure: draw_regions(figure, dataset, (), Wishes(), resolution=300))
@@ -62,7 +62,7 @@ def _feature_weights(training: Training) -> list[tuple[str, float]]:
     if not isinstance(mapping, LinearMap):
         return []
     weights = zip(
-        training.dataset.encoding.outputs(), mapping.feature_weights().tolist(), strict=True
+        training.dataset.schema.outputs(), mapping.feature_weights().tolist(), strict=True
     )
     return sorted(weights, key=lambda pair: -pair[1])[:MOST_COLUMNS]
 
@@ -84,7 +84,7 @@ def page(training: Training, test: TestResult | None, title: str) -> str:
     classes, codes = dataset.data.labels
     suspects = find_suspects(dataset, None, None, None, MOST_SUSPECTS)
     # Names and ids were dropped from the model, and stay out of the page too.
-    names = [column.name for column in dataset.encoding.columns[:MOST_COLUMNS]]
+    names = [column.name for column in dataset.schema.columns[:MOST_COLUMNS]]
     by_class, truth, guesses = _classes(training), classes[codes], classes[training.winners]
     curve = partial(
         draw_choice, training.choice, training.wishes.scoring, training.voting.class_weight

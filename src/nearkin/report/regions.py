@@ -15,20 +15,20 @@ from nearkin.selection.grid import checked_grid
 from nearkin.selection.sweep import Voting
 from nearkin.selection.trials import Data
 from nearkin.sparse import as_dense
-from nearkin.tables.columns import Measure
+from nearkin.tables.columns import NumericColumn
 from nearkin.tables.table import counted, listed
 
-MOST_GAPS = 0.3
+MOST_MISSING = 0.3
 
 
-def measures_of(dataset: Dataset) -> dict[int, Measure]:
+def numeric_columns(dataset: Dataset) -> dict[int, NumericColumn]:
     """By their place among the encoded columns. Categories make poor axes."""
-    pairs = zip(dataset.encoding.spans(), dataset.encoding.columns, strict=True)
-    return {span.start: column for span, column in pairs if isinstance(column, Measure)}
+    pairs = zip(dataset.schema.spans(), dataset.schema.columns, strict=True)
+    return {span.start: column for span, column in pairs if isinstance(column, NumericColumn)}
 
 
 def _pair(dataset: Dataset, names: Sequence[str]) -> list[int]:
-    places = {measure.name: place for place, measure in measures_of(dataset).items()}
+    places = {measure.name: place for place, measure in numeric_columns(dataset).items()}
     wanted = [dataset.table.find(name) for name in names]
     if len(places) < 2 or (names and (len(set(wanted) & places.keys()) != 2 or len(wanted) != 2)):
         raise ValueError(
@@ -41,19 +41,19 @@ def _pair(dataset: Dataset, names: Sequence[str]) -> list[int]:
     # A flag makes a poor axis too, and so does a column that many rows lack.
     varied = [
         place
-        for place, measure in measures_of(dataset).items()
+        for place, measure in numeric_columns(dataset).items()
         if len(np.unique(sample[:, place])) > 2
-        and not (measure.marks_gaps and sample[:, place + 1].mean() > MOST_GAPS)
+        and not (measure.marks_missing and sample[:, place + 1].mean() > MOST_MISSING)
     ]
     candidates = varied if len(varied) > 1 else candidates
     return [candidates[j] for j in best_pair(X[:, candidates], dataset.data.labels.codes)]
 
 
 def _complete_rows(dataset: Dataset, pair: list[int]) -> Array:
-    """Gaps would show as lines of points at the medians."""
-    X, measures = as_dense(dataset.data.values), measures_of(dataset)
-    gaps = X[:, [place + 1 for place in pair if measures[place].marks_gaps]]
-    return np.flatnonzero(~gaps.any(axis=1))
+    """Missing values would show as lines of points at the medians."""
+    X, measures = as_dense(dataset.data.values), numeric_columns(dataset)
+    missing = X[:, [place + 1 for place in pair if measures[place].marks_missing]]
+    return np.flatnonzero(~missing.any(axis=1))
 
 
 def draw_regions(
@@ -66,17 +66,17 @@ def draw_regions(
     **look: Any,
 ) -> Any:
     """On the named columns or the best two. Settings that are left open are chosen for those."""
-    pair, measures = _pair(dataset, names), measures_of(dataset)
+    pair, measures = _pair(dataset, names), numeric_columns(dataset)
     data = dataset.data.part(_complete_rows(dataset, pair))
     data = Data(np.ascontiguousarray(as_dense(data.values)[:, pair]), data.labels, data.groups)
     fixed = {name: list(one) for name, one in [("n_neighbors", ks), ("p", ps)] if one}
     holding, grid = dataset.holding(data), checked_grid(**wishes.grid() | fixed)
     choice, _ = choose(holding, grid, Voting(), None, lambda line: None)
     space, weights, k = choice.settings[choice.best]
-    features = len(dataset.encoding.columns)
+    features = len(dataset.schema.columns)
     lacking = len(dataset.data.values) - len(data.values)
     notes = [f"refit on these 2 of {features} columns"] * (features > 2)
-    notes += [f"without {counted(lacking, 'row')} with gaps"] * bool(lacking)
+    notes += [f"without {counted(lacking, 'row')} with missing values"] * bool(lacking)
     return decision_regions(
         data.values,
         data.labels.classes[data.labels.codes],
@@ -91,6 +91,6 @@ def draw_regions(
     )
 
 
-def _axis_name(measure: Measure) -> str:
+def _axis_name(measure: NumericColumn) -> str:
     unit = "days since 1970" if measure.is_date else measure.unit
     return f"{measure.name} ({unit})" if unit else measure.name

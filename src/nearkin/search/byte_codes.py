@@ -1,7 +1,7 @@
 """The stage that rounds float32 rows to 8-bit codes on one grid.
 
 Rows are first moved into a box, and for a narrow tile into a product of balls. Both moves are
-projections onto convex sets, which never lengthen a gap, so only the rounding is an error.
+projections onto convex sets, which never lengthen a difference, so only the rounding is an error.
 """
 
 import math
@@ -16,7 +16,7 @@ from nearkin.kernels.tiles import NARROW_RUN, Tile, narrow_norm
 _LANE_SIGNS = np.tile(np.array([1, 1, -1, -1], np.float32), NARROW_RUN)
 
 
-class Grid(NamedTuple):
+class ByteGrid(NamedTuple):
     gain: np.float32
     origin: Array
     limit: np.float32
@@ -24,7 +24,7 @@ class Grid(NamedTuple):
     run_columns: int
 
 
-class ByteCodes:
+class ByteQuantizer:
     def __init__(self, gain: float, origin: Array, norm: float, tile: Tile, run: int) -> None:
         """A value's code is `value * gain - origin`, rounded."""
         self.gain = float(np.float32(gain))
@@ -42,7 +42,7 @@ class ByteCodes:
         )
         errors = np.empty(len(values))
         radius = narrow_norm(self.run) if tile.is_narrow else math.inf
-        grid = Grid(
+        grid = ByteGrid(
             np.float32(self.gain), self.origin, np.float32(tile.code_limit), radius, 4 * self.run
         )
         _encode(values, grid, self.norm, np.empty(columns, np.float32), codes, errors)
@@ -51,7 +51,7 @@ class ByteCodes:
 
 @screening_kernel
 def _encode(
-    values: Array, grid: Grid, norm: float, placed: Array, codes: Array, errors: Array
+    values: Array, grid: ByteGrid, norm: float, placed: Array, codes: Array, errors: Array
 ) -> None:
     columns = len(placed)
     for row in range(len(values)):
@@ -74,7 +74,7 @@ def _encode(
 
 
 @screening_routine
-def _place_run(values: Array, origin: Array, grid: Grid, run: Array) -> None:
+def _place_run(values: Array, origin: Array, grid: ByteGrid, run: Array) -> None:
     both = difference = np.float32(0)
     for j in range(len(run)):
         run[j] = place = min(max(values[j] * grid.gain - origin[j], -grid.limit), grid.limit)

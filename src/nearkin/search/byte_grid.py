@@ -12,9 +12,9 @@ from nearkin.arrays import Array
 from nearkin.distances.embeddings import sorted_columns
 from nearkin.kernels.linalg import product
 from nearkin.kernels.tiles import NARROW_RUN, Tile, narrow_norm
-from nearkin.search.byte_codes import ByteCodes
+from nearkin.search.byte_codes import ByteQuantizer
 from nearkin.search.finder import Points
-from nearkin.search.rehearsal import Rehearsal
+from nearkin.search.rehearsal import Calibration
 
 # The coarsest grid leaves out this share of the sample at each end of a column, so outliers cannot
 # make it coarser. Its balls leave out as much.
@@ -23,14 +23,14 @@ TAIL = 0.004
 # Finer grids to try, as multiples of the coarsest one's steps per unit.
 ZOOMS = (1.12, 1.4, 2, 3, 4.5, 7, 11, 18, 30, 50)
 
-# Shorter runs leave room for finer codes, and cost more to sweep.
+# Shorter runs leave room for finer codes, and cost more to scan.
 RUNS = (NARROW_RUN, NARROW_RUN // 2, NARROW_RUN // 4)
 
-# (looseness of each probe, run) -> the nanoseconds that a query would take
+# (candidate ratio of each probe, run) -> the nanoseconds that a query would take
 Pricing = Callable[[Array, int], float]
 
 
-class Grids:
+class GridChooser:
     def __init__(self, sample: Array, norm: float, tile: Tile, unit: float) -> None:
         """`unit` is what the user's 1 has become in the sample."""
         self.sample, self.norm, self.tile, self.unit = sample, norm, tile, unit
@@ -50,12 +50,12 @@ class Grids:
             gain = min(gain, narrow_norm(run) / radius) if radius else gain
         return gain
 
-    def codes(self, gain: float, run: int = NARROW_RUN) -> ByteCodes:
+    def codes(self, gain: float, run: int = NARROW_RUN) -> ByteQuantizer:
         # Whole numbers land on the grid with no error if each 1 is a whole number of steps.
         if self.is_whole and 1 <= gain * self.unit < math.inf:
             gain = math.floor(gain * self.unit) / self.unit
         origin = np.rint(self._centre(self.tile.code_limit / gain) * gain)
-        return ByteCodes(gain, origin, self.norm, self.tile, run)
+        return ByteQuantizer(gain, origin, self.norm, self.tile, run)
 
     def _centre(self, half_width: float) -> Array:
         """As near the median as a box that holds [low, high] allows, which keeps the codes small.
@@ -66,16 +66,16 @@ class Grids:
         room = half_width * (1 if half_width >= self.half_width * (1 - 1e-9) else 0.5)
         return holding.clip(self.middle - room, self.middle + room)
 
-    def fastest(self, points: Points, pricing: Pricing) -> tuple[ByteCodes, float]:
+    def fastest(self, points: Points, pricing: Pricing) -> tuple[ByteQuantizer, float]:
         """Tries finer grids and shorter runs for as long as that helps. Also returns the price."""
-        rehearsal = Rehearsal(self.sample)
+        calibration = Calibration(self.sample)
 
-        def priced(gain: float, run: int) -> tuple[float, ByteCodes]:
+        def priced(gain: float, run: int) -> tuple[float, ByteQuantizer]:
             codes = self.codes(gain, run)
-            looseness = rehearsal.looseness(
+            candidate_ratio = calibration.candidate_ratio(
                 *codes.apply(self.sample, as_query=False), codes.gain, points
             )
-            return pricing(looseness, run), codes
+            return pricing(candidate_ratio, run), codes
 
         first = self.coarsest_gain()
         lowest, best = priced(first, NARROW_RUN)

@@ -1,4 +1,4 @@
-"""How much each row counts towards k: its *mass*."""
+"""How much each row counts towards k: its *weight*."""
 
 from typing import NamedTuple
 
@@ -8,40 +8,42 @@ from nearkin.arrays import Array
 from nearkin.kernels import accurate
 from nearkin.kernels.accurate import Sum
 from nearkin.kernels.compiling import inlined, kernel, unsigned
-from nearkin.search.twins import NONE, Twins, look_up
+from nearkin.search.twins import NONE, Duplicates, look_up
 
 UNWEIGHTED = np.empty(0)
 NO_GROUPS = np.empty(0, np.int32)
 
 # Weights this close to k, relative to it, have reached it: ten weights of 0.1 make one row.
-MASS_TOLERANCE = 1e-12
+WEIGHT_TOLERANCE = 1e-12
 
 
-class Census(NamedTuple):
-    """Either `pooled`, where a leader carries its crowd's mass, or `row_by_row`."""
+class RowWeights(NamedTuple):
+    """Either `pooled`, where a representative carries its duplicate group's weight, or `row_by_row`."""
 
     weights: Array  # For each row, or UNWEIGHTED.
-    next_twin: Array
-    crowd_of: Array
-    crowd_mass: Array  # (crowds, 2): accurate sums.
+    next_duplicate: Array
+    dup_group_of: Array
+    dup_group_weights: Array  # (duplicate groups, 2): accurate sums.
     groups: Array = NO_GROUPS  # For each row. A row is withheld with its whole group.
-    unit: float = 1.0  # The mass that fills one of the k places.
+    unit: float = 1.0  # The weight that fills one of the k places.
 
 
-def row_by_row(twins: Twins, weights: Array) -> Census:
-    return Census(weights, twins.next_twin, Twins().crowd_of, np.empty((0, 2)))
+def row_by_row(duplicates: Duplicates, weights: Array) -> RowWeights:
+    return RowWeights(
+        weights, duplicates.next_duplicate, Duplicates().dup_group_of, np.empty((0, 2))
+    )
 
 
-def pooled(twins: Twins, weights: Array) -> Census:
-    mass = crowd_sums(twins, weights, UNWEIGHTED)
-    return Census(weights, Twins().next_twin, twins.crowd_of, mass)
+def pooled(duplicates: Duplicates, weights: Array) -> RowWeights:
+    weight = sums_by_dup_group(duplicates, weights, UNWEIGHTED)
+    return RowWeights(weights, Duplicates().next_duplicate, duplicates.dup_group_of, weight)
 
 
-def crowd_sums(twins: Twins, weights: Array, amounts: Array) -> Array:
-    """For each crowd, the accurate sum of weight * amount over its rows."""
-    sums = np.zeros((len(twins.leaders), 2))
+def sums_by_dup_group(duplicates: Duplicates, weights: Array, amounts: Array) -> Array:
+    """For each duplicate group, the accurate sum of weight * amount over its rows."""
+    sums = np.zeros((len(duplicates.representatives), 2))
     if len(sums):
-        add_by_key(twins.crowd_of, weights, amounts, sums)
+        add_by_key(duplicates.dup_group_of, weights, amounts, sums)
     return sums
 
 
@@ -55,8 +57,8 @@ def add_by_key(keys: Array, weights: Array, amounts: Array, sums: Array) -> None
 
 
 @inlined
-def all_count_one(census: Census) -> bool:
-    return len(census.weights) + len(census.crowd_of) == 0 and census.unit == 1
+def all_count_one(row_weights: RowWeights) -> bool:
+    return len(row_weights.weights) + len(row_weights.dup_group_of) == 0 and row_weights.unit == 1
 
 
 @inlined
@@ -65,14 +67,18 @@ def weight_of(weights: Array, row: int) -> float:
 
 
 @inlined
-def mass_of(census: Census, row: int, held_out: int) -> Sum:
-    """The mass that a row stands for, without the row `held_out` (which may be NONE)."""
-    if len(census.groups) and held_out != NONE and census.groups[row] == census.groups[held_out]:
-        return accurate.ZERO  # No crowd spans two groups.
-    crowd = look_up(census.crowd_of, row)
-    if crowd == NONE:
-        return (0.0 if row == held_out else weight_of(census.weights, row)), 0.0
-    mass = accurate.read(census.crowd_mass, crowd)
-    if look_up(census.crowd_of, held_out) == crowd:
-        return accurate.add(mass, (-weight_of(census.weights, held_out), 0.0))
-    return mass
+def effective_weight(row_weights: RowWeights, row: int, held_out: int) -> Sum:
+    """The weight that a row stands for, without the row `held_out` (which may be NONE)."""
+    if (
+        len(row_weights.groups)
+        and held_out != NONE
+        and row_weights.groups[row] == row_weights.groups[held_out]
+    ):
+        return accurate.ZERO  # No duplicate group spans two groups.
+    dup_group = look_up(row_weights.dup_group_of, row)
+    if dup_group == NONE:
+        return (0.0 if row == held_out else weight_of(row_weights.weights, row)), 0.0
+    weight = accurate.read(row_weights.dup_group_weights, dup_group)
+    if look_up(row_weights.dup_group_of, held_out) == dup_group:
+        return accurate.add(weight, (-weight_of(row_weights.weights, held_out), 0.0))
+    return weight

@@ -52,7 +52,7 @@ def largest_batch(points: Points) -> int:
     return int(LONGEST_CALL / measuring(points)) + 1
 
 
-def sweeping(points: Points, columns: int, tile: Tile, run: int = NARROW_RUN) -> float:
+def scanning(points: Points, columns: int, tile: Tile, run: int = NARROW_RUN) -> float:
     """For one query."""
     per_column = 0.06 if tile.code_limit else 0.21
     if tile.is_narrow:
@@ -67,10 +67,10 @@ def selecting(points: Points) -> float:
 
 def abandoning(points: Points, isa: InstructionSet) -> float:
     """For one query that a byte scan passes on."""
-    return sweeping(points, points.values.shape[1], float_tile(isa, SQUARES))
+    return scanning(points, points.values.shape[1], float_tile(isa, SQUARES))
 
 
-def scan(points: Points, columns: int, tile: Tile, looseness: float = 2.0) -> Cost:
+def scan(points: Points, columns: int, tile: Tile, candidate_ratio: float = 2.0) -> Cost:
     """Of codes with `columns`, which are fewer than the rows' if they are projected."""
     rows, given = len(points.rows), points.values.shape[1]
     build = any_index(rows, given)
@@ -78,9 +78,11 @@ def scan(points: Points, columns: int, tile: Tile, looseness: float = 2.0) -> Co
         build += 700_000 + rows * 15
     if columns < given:
         build += rows * given * columns * 0.025
-    sweep = sweeping(points, columns, tile)
+    scanned = scanning(points, columns, tile)
     return Cost(
-        build, SCAN_CALL + 3 * sweep, selecting(points) + sweep + looseness * measuring(points)
+        build,
+        SCAN_CALL + 3 * scanned,
+        selecting(points) + scanned + candidate_ratio * measuring(points),
     )
 
 

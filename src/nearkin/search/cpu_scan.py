@@ -1,4 +1,4 @@
-"""The scan on the CPU: lays the codes out for a register tile, and sweeps them."""
+"""The scan on the CPU: lays the codes out for a register tile, and scans them."""
 
 from functools import partial
 
@@ -7,7 +7,7 @@ import numpy as np
 from nearkin import threads
 from nearkin.arrays import Array, aligned_empty, ceil_div
 from nearkin.kernels.compiling import kernel, unsigned
-from nearkin.kernels.sweep import Groups, Panels, sweep_with
+from nearkin.kernels.sweep import Groups, Panels, scan_kernel
 from nearkin.kernels.tiles import NARROW_RUN, TILE_QUERIES, Tile
 from nearkin.mapped import empty_beside
 from nearkin.search import costs
@@ -31,7 +31,7 @@ class CpuScan(Scan):
         # Enough to share the fetching of the rows, and if those are few, the time spent in Python.
         groups = 80 if words.nbytes > 2**18 else 320
         self.batch_size = min(groups * TILE_QUERIES, costs.largest_batch(points))
-        self.panel_time = costs.sweeping(points, screen.sample.shape[1], tile, run) / count
+        self.panel_time = costs.scanning(points, screen.sample.shape[1], tile, run) / count
         screen.encode_rows(self.row_in_slot, self._store, thread_count, tile.panel_rows)
 
     def _store(self, slots: slice, codes: Array) -> None:
@@ -42,23 +42,26 @@ class CpuScan(Scan):
         if tile.is_product:
             self.panels.bias[panels] = product_bias(codes).reshape(-1, width)
 
-    def start(self, queries: Array, best: Collector, room: int) -> Pass:
-        return _CpuPass(self, queries, room)
+    def start(self, queries: Array, collector: Collector, capacity: int) -> Pass:
+        return _CpuPass(self, queries, capacity)
 
 
 class _CpuPass:
-    def __init__(self, scan: CpuScan, queries: Array, room: int) -> None:
+    def __init__(self, scan: CpuScan, queries: Array, capacity: int) -> None:
         (codes, bound), tile = scan.screen.encode_queries(queries), scan.tile
         self.bound = for_products(bound, codes, tile) if tile.is_product else bound
         codes = padded(-codes if tile.is_product else codes, TILE_QUERIES)
-        groups, self.found = _grouped(codes, tile, scan.panels.run), empty_lists(len(codes), room)
-        self.sweep_to = partial(sweep_with(tile), scan.panels, groups, self.found)
+        groups, self.found = (
+            _grouped(codes, tile, scan.panels.run),
+            empty_lists(len(codes), capacity),
+        )
+        self.run_kernel = partial(scan_kernel(tile), scan.panels, groups, self.found)
         self.reached, self.step = 0, int(costs.LONGEST_CALL / (scan.panel_time * len(codes)))
 
-    def sweep(self, stop: int) -> bool:
+    def scan_to(self, stop: int) -> bool:
         start = self.reached
         for some in threads.steps(stop - start, self.step):
-            if not self.sweep_to(start + some.stop):
+            if not self.run_kernel(start + some.stop):
                 return False
             self.reached = start + some.stop
         return True

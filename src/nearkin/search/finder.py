@@ -5,26 +5,26 @@ from typing import Any, NamedTuple
 from nearkin.arrays import Array
 from nearkin.distances.metrics import Metric
 from nearkin.search.collector import Collector
-from nearkin.search.twins import Twins
+from nearkin.search.twins import Duplicates
 
 
 class Points(NamedTuple):
-    """The rows that a finder covers."""
+    """The rows that a searcher covers."""
 
-    values: Any  # Every training row: an Array, or for the finders that take them, SparseRows.
+    values: Any  # Every training row: an Array, or for the searchers that take them, SparseRows.
     rows: Array  # int32: the ones to search.
     metric: Metric
-    twins: Twins = Twins()
+    duplicates: Duplicates = Duplicates()
     k: float = 10  # What to expect of the queries, for the sake of speed alone.
 
 
-class Finder:
+class Searcher:
     batch_size = 256
     smallest_batch = 1  # Batches are not cut below this for the sake of using every thread.
     fewest_to_share = 12  # With no more queries than this, a second thread would not pay.
 
-    def collect(self, queries: Any, best: Collector) -> None:
-        """Offers every row within each query's limit, or gives the query up; then settles."""
+    def collect(self, queries: Any, collector: Collector) -> None:
+        """Offers every row within each query's limit, or gives the query up; then compacts."""
         raise NotImplementedError
 
     def in_visiting_order(self, queries: Array, waiting: Array, thread_count: int) -> Array:

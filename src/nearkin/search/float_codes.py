@@ -10,11 +10,11 @@ from nearkin.distances import norms
 from nearkin.distances.embeddings import middle_values
 from nearkin.kernels.compiling import inlined, kernel
 
-# Clipping to this only shortens gaps, and keeps every estimate finite in float32.
+# Clipping to this only shortens differences, and keeps every estimate finite in float32.
 LARGEST_CODE = 2.0**50
 
 
-class FloatCodes:
+class FloatQuantizer:
     """Centres the rows if asked, and scales them by a power of two to a spread of about 1."""
 
     def __init__(self, sample: Array, norm: float, dtype: Any, *, centred: bool) -> None:
@@ -47,7 +47,7 @@ class FloatCodes:
         if not as_query:
             return codes, errors
         _largest_errors(values, self.centre, self.scale, codes, 2 * self.row_rounding, errors)
-        # The last term covers codes that underflow, and how terms.py counts a zero gap.
+        # The last term covers codes that underflow, and how terms.py counts a zero difference.
         return codes, norms.longest(self.norm, values.shape[1], errors + 2.0**-120)
 
 

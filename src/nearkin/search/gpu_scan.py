@@ -8,12 +8,12 @@ import torch
 from nearkin.arrays import Array, ceil_div
 from nearkin.kernels import devices, gpu_sweep
 from nearkin.kernels.compiling import kernel
-from nearkin.kernels.gpu_sweep import COLUMN_MULTIPLE, NEVER, TILE, Block, Lists
+from nearkin.kernels.gpu_sweep import COLUMN_MULTIPLE, NEVER, TILE, Block, Survivors
 from nearkin.kernels.keys import KEY_BLOCK, Candidates, make_key
 from nearkin.kernels.tiles import Tile
 from nearkin.mapped import empty_beside
 from nearkin.search import costs
-from nearkin.search.collector import ABANDONED, TRY_AGAIN, Collector, give_up_lines
+from nearkin.search.collector import ABANDONED, RETRY, Collector, give_up_slots
 from nearkin.search.scan import Pass, Scan, empty_lists, for_products, padded, product_bias
 from nearkin.search.screen import Screen
 
@@ -22,8 +22,8 @@ from nearkin.search.screen import Screen
 BLOCK_BYTES = 2**28
 # The codes take no more than this share of the device's free memory.
 MEMORY_SHARE = 0.7
-# A sweep cannot pause to refine, so a list has this many times the collector's room.
-ROOM_FACTOR = 48
+# A scan cannot pause to rerank, so a list has this many times the collector's room.
+CAPACITY_FACTOR = 48
 
 
 class GpuScan(Scan):
@@ -67,8 +67,8 @@ class GpuScan(Scan):
     def _on_device(self, block: Block) -> Block:
         return Block(block.codes.to(self.device), block.bias.to(self.device))
 
-    def start(self, queries: Array, best: Collector, room: int) -> Pass:
-        return _GpuPass(self, queries, best)
+    def start(self, queries: Array, collector: Collector, capacity: int) -> Pass:
+        return _GpuPass(self, queries, collector)
 
     def parts(self, start: int, stop: int) -> Iterator[tuple[Block, int]]:
         """The rows between two slots, on the device, each part with its first slot."""
@@ -79,34 +79,36 @@ class GpuScan(Scan):
 
 
 class _GpuPass:
-    def __init__(self, scan: GpuScan, queries: Array, best: Collector) -> None:
-        self.scan, self.best, self.reached = scan, best, 0
+    def __init__(self, scan: GpuScan, queries: Array, collector: Collector) -> None:
+        self.scan, self.collector, self.reached = scan, collector, 0
         codes, bound = scan.screen.encode_queries(queries)
         self.bound = for_products(bound, codes, scan.tile)
         negated = padded(_widened(-codes, scan.columns), TILE)
         self.queries = torch.from_numpy(negated).to(scan.device)
         self.found = empty_lists(len(negated), 0)
-        self.room = min(ROOM_FACTOR * best.rows.shape[1], len(scan.row_in_slot))
+        self.capacity = min(CAPACITY_FACTOR * collector.rows.shape[1], len(scan.row_in_slot))
 
-    def sweep(self, stop: int) -> bool:
+    def scan_to(self, stop: int) -> bool:
         highest = torch.from_numpy(self.found.thresholds).to(self.scan.device)
-        lists = Lists(highest.new_empty((len(highest), self.room, 2)), torch.zeros_like(highest))
+        lists = Survivors(
+            highest.new_empty((len(highest), self.capacity, 2)), torch.zeros_like(highest)
+        )
         for block, first_slot in self.scan.parts(self.reached, stop * TILE):
-            gpu_sweep.sweep(self.queries, highest, block, first_slot, lists)
+            gpu_sweep.scan_to(self.queries, highest, block, first_slot, lists)
         self._take_over(lists)
         self.reached = stop * TILE
         return True
 
-    def _take_over(self, lists: Lists) -> None:
+    def _take_over(self, lists: Survivors) -> None:
         """Adds the device's lists to ours. A query that has lost pairs is searched again."""
         counts, earlier = lists.counts.cpu().numpy(), self.found
-        (overfull,) = (counts > self.room).nonzero()
-        give_up_lines(self.best, overfull, TRY_AGAIN if self.best.is_first_try else ABANDONED)
+        (overfull,) = (counts > self.capacity).nonzero()
+        give_up_slots(self.collector, overfull, RETRY if self.collector.is_first_try else ABANDONED)
         counts[overfull] = earlier.counts[overfull] = 0
         is_listed = torch.from_numpy(np.arange(counts.max()) < counts[:, None]).to(self.scan.device)
         pairs = lists.pairs[:, : is_listed.shape[1]][is_listed].cpu().numpy()
-        room = max((earlier.counts + counts).max(), KEY_BLOCK)
-        self.found = earlier._replace(keys=np.empty((len(counts), room), np.int64))
+        capacity = max((earlier.counts + counts).max(), KEY_BLOCK)
+        self.found = earlier._replace(keys=np.empty((len(counts), capacity), np.int64))
         _join(earlier.keys, np.ascontiguousarray(pairs), counts, self.found)
 
 

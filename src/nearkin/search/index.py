@@ -1,4 +1,4 @@
-"""Holds the training rows, and builds finders for them once that pays."""
+"""Holds the training rows, and builds searchers for them once that pays."""
 
 from __future__ import annotations
 
@@ -10,16 +10,17 @@ import numpy as np
 
 from nearkin.arrays import Array
 from nearkin.distances.metrics import Metric
-from nearkin.growing import Spare, SpareRows
+from nearkin.growing import AppendBuffer, RowAppendBuffer
 from nearkin.inputs import require_row_count
 from nearkin.kernels.devices import CPU, checked_device, obstacle_to
-from nearkin.search import costs, plan
+from nearkin.search import costs
 from nearkin.search.census import NO_GROUPS, UNWEIGHTED
 from nearkin.search.driver import Request, Search
 from nearkin.search.finder import Points
-from nearkin.search.ladder import Ladder, Rung
+from nearkin.search.ladder import Plan, Planner
+from nearkin.search.plan import Strategy, automatic, gpu_scan, sparse
 from nearkin.search.totals import added_up, totals_of
-from nearkin.search.twins import Twins, find_twins
+from nearkin.search.twins import Duplicates, find_duplicates
 from nearkin.sparse import Rows, SparseRows
 from nearkin.threads import Locks
 
@@ -54,30 +55,30 @@ class Index:
         values: Rows,
         metric: Metric,
         weights: Array = UNWEIGHTED,
-        make_plan: plan.Plan = plan.automatic,
+        strategy: Strategy = automatic,
         groups: Array = NO_GROUPS,
         device: str = CPU,
     ) -> None:
         self.values = values
-        self._spare_values, self._spare_weights = SpareRows(), Spare()
+        self._values_buffer, self._weights_buffer = RowAppendBuffer(), AppendBuffer()
         self.known_metric: Metric | None = metric  # None until it is estimated from new rows.
         self.estimate_metric = metric.estimate
         self.weights = weights
-        self.make_plan = make_plan
+        self.strategy = strategy
         self.groups = groups
         self.device = device
         self.totals = totals_of(len(values), weights, groups)
-        self._forget_finders()
+        self._forget_searchers()
         self._locks = Locks()
 
-    def _forget_finders(self) -> None:
-        self._ladder = Ladder(Twins(), [], covered=0)
+    def _forget_searchers(self) -> None:
+        self._planner = Planner(Duplicates(), [], covered=0)
         self._spent_unindexed = 0.0
 
     def use_device(self, device: Any) -> None:
         if str(device) != self.device:
             name = checked_device(device)
-            self._forget_finders()
+            self._forget_searchers()
             self.device = name
 
     @property
@@ -108,21 +109,21 @@ class Index:
         """
         require_row_count(len(self.values) + len(rows))
         grown = object.__new__(Index)
-        vars(grown).update(vars(self))  # `copy` would leave the finders behind.
+        vars(grown).update(vars(self))  # `copy` would leave the searchers behind.
         grown.totals = added_up([self.totals, totals_of(len(rows), weights, NO_GROUPS)])
         if len(weights) or len(self.weights):
-            grown.weights = self._spare_weights.append(
+            grown.weights = self._weights_buffer.append(
                 self.weights if len(self.weights) else np.ones(len(self.values)),
                 weights if len(weights) else np.ones(len(rows)),
             )
-        grown.values = self._spare_values.append(self.values, rows)
+        grown.values = self._values_buffer.append(self.values, rows)
         if self.estimate_metric:
             grown.known_metric = None
-            grown._forget_finders()
+            grown._forget_searchers()
         return grown
 
     def __getstate__(self) -> dict[str, Any]:
-        # Finders hold one CPU's layouts, so they are built again where the index is next used.
+        # Searchers hold one CPU's layouts, so they are built again where the index is next used.
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -131,8 +132,8 @@ class Index:
         self.weights = np.require(self.weights, requirements=["C", "W"])
         if not isinstance(self.values, SparseRows):
             self.values = np.require(self.values, requirements=["C", "W"])
-        self._spare_values, self._spare_weights = SpareRows(), Spare()
-        self._forget_finders()
+        self._values_buffer, self._weights_buffer = RowAppendBuffer(), AppendBuffer()
+        self._forget_searchers()
         self._locks = Locks()
 
     def live_rows(self, start: int) -> Array:
@@ -140,38 +141,38 @@ class Index:
         return rows[self.weights[start:] > 0] if len(self.weights) else rows
 
     def build(self, thread_count: int, k: float = math.inf) -> None:
-        rows, twins, make_plan = self.live_rows(0), Twins(), self.make_plan
+        rows, duplicates, strategy = self.live_rows(0), Duplicates(), self.strategy
         if isinstance(self.values, SparseRows):
-            make_plan = plan.sparse
+            strategy = sparse
         else:
-            rows, twins = find_twins(self.values, rows, self.groups, thread_count)
-        points = Points(self.values, rows, self.metric, twins)
+            rows, duplicates = find_duplicates(self.values, rows, self.groups, thread_count)
+        points = Points(self.values, rows, self.metric, duplicates)
         points = points._replace(k=k) if k < math.inf else points
-        rungs = self._on_device(points, thread_count) + make_plan(points, thread_count)
-        self._ladder = Ladder(twins, rungs, covered=len(self.values))
+        plans = self._on_device(points, thread_count) + strategy(points, thread_count)
+        self._planner = Planner(duplicates, plans, covered=len(self.values))
         self._spent_unindexed = 0.0
 
-    def _on_device(self, points: Points, thread_count: int) -> list[Rung]:
+    def _on_device(self, points: Points, thread_count: int) -> list[Plan]:
         if self.device == CPU or isinstance(self.values, SparseRows):
             return []
         if obstacle := obstacle_to(self.device):  # The model comes from another machine.
             warnings.warn(f"Searching on the CPU, as {self.device!r} {obstacle}", stacklevel=2)
             return []
-        rung = plan.gpu_scan(points, thread_count, self.device)
-        return [rung] if rung else []
+        plan = gpu_scan(points, thread_count, self.device)
+        return [plan] if plan else []
 
-    def _ladder_for(self, query_count: int, k: float, thread_count: int) -> Ladder:
+    def _planner_for(self, query_count: int, k: float, thread_count: int) -> Planner:
         count, columns = self.values.shape
-        if self._ladder.covered < count and self.metric.has_formula:
+        if self._planner.covered < count and self.metric.has_formula:
             column_cost = self.metric.column_cost
             if isinstance(self.values, SparseRows):
                 columns, column_cost = len(self.values.cells.values) // count, SPARSE_CELL_COST
-            cost = costs.exhaustive(count - self._ladder.covered, columns * column_cost)
+            cost = costs.exhaustive(count - self._planner.covered, columns * column_cost)
             with self._locks.own():
                 self._spent_unindexed += cost.of_search(query_count)
                 if self._spent_unindexed > costs.any_index(count, columns):
                     self.build(thread_count, k)
-        return self._ladder
+        return self._planner
 
     def search(self, queries: Rows | None, request: Request, thread_count: int) -> Search:
         """With None for queries, each training row is a query and is withheld from itself."""
@@ -180,11 +181,11 @@ class Index:
     def search_part(self, queries: Rows | None, request: Request, thread_count: int) -> Search:
         """For checked queries, among rows that may be too few because they are not all."""
         count = len(self.values if queries is None else queries)
-        ladder = self._ladder_for(count, request.k, thread_count)
-        unindexed = Points(self.values, self.live_rows(ladder.covered), self.metric)
+        planner = self._planner_for(count, request.k, thread_count)
+        unindexed = Points(self.values, self.live_rows(planner.covered), self.metric)
         weights = self.weights if request.weighted else UNWEIGHTED
-        census = ladder.census(weights, request.keep_ties)._replace(groups=self.groups)
-        return Search(ladder, unindexed, census, queries, request, thread_count)
+        row_weights = planner.row_weights(weights, request.keep_ties)._replace(groups=self.groups)
+        return Search(planner, unindexed, row_weights, queries, request, thread_count)
 
     def checked(self, queries: Rows | None, request: Request) -> Request:
         columns = self.values.shape[1]

@@ -1,6 +1,6 @@
 """Screens sparse rows through an inverted index, which lists the rows that use each column.
 
-With f(t) = t^2 or |t|, the sum of f over the gaps is
+With f(t) = t^2 or |t|, the sum of f over the differences is
 
     size(x) + size(q) + the sum, over the columns that both use, of f(x - q) - f(x) - f(q),
 
@@ -20,17 +20,17 @@ from nearkin.distances.embeddings import EPSILON
 from nearkin.distances.formulas import COSINE
 from nearkin.kernels.compiling import inlined, kernel, routine, unsigned
 from nearkin.kernels.sums import smallest
-from nearkin.search.collector import Collector, consider, settle
-from nearkin.search.finder import Finder, Points
+from nearkin.search.collector import Collector, compact, consider
+from nearkin.search.finder import Points, Searcher
 from nearkin.search.screen import Bound, reach
 from nearkin.search.sparse_pairs import Pairs, longest_row, measure_pair, new_pairs
-from nearkin.sparse import Cells, Rows, SparseRows, as_sparse, positions_among
+from nearkin.sparse import CsrArrays, Rows, SparseRows, as_sparse, positions_among
 
 # Estimates are looked at in runs of this many, so that most runs are passed over at vector speed.
 RUN = 64
 
 
-class Lists(NamedTuple):
+class InvertedLists(NamedTuple):
     starts: Array  # Column c has the entries from starts[c] to starts[c + 1].
     rows: Array
     values: Array
@@ -44,7 +44,7 @@ class Scratch(NamedTuple):
     heap: Array  # Of runs, with the lowest first.
 
 
-class Inverted(Finder):
+class Inverted(Searcher):
     fewest_to_share = 2
 
     def __init__(self, points: Points) -> None:
@@ -60,11 +60,11 @@ class Inverted(Finder):
         self.used_columns = points.values.used_columns()
         width = points.values.width if self.used_columns is None else len(self.used_columns) + 1
         by_row = SparseRows(self._renumbered(cells), width).to_scipy()
-        by_column = threads.stoppable(lambda matrix: matrix.tocsc())(by_row)
+        by_column = threads.interruptible(lambda matrix: matrix.tocsc())(by_row)
         starts, rows = by_column.indptr.astype(np.int64), by_column.indices.astype(np.int32)
-        self.lists = Lists(starts, rows, by_column.data, sizes, points.metric.norm == 2)
+        self.lists = InvertedLists(starts, rows, by_column.data, sizes, points.metric.norm == 2)
 
-    def _embedded(self, table: SparseRows) -> tuple[Cells, Array]:
+    def _embedded(self, table: SparseRows) -> tuple[CsrArrays, Array]:
         cells = table.cells
         if self.points.metric.formula.kind == COSINE:
             cells = cells._replace(values=np.empty_like(cells.values))
@@ -73,14 +73,14 @@ class Inverted(Finder):
         _add_sizes(cells, self.points.metric.norm == 2, sizes)
         return cells, sizes * (1 - self.slack)
 
-    def _renumbered(self, cells: Cells) -> Cells:
+    def _renumbered(self, cells: CsrArrays) -> CsrArrays:
         if (used := self.used_columns) is None:
             return cells
         return cells._replace(
             columns=positions_among(used, cells.columns)
         )  # The last list is empty.
 
-    def collect(self, queries: Rows, best: Collector) -> None:
+    def collect(self, queries: Rows, collector: Collector) -> None:
         queries, metric = as_sparse(queries), self.points.metric
         cells, sizes = self._embedded(queries)
         errors, outer = np.full(len(sizes), metric.error), 2.0 if self.lists.is_squared else 1.0
@@ -89,11 +89,11 @@ class Inverted(Finder):
         runs = len(self.lists.sizes) // RUN
         scratch = Scratch(np.empty(runs * RUN), np.empty(runs), np.empty(runs, np.int64))
         pairs = new_pairs(self.points, self.longest, queries)
-        _search(self.lists, self._renumbered(cells), pairs, bound, scratch, best)
+        _search(self.lists, self._renumbered(cells), pairs, bound, scratch, collector)
 
 
 @kernel
-def _add_sizes(cells: Cells, is_squared: bool, sizes: Array) -> None:
+def _add_sizes(cells: CsrArrays, is_squared: bool, sizes: Array) -> None:
     for row in range(len(sizes)):
         total = 0.0
         for value in cells.values[cells.starts[row] : cells.starts[row + 1]]:
@@ -103,27 +103,32 @@ def _add_sizes(cells: Cells, is_squared: bool, sizes: Array) -> None:
 
 @kernel
 def _search(
-    lists: Lists, queries: Cells, pairs: Pairs, bound: Bound, scratch: Scratch, best: Collector
+    lists: InvertedLists,
+    queries: CsrArrays,
+    pairs: Pairs,
+    bound: Bound,
+    scratch: Scratch,
+    collector: Collector,
 ) -> None:
     """Measures rows in the order of their estimates, until the next is beyond the limit."""
-    for query in range(len(best.states)):
+    for query in range(len(collector.states)):
         _estimate(lists, queries, query, scratch.estimates)
         count = _heap_of_runs(scratch)
         while count:
             run = scratch.heap[0]
-            highest = reach(bound, query, best.states[query].limit)
+            highest = reach(bound, query, collector.states[query].limit)
             if scratch.lowest[run] > highest or scratch.lowest[run] == math.inf:
                 break
-            _measure_lowest(pairs, scratch, run, query, best)
+            _measure_lowest(pairs, scratch, run, query, collector)
             if scratch.lowest[run] == math.inf:
                 count -= 1
                 scratch.heap[0] = scratch.heap[count]
             _sift_down(scratch, 0, count)
-        settle(best, query)
+        compact(collector, query)
 
 
 @inlined
-def _estimate(lists: Lists, queries: Cells, query: int, estimates: Array) -> None:
+def _estimate(lists: InvertedLists, queries: CsrArrays, query: int, estimates: Array) -> None:
     for row in range(len(estimates)):
         estimates[row] = lists.sizes[row]
     for cell in range(queries.starts[query], queries.starts[query + 1]):
@@ -160,12 +165,14 @@ def _sift_down(scratch: Scratch, position: int, count: int) -> None:
 
 
 @inlined
-def _measure_lowest(pairs: Pairs, scratch: Scratch, run: int, query: int, best: Collector) -> None:
+def _measure_lowest(
+    pairs: Pairs, scratch: Scratch, run: int, query: int, collector: Collector
+) -> None:
     """Measures the rows that have a run's lowest estimate, and crosses them off."""
     estimates = scratch.estimates[run * RUN : (run + 1) * RUN]
     for place in range(RUN):
         if estimates[place] == scratch.lowest[run]:
             row = run * RUN + place
-            consider(best, query, measure_pair(pairs, row, query), row)
+            consider(collector, query, measure_pair(pairs, row, query), row)
             estimates[place] = math.inf
     scratch.lowest[run] = smallest(estimates)

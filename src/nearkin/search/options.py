@@ -15,7 +15,7 @@ from nearkin.search.index import Index
 from nearkin.search.totals import NO_WEIGHT
 from nearkin.sparse import Rows, is_sparse
 
-PLANS: dict[str, plan.Plan] = {
+STRATEGIES: dict[str, plan.Strategy] = {
     "auto": plan.automatic,
     "ball_tree": plan.automatic,
     "kd_tree": plan.tree,
@@ -52,7 +52,7 @@ def make_index(
     is_part: bool = False,
 ) -> Index:
     """A part of the training rows may have no weight at all."""
-    make_plan = PLANS[checked_choice(algorithm, "algorithm", PLANS)]
+    strategy = STRATEGIES[checked_choice(algorithm, "algorithm", STRATEGIES)]
     device = checked_device(device)
     if metric == "precomputed":
         _require_explicit_zeros(X)
@@ -67,7 +67,7 @@ def make_index(
         raise ValueError(
             f"Precomputed matrix must be square, but X is {len(values)} x {values.shape[1]}."
         )
-    return Index(values, record, weights, make_plan, encode_groups(groups, len(values)), device)
+    return Index(values, record, weights, strategy, encode_groups(groups, len(values)), device)
 
 
 def _require_explicit_zeros(X: Any) -> None:

@@ -1,6 +1,6 @@
-"""Lists the ways to search some rows, with their costs, as the rungs of a ladder.
+"""Lists the ways to search some rows, with their costs, as the plans of a planner.
 
-The last rung never abandons a query.
+The last plan never abandons a query.
 """
 
 import copy
@@ -15,13 +15,13 @@ from nearkin.kernels import cpu, terms, tiles
 from nearkin.kernels.cpu import InstructionSet
 from nearkin.kernels.tiles import Tile
 from nearkin.search import costs, projection
-from nearkin.search.byte_grid import Grids
+from nearkin.search.byte_grid import GridChooser
 from nearkin.search.cpu_scan import CpuScan
 from nearkin.search.exhaustive import Exhaustive
-from nearkin.search.finder import Finder, Points
-from nearkin.search.float_codes import FloatCodes
+from nearkin.search.finder import Points, Searcher
+from nearkin.search.float_codes import FloatQuantizer
 from nearkin.search.inverted import Inverted
-from nearkin.search.ladder import Rung
+from nearkin.search.ladder import Plan
 from nearkin.search.screen import SAMPLE_ROWS, Screen
 from nearkin.search.sparse_pairs import SparseExhaustive
 from nearkin.search.tree import Tree
@@ -29,9 +29,9 @@ from nearkin.search.tree_probe import expected_steps, fewest_steps, probing_time
 from nearkin.search.unscreened import Blockwise, Precomputed
 from nearkin.sparse import SparseRows
 
-Plan = Callable[[Points, int], list[Rung]]  # (points, threads)
+Strategy = Callable[[Points, int], list[Plan]]  # (points, threads)
 
-# Above this p the scan bounds a norm by the largest gap, as its powers leave float32's range.
+# Above this p the scan bounds a norm by the largest difference, as its powers leave float32's range.
 LARGEST_SCAN_P = 12
 
 # In up to this many columns a tree is not worth a probe.
@@ -40,7 +40,7 @@ FEW_COLUMNS = 4
 GRID_ROWS = 512
 
 
-def without_index(points: Points) -> Finder:
+def without_index(points: Points) -> Searcher:
     if points.metric.is_precomputed:
         return Precomputed(points)
     if points.metric.pairwise:
@@ -48,44 +48,44 @@ def without_index(points: Points) -> Finder:
     return (SparseExhaustive if isinstance(points.values, SparseRows) else Exhaustive)(points)
 
 
-def sparse(points: Points, thread_count: int) -> list[Rung]:
+def sparse(points: Points, thread_count: int) -> list[Plan]:
     if points.metric.norm in (1, 2):
-        return [Rung(partial(Inverted, points)), *exhaustive(points, thread_count)]
+        return [Plan(partial(Inverted, points)), *exhaustive(points, thread_count)]
     return exhaustive(points, thread_count)
 
 
-def exhaustive(points: Points, thread_count: int) -> list[Rung]:
+def exhaustive(points: Points, thread_count: int) -> list[Plan]:
     cost = costs.exhaustive(len(points.rows), points.values.shape[1] * points.metric.column_cost)
-    return [Rung(partial(without_index, points), cost)]
+    return [Plan(partial(without_index, points), cost)]
 
 
-def automatic(points: Points, thread_count: int) -> list[Rung]:
+def automatic(points: Points, thread_count: int) -> list[Plan]:
     if points.metric.norm is None:
         return exhaustive(points, thread_count)
     make, cost = partial(Tree, points, thread_count), costs.tree(points, fewest_steps(points))
     if points.values.shape[1] <= FEW_COLUMNS:
-        return [Rung(make, cost), *scan(points, thread_count)]
+        return [Plan(make, cost), *scan(points, thread_count)]
 
-    def probe() -> Rung:
-        return Rung(make, costs.tree(points, expected_steps(points)))
+    def probe() -> Plan:
+        return Plan(make, costs.tree(points, expected_steps(points)))
 
     # A probe usually rules the tree out, so it waits until it is a small part of the time spent.
     return [
-        Rung(probe, cost._replace(build=cost.build + 4 * probing_time(points))),
+        Plan(probe, cost._replace(build=cost.build + 4 * probing_time(points))),
         *scan(points, thread_count),
     ]
 
 
-def tree(points: Points, thread_count: int) -> list[Rung]:
+def tree(points: Points, thread_count: int) -> list[Plan]:
     if points.metric.norm is None:
         return exhaustive(points, thread_count)
-    return [Rung(partial(Tree, points, thread_count)), *scan(points, thread_count)]
+    return [Plan(partial(Tree, points, thread_count)), *scan(points, thread_count)]
 
 
-def scan(points: Points, thread_count: int) -> list[Rung]:
+def scan(points: Points, thread_count: int) -> list[Plan]:
     scans = () if points.metric.norm is None else (projected_scan, byte_scan, float_scan)
-    rungs = (make(points, thread_count, cpu.fastest()) for make in scans)
-    return [*filter(None, rungs), *exhaustive(points, thread_count)]
+    plans = (make(points, thread_count, cpu.fastest()) for make in scans)
+    return [*filter(None, plans), *exhaustive(points, thread_count)]
 
 
 def _scan_norm(points: Points) -> float:
@@ -93,118 +93,120 @@ def _scan_norm(points: Points) -> float:
     return points.metric.norm if points.metric.norm <= LARGEST_SCAN_P else math.inf
 
 
-def float_scan(points: Points, thread_count: int, isa: InstructionSet) -> Rung:
+def float_scan(points: Points, thread_count: int, isa: InstructionSet) -> Plan:
     tile = tiles.float_tile(isa, terms.family_of(_scan_norm(points)))
 
     def make() -> CpuScan:
         screen = Screen(points, _scan_norm(points))
         centred = screen.sample.dtype != np.float32  # Float32 rows are exact as they are.
-        screen.add(FloatCodes(screen.sample, screen.norm, np.float32, centred=centred))
+        screen.add(FloatQuantizer(screen.sample, screen.norm, np.float32, centred=centred))
         return CpuScan(screen, tile, thread_count)
 
-    return Rung(make, costs.scan(points, points.values.shape[1], tile))
+    return Plan(make, costs.scan(points, points.values.shape[1], tile))
 
 
-def byte_scan(points: Points, thread_count: int, isa: InstructionSet) -> Rung | None:
+def byte_scan(points: Points, thread_count: int, isa: InstructionSet) -> Plan | None:
     tile = tiles.byte_tile(isa, terms.family_of(_scan_norm(points)))
     if tile is None or points.values.shape[1] > tiles.MAX_BYTE_COLUMNS:
         return None
 
-    def rehearse() -> Rung:
+    def calibrate() -> Plan:
         screen = _screen_for_bytes(points)
         return _in_bytes(screen, _centre(screen), tile, thread_count)
 
-    return Rung(rehearse, costs.scan(points, points.values.shape[1], tile))
+    return Plan(calibrate, costs.scan(points, points.values.shape[1], tile))
 
 
-def projected_scan(points: Points, thread_count: int, isa: InstructionSet) -> Rung | None:
+def projected_scan(points: Points, thread_count: int, isa: InstructionSet) -> Plan | None:
     tile = tiles.byte_tile(isa, terms.SQUARES)
     is_large = len(points.rows) >= 4 * projection.SAMPLE_ROWS
     columns = points.values.shape[1]
     if not (tile and is_large and columns >= projection.FEWEST_COLUMNS and points.metric.norm == 2):
         return None
 
-    def rehearse() -> Rung | None:
+    def calibrate() -> Plan | None:
         screen = Screen(points, 2.0, projection.SAMPLE_ROWS)
         if screen.sample.shape[1] < projection.FEWEST_COLUMNS:
             return None
         unit = _centre(screen)
         if not projection.is_promising(screen.sample):
             return None
-        directions, looseness = projection.fastest_projection(
+        directions, candidate_ratio = projection.fastest_projection(
             screen.sample, points, lambda *choice: cost_of(*choice).query
         )
         screen.add(directions)
-        make = partial(_in_bytes, screen, unit, tile, thread_count, looseness)
-        return Rung(make, cost_of(screen.sample.shape[1], looseness))
+        make = partial(_in_bytes, screen, unit, tile, thread_count, candidate_ratio)
+        return Plan(make, cost_of(screen.sample.shape[1], candidate_ratio))
 
-    def cost_of(directions: int, looseness: float) -> costs.Cost:
-        return costs.scan(points, directions, tile, 2 * looseness)
+    def cost_of(directions: int, candidate_ratio: float) -> costs.Cost:
+        return costs.scan(points, directions, tile, 2 * candidate_ratio)
 
     hoped = cost_of(
         min(max(columns // 4, projection.DIRECTIONS[0]), projection.DIRECTIONS[-1]), 1.0
     )
-    return Rung(
-        rehearse, hoped._replace(build=hoped.build + 2 * projection.rehearsing_time(columns))
+    return Plan(
+        calibrate, hoped._replace(build=hoped.build + 2 * projection.calibration_time(columns))
     )
 
 
-def gpu_scan(points: Points, thread_count: int, device: str) -> Rung | None:
+def gpu_scan(points: Points, thread_count: int, device: str) -> Plan | None:
     """It was asked for, so it has no cost, and comes before any other."""
     tile = tiles.byte_tile(cpu.PORTABLE, terms.SQUARES)
     if not tile or points.metric.norm != 2 or points.values.shape[1] > tiles.MAX_BYTE_COLUMNS:
         return None
 
-    def make() -> Finder:
+    def make() -> Searcher:
         from nearkin.search.gpu_scan import GpuScan  # It loads PyTorch.
 
         screen = _screen_for_bytes(points)
         unit = _centre(screen)
-        grids = Grids(screen.sample, 2.0, tile, unit)
-        if _is_rehearsed(points):  # Only the measuring takes the CPU's time.
-            codes, _ = grids.fastest(points, lambda looseness, _: max(looseness.mean(), 1.0))
+        chooser = GridChooser(screen.sample, 2.0, tile, unit)
+        if _is_calibrated(points):  # Only the measuring takes the CPU's time.
+            codes, _ = chooser.fastest(
+                points, lambda candidate_ratio, _: max(candidate_ratio.mean(), 1.0)
+            )
         else:
-            codes = grids.codes(grids.coarsest_gain())
+            codes = chooser.codes(chooser.coarsest_gain())
         screen.add(codes)
         return GpuScan(screen, tile, thread_count, device)
 
-    return Rung(make)
+    return Plan(make)
 
 
 def _screen_for_bytes(points: Points) -> Screen:
-    return Screen(points, _scan_norm(points), GRID_ROWS if _is_rehearsed(points) else 256)
+    return Screen(points, _scan_norm(points), GRID_ROWS if _is_calibrated(points) else 256)
 
 
-def _is_rehearsed(points: Points) -> bool:
+def _is_calibrated(points: Points) -> bool:
     """With few rows, trying out grids would cost more than a poor one does."""
     return len(points.rows) >= 16 * GRID_ROWS and points.metric.norm == 2
 
 
 def _centre(screen: Screen) -> float:
     """Returns what the user's 1 becomes."""
-    floats = FloatCodes(screen.sample[:SAMPLE_ROWS], screen.norm, np.float32, centred=True)
+    floats = FloatQuantizer(screen.sample[:SAMPLE_ROWS], screen.norm, np.float32, centred=True)
     screen.add(floats)
     return floats.scale
 
 
 def _in_bytes(
-    screen: Screen, unit: float, tile: Tile, thread_count: int, looseness: float = 1.0
-) -> Rung:
-    """The stages so far let `looseness` times the neighbours through."""
+    screen: Screen, unit: float, tile: Tile, thread_count: int, candidate_ratio: float = 1.0
+) -> Plan:
+    """The stages so far let `candidate_ratio` times the neighbours through."""
     screen = copy.copy(screen)  # After Ctrl-C, this may be called again with the same one.
     points, columns = screen.points, screen.sample.shape[1]
-    grids = Grids(screen.sample[:GRID_ROWS], screen.norm, tile, unit)
+    chooser = GridChooser(screen.sample[:GRID_ROWS], screen.norm, tile, unit)
     cost = costs.scan(points, columns, tile)
 
     def pricing(added: Array, run: int) -> float:
-        measuring = added * looseness * costs.measuring(points)
+        measuring = added * candidate_ratio * costs.measuring(points)
         capped = np.minimum(measuring, costs.abandoning(points, tile.isa))
-        return costs.sweeping(points, columns, tile, run) + float(capped.mean())
+        return costs.scanning(points, columns, tile, run) + float(capped.mean())
 
-    if _is_rehearsed(points):
-        codes, price = grids.fastest(points, pricing)
+    if _is_calibrated(points):
+        codes, price = chooser.fastest(points, pricing)
         cost = cost._replace(query=costs.selecting(points) + price)
     else:
-        codes = grids.codes(grids.coarsest_gain())
+        codes = chooser.codes(chooser.coarsest_gain())
     screen.add(codes)
-    return Rung(partial(CpuScan, screen, tile, thread_count, codes.run), cost)
+    return Plan(partial(CpuScan, screen, tile, thread_count, codes.run), cost)

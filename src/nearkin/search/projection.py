@@ -1,6 +1,6 @@
 """The stage that keeps only the directions in which the rows vary most.
 
-Dropping directions only shortens Euclidean gaps, and the scan gets cheaper in proportion.
+Dropping directions only shortens Euclidean differences, and the scan gets cheaper in proportion.
 """
 
 import functools
@@ -12,7 +12,7 @@ from nearkin.arrays import Array
 from nearkin.distances.embeddings import row_norms
 from nearkin.kernels.linalg import RightFactor, leading_eigenvectors, orthonormal_rows, product
 from nearkin.search.finder import Points
-from nearkin.search.rehearsal import PROBE_ROWS, Rehearsal, nearest_gaps
+from nearkin.search.rehearsal import PROBE_ROWS, Calibration, nearest_differences
 
 SAMPLE_ROWS = 1280
 DIRECTIONS = (16, 32, 48, 64, 96, 128)
@@ -39,37 +39,37 @@ def _most_directions(columns: int) -> int:
     return max(count for count in DIRECTIONS if 2 * count <= columns)
 
 
-def rehearsing_time(columns: int) -> float:
+def calibration_time(columns: int) -> float:
     return 1_000_000 + 300 * columns * _most_directions(columns)
 
 
 def is_promising(sample: Array) -> bool:
-    """A quick look: whether directions found in a few rows keep most of the gaps between others.
+    """A quick look: whether directions found in a few rows keep most of the differences between others.
 
     It takes near pairs, since directions that only tell clusters apart let a whole cluster through.
     """
     some = sample[: PROBE_ROWS + 3 * DIRECTIONS[-1]]
-    gaps = nearest_gaps(some)
-    kept = product(gaps, _leading_space(_units(some[PROBE_ROWS:]), 1))
-    return bool(np.mean(row_norms(kept) ** 2 >= 0.7 * row_norms(gaps) ** 2) > 0.5)
+    differences = nearest_differences(some)
+    kept = product(differences, _leading_space(_units(some[PROBE_ROWS:]), 1))
+    return bool(np.mean(row_norms(kept) ** 2 >= 0.7 * row_norms(differences) ** 2) > 0.5)
 
 
 def fastest_projection(
     sample: Array, points: Points, pricing: Callable[[int, float], float]
 ) -> tuple[Projection, float]:
-    """For centred float32 rows, with its looseness. `pricing` gets (width, looseness)."""
-    rows, rehearsal = _units(sample[PROBE_ROWS:]), Rehearsal(sample)
+    """For centred float32 rows, with its candidate ratio. `pricing` gets (width, candidate ratio)."""
+    rows, calibration = _units(sample[PROBE_ROWS:]), Calibration(sample)
     space = _leading_space(rows, 2)
     within = product(rows, space)
     basis = product(space, leading_eigenvectors(product(within.T, within), space.shape[1], 3).T)
     projected, exact = product(sample, basis), np.zeros(len(sample))
-    looseness = {
-        count: float(rehearsal.looseness(projected[:, :count], exact, 1.0, points).mean())
+    candidate_ratio = {
+        count: float(calibration.candidate_ratio(projected[:, :count], exact, 1.0, points).mean())
         for count in DIRECTIONS
         if count <= basis.shape[1]
     }
-    count = min(looseness, key=lambda count: pricing(count, looseness[count]))
-    return Projection(product(basis[:, :count], _turn(count))), looseness[count]
+    count = min(candidate_ratio, key=lambda count: pricing(count, candidate_ratio[count]))
+    return Projection(product(basis[:, :count], _turn(count))), candidate_ratio[count]
 
 
 def _units(sample: Array) -> Array:

@@ -1,7 +1,7 @@
-"""Measures a finder's candidates exactly, best first.
+"""Measures a searcher's candidates exactly, best first.
 
 Measuring the few best lowers the limit the most, and the lower limit then rules out most of the
-others. The rest wait until the scan has seen more rows, or until they crowd the list.
+others. The rest wait until the scan has seen more rows, or until they duplicate group the list.
 """
 
 import math
@@ -16,12 +16,12 @@ from nearkin.kernels.keys import Candidates, keep_within, lowest_to_front, slot_
 from nearkin.kernels.scalars import float32_bits, prefetch
 from nearkin.search.collector import (
     ABANDONED,
-    AT_ONCE,
+    OFFER_BATCH,
     Collector,
+    compact,
     give_up,
     is_due,
     measure_and_offer,
-    settle,
     tie_margin,
 )
 from nearkin.search.finder import Points
@@ -29,12 +29,12 @@ from nearkin.search.screen import Bound, cutoff
 
 NOTHING_PASSES, EVERYTHING_PASSES = -(2**31), 2**31 - 1
 ALL = 2**31
-# Settling takes time in proportion to a line. One this long, as among many ties, is settled only
+# Compacting takes time in proportion to a line. One this long, as among many ties, is compacted only
 # when enough is new, and in the last round.
-LONG_LINE = 4096
+MANY_ENTRIES = 4096
 
 
-class Refinery(NamedTuple):
+class Reranker(NamedTuple):
     values: Array
     row_in_slot: Array
     formula: Formula
@@ -46,15 +46,15 @@ class Refinery(NamedTuple):
     rows: Array  # Scratch.
 
 
-def new_refinery(
+def new_reranker(
     points: Points, row_in_slot: Array, queries: Array, bound: Bound, *, is_float: bool
-) -> Refinery:
+) -> Reranker:
     guesses, measured = np.full(len(queries), math.inf), np.zeros(len(queries), np.int64)
     given = points.values, row_in_slot, points.metric.formula, queries, bound, is_float
-    return Refinery(*given, guesses, measured, np.empty(AT_ONCE, np.int32))
+    return Reranker(*given, guesses, measured, np.empty(OFFER_BATCH, np.int32))
 
 
-class Round(NamedTuple):
+class RerankStep(NamedTuple):
     first: int  # Each query measures this many of its best candidates,
     leave: int = 0  # and goes on until it has no more than this many.
     guess_rank: int = ALL  # The distance at this rank is taken as a guess at the final limit.
@@ -62,68 +62,83 @@ class Round(NamedTuple):
 
 
 @kernel
-def refine(job: Refinery, found: Candidates, best: Collector, plan: Round) -> bool:
+def rerank(reranker: Reranker, found: Candidates, collector: Collector, step: RerankStep) -> bool:
     """Also sets the thresholds. Returns False if every query has been given up."""
-    any_alive, last = False, len(job.queries) - 1
-    for query in range(len(job.queries)):
-        keys, count, size = found.keys[query], found.counts[query], plan.first
+    any_alive, last = False, len(reranker.queries) - 1
+    for query in range(len(reranker.queries)):
+        keys, count, size = found.keys[query], found.counts[query], step.first
         if query < last and found.counts[query + 1] <= size:
-            _prefetch_rows(job, found.keys[query + 1, : min(found.counts[query + 1], AT_ONCE)])
-        if not (count and size) and count <= plan.leave:
-            found.thresholds[query] = _threshold(job, best, query)
-        while count > plan.leave or (count and size and size == plan.first):
+            _prefetch_rows(
+                reranker, found.keys[query + 1, : min(found.counts[query + 1], OFFER_BATCH)]
+            )
+        if not (count and size) and count <= step.leave:
+            found.thresholds[query] = _threshold(reranker, collector, query)
+        while count > step.leave or (count and size and size == step.first):
             taken, size = count, max(size, 1)
             if size < count:
                 taken = lowest_to_front(keys, count, size)
-                _prefetch_rows(job, keys[: min(taken, AT_ONCE)])
-            _measure(job, best, query, keys[:taken])
-            if plan.leave == 0 or best.states[query].settled < LONG_LINE or is_due(best, query):
-                settle(best, query)
-            if plan.guess_rank <= best.states[query].settled:
-                guess = best.distances[query, plan.guess_rank - 1]
-                job.guesses[query] = min(job.guesses[query], guess + tie_margin(best, guess))
-            found.thresholds[query] = _threshold(job, best, query)
+                _prefetch_rows(reranker, keys[: min(taken, OFFER_BATCH)])
+            _measure(reranker, collector, query, keys[:taken])
+            if (
+                step.leave == 0
+                or collector.states[query].compacted < MANY_ENTRIES
+                or is_due(collector, query)
+            ):
+                compact(collector, query)
+            if step.guess_rank <= collector.states[query].compacted:
+                guess = collector.distances[query, step.guess_rank - 1]
+                reranker.guesses[query] = min(
+                    reranker.guesses[query], guess + tie_margin(collector, guess)
+                )
+            found.thresholds[query] = _threshold(reranker, collector, query)
             count = keep_within(keys, taken, count, found.thresholds[query])
-            if count and job.measured[query] + count > plan.allowance:
-                give_up(best, query, ABANDONED)
+            if count and reranker.measured[query] + count > step.allowance:
+                give_up(collector, query, ABANDONED)
                 count, found.thresholds[query] = 0, NOTHING_PASSES
             size *= 2
-        if plan.leave == 0 and best.states[query].settled >= LONG_LINE:
-            settle(best, query)
+        if step.leave == 0 and collector.states[query].compacted >= MANY_ENTRIES:
+            compact(collector, query)
         found.counts[query] = count
         any_alive |= found.thresholds[query] != NOTHING_PASSES
     return any_alive
 
 
 @inlined
-def _threshold(job: Refinery, best: Collector, query: int) -> int:
-    limit = min(best.states[query].limit, job.guesses[query])
+def _threshold(reranker: Reranker, collector: Collector, query: int) -> int:
+    limit = min(collector.states[query].limit, reranker.guesses[query])
     if limit < 0:
         return NOTHING_PASSES
-    highest = cutoff(job.bound, query, limit)
-    if job.is_float:
+    highest = cutoff(reranker.bound, query, limit)
+    if reranker.is_float:
         return signed(float32_bits(highest))
     return math.floor(min(highest, EVERYTHING_PASSES))
 
 
 @inlined
-def _prefetch_rows(job: Refinery, keys: Array) -> None:
+def _prefetch_rows(reranker: Reranker, keys: Array) -> None:
     """Two lines of each. The loop in `prefetch_row` would slow narrow rows down by a third."""
-    columns = job.values.shape[1]
+    columns = reranker.values.shape[1]
     for position in range(len(keys)):
-        start = job.row_in_slot[slot_of(keys[position])] * columns
-        prefetch(job.values, start)
-        prefetch(job.values, start + min(columns - 1, CACHE_LINE // job.values.itemsize))
+        start = reranker.row_in_slot[slot_of(keys[position])] * columns
+        prefetch(reranker.values, start)
+        prefetch(reranker.values, start + min(columns - 1, CACHE_LINE // reranker.values.itemsize))
 
 
 @inlined
-def _measure(job: Refinery, best: Collector, query: int, keys: Array) -> None:
-    for start in range(0, len(keys), AT_ONCE):
-        count = min(len(keys) - start, AT_ONCE)
-        _prefetch_rows(job, keys[start + count : start + count + AT_ONCE])
+def _measure(reranker: Reranker, collector: Collector, query: int, keys: Array) -> None:
+    for start in range(0, len(keys), OFFER_BATCH):
+        count = min(len(keys) - start, OFFER_BATCH)
+        _prefetch_rows(reranker, keys[start + count : start + count + OFFER_BATCH])
         for position in range(count):
-            job.rows[position] = job.row_in_slot[slot_of(keys[unsigned(start + position)])]
+            reranker.rows[position] = reranker.row_in_slot[
+                slot_of(keys[unsigned(start + position)])
+            ]
         measure_and_offer(
-            best, query, job.formula, job.values, job.rows[:count], job.queries[query]
+            collector,
+            query,
+            reranker.formula,
+            reranker.values,
+            reranker.rows[:count],
+            reranker.queries[query],
         )
-    job.measured[query] += len(keys)
+    reranker.measured[query] += len(keys)

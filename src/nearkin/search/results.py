@@ -18,8 +18,8 @@ def nearest_rows(
     measures, rows = np.empty((search.count, k)), np.empty((search.count, k), np.intp)
 
     def keep(batch: Batch) -> None:
-        measures[batch.queries] = batch.best.distances[batch.lines, :k]
-        rows[batch.queries] = batch.best.rows[batch.lines, :k]
+        measures[batch.queries] = batch.collector.distances[batch.slots, :k]
+        rows[batch.queries] = batch.collector.rows[batch.slots, :k]
 
     search.run(keep)
     return index.metric.distances(measures), index.row_numbers(rows)
@@ -55,7 +55,7 @@ def collected(search: Search, by_distance: bool) -> Neighbourhoods:
     parts: list[tuple[Array, Array, Array]] = []
 
     def keep(batch: Batch) -> None:
-        counts[batch.queries] = batch.best.states["count"][batch.lines]
+        counts[batch.queries] = batch.collector.states["count"][batch.slots]
         parts.append((batch.queries, *_in_order(batch, by_distance)))
 
     search.run(keep)
@@ -70,13 +70,13 @@ def collected(search: Search, by_distance: bool) -> Neighbourhoods:
 
 def _in_order(batch: Batch, by_distance: bool) -> tuple[Array, Array]:
     """The measures and rows of one line after the other."""
-    best, sizes = batch.best, batch.best.states["count"][batch.lines]
+    collector, sizes = batch.collector, batch.collector.states["count"][batch.slots]
     places = np.arange(sizes.max(initial=0))
     is_entry = places < sizes[:, None]
-    rows = np.where(is_entry, best.rows[batch.lines, : len(places)], np.iinfo(np.int32).max)
+    rows = np.where(is_entry, collector.rows[batch.slots, : len(places)], np.iinfo(np.int32).max)
     keys = np.sort(rows.astype(np.int64) << 32 | places, axis=1)
-    cells = (keys & 0xFFFFFFFF) + batch.lines[:, None] * best.rows.shape[1]
+    cells = (keys & 0xFFFFFFFF) + batch.slots[:, None] * collector.rows.shape[1]
     if by_distance:
-        measures = np.where(is_entry, best.distances.take(cells), np.inf)
+        measures = np.where(is_entry, collector.distances.take(cells), np.inf)
         cells = np.take_along_axis(cells, measures.argsort(axis=1, kind="stable"), axis=1)
-    return best.distances.take(cells[is_entry]), best.rows.take(cells[is_entry])
+    return collector.distances.take(cells[is_entry]), collector.rows.take(cells[is_entry])

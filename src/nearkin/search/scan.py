@@ -10,12 +10,12 @@ from nearkin.kernels.compiling import kernel
 from nearkin.kernels.keys import Candidates
 from nearkin.kernels.tiles import PRODUCT_START, Tile
 from nearkin.search import costs
-from nearkin.search.collector import TRY_AGAIN, Collector, give_up_lines
-from nearkin.search.finder import Finder
-from nearkin.search.refine import ALL, NOTHING_PASSES, Round, new_refinery, refine
+from nearkin.search.collector import RETRY, Collector, give_up_slots
+from nearkin.search.finder import Searcher
+from nearkin.search.refine import ALL, NOTHING_PASSES, RerankStep, new_reranker, rerank
 from nearkin.search.screen import Bound, Screen
 
-# Between two refinements the scan takes in this many times the rows that it has seen.
+# Between two rerankings the scan takes in this many times the rows that it has seen.
 GROWTH = 8
 
 
@@ -25,12 +25,12 @@ class Pass(Protocol):
     bound: Bound
     found: Candidates
 
-    def sweep(self, stop: int) -> bool:
-        """Lists survivors up to a panel. False if a list has to be refined before it gets there."""
+    def scan_to(self, stop: int) -> bool:
+        """Lists survivors up to a panel. False if a list has to be reranked before it gets there."""
 
 
-class Scan(Finder):
-    """Decides when to refine. A subclass holds the codes, in panels, and sweeps them."""
+class Scan(Searcher):
+    """Decides when to rerank. A subclass holds the codes, in panels, and scans them."""
 
     def __init__(self, screen: Screen, tile: Tile, panel_rows: int) -> None:
         self.screen, self.tile, self.panel_rows = screen, tile, panel_rows
@@ -41,27 +41,29 @@ class Scan(Finder):
         # Measuring more rows than this would cost more than scanning them with a finer screen.
         self.most_measured = costs.abandoning(points, tile.isa) / costs.measuring(points) * points.k
 
-    def start(self, queries: Array, best: Collector, room: int) -> Pass:
-        """`room` is enough for a list, if the sweep can pause when one is full."""
+    def start(self, queries: Array, collector: Collector, capacity: int) -> Pass:
+        """`capacity` is enough for a list, if the scan can pause when one is full."""
         raise NotImplementedError
 
-    def collect(self, queries: Array, best: Collector) -> None:
-        rank = int(min(best.need, best.rows.shape[1] // 2))
-        room, is_float = GROWTH * rank + 768, self.tile.code_limit == 0
-        run = self.start(queries, best, room)
-        job = new_refinery(
+    def collect(self, queries: Array, collector: Collector) -> None:
+        rank = int(min(collector.k, collector.rows.shape[1] // 2))
+        capacity, is_float = GROWTH * rank + 768, self.tile.code_limit == 0
+        run = self.start(queries, collector, capacity)
+        reranker = new_reranker(
             self.screen.points, self.row_in_slot, queries, run.bound, is_float=is_float
         )
-        refine(job, run.found, best, Round(0))
-        for stop, after in self._stages(rank, best.is_first_try and best.need < math.inf, room):
-            while not run.sweep(stop):
-                refine(job, run.found, best, after._replace(leave=room // 2))
-            if not refine(job, run.found, best, after):
+        rerank(reranker, run.found, collector, RerankStep(0))
+        for stop, after in self._stages(
+            rank, collector.is_first_try and collector.k < math.inf, capacity
+        ):
+            while not run.scan_to(stop):
+                rerank(reranker, run.found, collector, after._replace(leave=capacity // 2))
+            if not rerank(reranker, run.found, collector, after):
                 break
-        give_up_lines(best, best.states["limit"] > job.guesses, TRY_AGAIN)
+        give_up_slots(collector, collector.states["limit"] > reranker.guesses, RETRY)
 
-    def _stages(self, rank: int, may_guess: bool, room: int) -> list[tuple[int, Round]]:
-        """The panels at which the scan stops to refine, and how it does."""
+    def _stages(self, rank: int, may_guess: bool, capacity: int) -> list[tuple[int, RerankStep]]:
+        """The panels at which the scan stops to rerank, and how it does."""
         total, width, stages = self.panel_count, self.panel_rows, []
         stop = total
         while True:
@@ -70,8 +72,8 @@ class Scan(Finder):
                 affordable = min(stop * width / 4, self.most_measured)
                 allowance = int(affordable) + 8 * rank + 64
             size = _likely_most(rank, stop / total) if may_guess else rank
-            leave = room // 2 if stop < total else 0
-            stages.append((stop, Round(size, leave, size if size < rank else ALL, allowance)))
+            leave = capacity // 2 if stop < total else 0
+            stages.append((stop, RerankStep(size, leave, size if size < rank else ALL, allowance)))
             if stop * width <= max(2 * GROWTH * size, width):
                 return stages[::-1]
             stop = ceil_div(stop, GROWTH)
@@ -83,9 +85,9 @@ def _likely_most(rank: int, share: float) -> int:
     return min(math.ceil(mean + 3 * math.sqrt(mean) + 1), rank)
 
 
-def empty_lists(lines: int, room: int) -> Candidates:
-    keys, counts = np.empty((lines, room), np.int64), np.zeros(lines, np.int64)
-    return Candidates(keys, counts, np.full(lines, NOTHING_PASSES, np.int32))
+def empty_lists(query_count: int, capacity: int) -> Candidates:
+    keys, counts = np.empty((query_count, capacity), np.int64), np.zeros(query_count, np.int64)
+    return Candidates(keys, counts, np.full(query_count, NOTHING_PASSES, np.int32))
 
 
 def padded(codes: Array, multiple: int) -> Array:

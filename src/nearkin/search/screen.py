@@ -109,7 +109,7 @@ class Screen:
         metric, columns = self.points.metric, codes.shape[1]
         *others, scale = sorted(stage.gain for stage in self.stages)
         gain = math.prod(others)
-        # The exact formula rounds too, as do this bound and a float32 estimate's gaps and sum.
+        # The exact formula rounds too, as do this bound and a float32 estimate's differences and sum.
         slack = 1 + (queries.shape[1] + 64) * 16 * EPSILON
         if codes.dtype.kind == "f":
             slack += (columns + 8) * 2.0**-22

@@ -29,12 +29,12 @@ def _sort_many_in(entries: Entries, done: int, count: int, spare: Entries, bins:
     unordered = count - done
     if unordered > HANDFUL:
         unordered = _deal(entries, done, count, spare, bins)
-    gap = 1
-    while gap * HANDFUL < unordered:  # Shell's gaps, for a long run of equal distances.
-        gap = 3 * gap + 1
-    while gap:
-        _insert_by_steps(entries, done, done + gap, count, gap)
-        gap //= 3
+    stride = 1
+    while stride * HANDFUL < unordered:  # Shell's differences, for a long run of equal distances.
+        stride = 3 * stride + 1
+    while stride:
+        _insert_by_steps(entries, done, done + stride, count, stride)
+        stride //= 3
     if done:
         _merge(entries, done, count, spare)
 
@@ -55,12 +55,12 @@ def _follows(entry: tuple[float, int], other: tuple[float, int]) -> bool:
 
 
 @inlined
-def _insert_by_steps(entries: Entries, start: int, first: int, stop: int, gap: int) -> None:
+def _insert_by_steps(entries: Entries, start: int, first: int, stop: int, stride: int) -> None:
     for position in range(first, stop):
         entry, hole = _get(entries, position), position
-        while hole >= start + gap and _follows(_get(entries, hole - gap), entry):
-            _put(entries, hole, _get(entries, hole - gap))
-            hole -= gap
+        while hole >= start + stride and _follows(_get(entries, hole - stride), entry):
+            _put(entries, hole, _get(entries, hole - stride))
+            hole -= stride
         if hole != position:
             _put(entries, hole, entry)
 

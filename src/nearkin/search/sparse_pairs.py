@@ -12,14 +12,14 @@ from nearkin import threads
 from nearkin.arrays import Array
 from nearkin.distances.formulas import Formula, measure, running_sums
 from nearkin.kernels.compiling import kernel, routine, unsigned
-from nearkin.search.collector import Collector, consider, settle
-from nearkin.search.finder import Finder, Points
-from nearkin.sparse import Cells, Rows, SparseRows, as_sparse
+from nearkin.search.collector import Collector, compact, consider
+from nearkin.search.finder import Points, Searcher
+from nearkin.sparse import CsrArrays, Rows, SparseRows, as_sparse
 
 
 class Pairs(NamedTuple):
-    rows: Cells
-    queries: Cells
+    rows: CsrArrays
+    queries: CsrArrays
     formula: Formula
     width: int
     packed: Array  # (2, room): scratch for a row and a query. All zero between uses.
@@ -35,8 +35,8 @@ def new_pairs(points: Points, longest: int, queries: SparseRows) -> Pairs:
     assert isinstance(points.values, SparseRows)
     formula, width = points.metric.formula, queries.width
     lanes = running_sums(formula)
-    room = min(lanes * (longest + int(np.diff(queries.cells.starts).max()) + 1), width)
-    packed, depths = np.zeros((2, room)), np.zeros(lanes, np.int64)
+    capacity = min(lanes * (longest + int(np.diff(queries.cells.starts).max()) + 1), width)
+    packed, depths = np.zeros((2, capacity)), np.zeros(lanes, np.int64)
     return Pairs(points.values.cells, queries.cells, formula, width, packed, depths)
 
 
@@ -70,22 +70,22 @@ def measure_pair(pairs: Pairs, row: int, query: int) -> float:
     return distance
 
 
-class SparseExhaustive(Finder):
+class SparseExhaustive(Searcher):
     def __init__(self, points: Points) -> None:
         assert isinstance(points.values, SparseRows)
         self.points = points
         self.longest = longest_row(points.values, points.rows)
         self.batch_size = self.fewest_to_share = 2**16 // (len(points.rows) + 1) + 1
 
-    def collect(self, queries: Rows, best: Collector) -> None:
+    def collect(self, queries: Rows, collector: Collector) -> None:
         pairs = new_pairs(self.points, self.longest, as_sparse(queries))
         for some in threads.steps(len(self.points.rows), 2**22 // pairs.packed.shape[1]):
-            _measure_all(pairs, self.points.rows[some], best)
+            _measure_all(pairs, self.points.rows[some], collector)
 
 
 @kernel
-def _measure_all(pairs: Pairs, rows: Array, best: Collector) -> None:
-    for query in range(len(best.states)):
+def _measure_all(pairs: Pairs, rows: Array, collector: Collector) -> None:
+    for query in range(len(collector.states)):
         for row in rows:
-            consider(best, query, measure_pair(pairs, row, query), row)
-        settle(best, query)
+            consider(collector, query, measure_pair(pairs, row, query), row)
+        compact(collector, query)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.arrays import Array
-from nearkin.search.census import MASS_TOLERANCE, UNWEIGHTED, add_by_key
+from nearkin.search.census import UNWEIGHTED, WEIGHT_TOLERANCE, add_by_key
 from nearkin.search.driver import Request
 
 NO_WEIGHT = "Every sample weight is zero, so there are no rows to learn from."
@@ -37,7 +37,7 @@ class Totals(NamedTuple):
             return request
         k, left = int(request.k), self.weight - self.heaviest * withheld
         unit = self._unit(k, left) if request.weighted and self.is_weighted else 1.0
-        is_short = left < k * unit * (1 - MASS_TOLERANCE)
+        is_short = left < k * unit * (1 - WEIGHT_TOLERANCE)
         if withheld and self.is_grouped:
             if is_short:
                 raise ValueError(
@@ -60,13 +60,13 @@ class Totals(NamedTuple):
 
     def _unit(self, k: int, left: float) -> float:
         """Weights that cannot be counts, such as shares of 1, are relative to their mean."""
-        are_counts = left >= k * (1 - MASS_TOLERANCE) and self.weight > SHARES_TOTAL
+        are_counts = left >= k * (1 - WEIGHT_TOLERANCE) and self.weight > SHARES_TOTAL
         return 1.0 if are_counts else min(self.weight / self.rows, 1.0)
 
     def least(self, request: Request, withheld: bool) -> float:
-        """For a part of the training rows: the mass that each query is sure to find in it."""
+        """For a part of the training rows: the weight that each query is sure to find in it."""
         if request.weighted or not self.is_weighted:
-            left = self.weight - self.heaviest * withheld * (1 + MASS_TOLERANCE)
+            left = self.weight - self.heaviest * withheld * (1 + WEIGHT_TOLERANCE)
         else:
             left = 0 if withheld and self.is_grouped else self.rows - withheld
         return min(request.least, max(left, 0.0))

@@ -33,7 +33,7 @@ class Nodes(NamedTuple):
 def build_nodes(codes: Array, order: Array, thread_count: int) -> Nodes:
     """A tree of the rows of `codes` that `order` lists. It is left listing them slot by slot."""
     count, columns = len(order), codes.shape[1]
-    cut_levels = threads.stoppable(_cut_levels) if count > MANY_ROWS else _cut_levels
+    cut_levels = threads.interruptible(_cut_levels) if count > MANY_ROWS else _cut_levels
     levels = cut_levels(codes, order, thread_count)
     cuts = np.concatenate(levels)
     is_node = np.diff(cuts) > LEAF_ROWS

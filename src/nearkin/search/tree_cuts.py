@@ -54,9 +54,9 @@ def _widest_column(codes: Array, order: Array, moments: Array) -> tuple[int, flo
     for draw in range(size):
         row = codes[unsigned(order[unsigned((draw + 0.5) * stride)])]
         for j in range(columns):
-            gap = row[j] - reference[j]
-            sums[j] += gap
-            squares[j] += gap * gap
+            difference = row[j] - reference[j]
+            sums[j] += difference
+            squares[j] += difference * difference
     widest, most = 0, -1.0
     for j in range(columns):
         spread = squares[j] * size - sums[j] * sums[j]

@@ -9,7 +9,7 @@ from nearkin.search import census
 from nearkin.search.collector import new_collector
 from nearkin.search.finder import Points
 from nearkin.search.tree import Tree
-from nearkin.search.twins import NONE, Twins
+from nearkin.search.twins import NONE, Duplicates
 
 PROBES = 24
 ROWS_PER_LEAF = 20
@@ -39,9 +39,9 @@ def expected_steps(points: Points) -> float:
     sample = points.values[points.rows[evenly_spaced(len(points.rows), size)]]
     rows = np.arange(PROBES, len(sample), dtype=np.int32)
     small = Tree(Points(sample, rows, points.metric), 1)
-    everyone = census.row_by_row(Twins(), census.UNWEIGHTED)
-    best = new_collector(math.inf, np.full(PROBES, NONE), 1.0, False, everyone, 64)
-    steps = small.count_steps(sample[:PROBES].astype(np.float64), best) / PROBES
-    visited_share = min(steps / np.count_nonzero(np.diff(small.walk.nodes.cuts)), 1.0)
+    everyone = census.row_by_row(Duplicates(), census.UNWEIGHTED)
+    collector = new_collector(math.inf, np.full(PROBES, NONE), 1.0, False, everyone, 64)
+    steps = small.count_steps(sample[:PROBES].astype(np.float64), collector) / PROBES
+    visited_share = min(steps / np.count_nonzero(np.diff(small.traversal.nodes.cuts)), 1.0)
     growth: float = (len(points.rows) / len(rows)) ** (0.2 + 0.7 * visited_share)
     return min(steps * growth * points.k**0.36, len(points.rows) / ROWS_PER_LEAF)

@@ -26,9 +26,9 @@ LONGEST_SORTED = 64
 EVERY_ROW = 2**31
 
 
-class Walk(NamedTuple):
+class Traversal(NamedTuple):
     nodes: Nodes
-    copies: Array  # For each slot the size of its crowd, up to 255. Empty if there are no twins.
+    copies: Array  # For each slot the size of its duplicate group, up to 255. Empty if there are no duplicates.
     family: int
     p: float
     margin: int  # Added to the k-th lowest estimate to guess the cutoff.
@@ -36,7 +36,7 @@ class Walk(NamedTuple):
     lowest_guess: int = 0  # Even at distance 0 the cutoff leaves room for underflow.
 
 
-class Trail(NamedTuple):
+class Stack(NamedTuple):
     """Scratch space."""
 
     nodes: Array  # From the root to where the walk is.
@@ -47,11 +47,11 @@ class Trail(NamedTuple):
 
 @kernel
 def shortlist(
-    walk: Walk,
+    traversal: Traversal,
     codes: Array,
-    lines: Array,
+    query_slots: Array,
     rank: int,
-    trail: Trail,
+    stack: Stack,
     found: Candidates,
     complete_below: Array,
 ) -> tuple[int, int]:
@@ -61,14 +61,14 @@ def shortlist(
     of nodes and leaves visited.
     """
     done = steps = 0
-    while done < len(lines) and steps <= walk.most_steps:
-        query = lines[done]
+    while done < len(query_slots) and steps <= traversal.most_steps:
+        query = query_slots[done]
         keys = found.keys[query]
         is_sorted = len(keys) <= LONGEST_SORTED
         for position in range(len(keys) if is_sorted else 0):
             keys[position] = NO_KEY
         cutoff, listed, visited = _descend(
-            walk, codes[query], signed(found.thresholds[query]), rank, trail, keys
+            traversal, codes[query], signed(found.thresholds[query]), rank, stack, keys
         )
         for position in range(len(keys) if is_sorted else 0):
             listed += estimate_of(keys[position]) <= cutoff
@@ -79,56 +79,58 @@ def shortlist(
 
 @inlined
 def _descend(
-    walk: Walk, code: Array, cutoff: int, rank: int, trail: Trail, keys: Array
+    traversal: Traversal, code: Array, cutoff: int, rank: int, stack: Stack, keys: Array
 ) -> tuple[int, int, int]:
     """Returns the last cutoff, the length of an unsorted list, and the steps."""
-    nodes, steps, listed, next_cut = walk.nodes, 0, 0, rank
-    depth = trail.nodes[0] = 0
-    estimate_boxes(nodes.boxes[0], code, walk.family, walk.p, trail.boxes[0])
+    nodes, steps, listed, next_cut = traversal.nodes, 0, 0, rank
+    depth = stack.nodes[0] = 0
+    estimate_boxes(nodes.boxes[0], code, traversal.family, traversal.p, stack.boxes[0])
     while depth >= 0:
-        child = take_nearest(trail.boxes[unsigned(depth)], cutoff)
+        child = take_nearest(stack.boxes[unsigned(depth)], cutoff)
         if child < 0:
             depth -= 1
             continue
         steps += 1
-        node = unsigned(trail.nodes[unsigned(depth)])
+        node = unsigned(stack.nodes[unsigned(depth)])
         below = nodes.children[node, unsigned(child)]
         if below != LEAF:
             depth += 1
-            trail.nodes[unsigned(depth)] = below
+            stack.nodes[unsigned(depth)] = below
             boxes = nodes.boxes[unsigned(below)]
-            estimate_boxes(boxes, code, walk.family, walk.p, trail.boxes[unsigned(depth)])
+            estimate_boxes(boxes, code, traversal.family, traversal.p, stack.boxes[unsigned(depth)])
             continue
         start = signed(nodes.cuts[node, unsigned(child)])
         size = nodes.cuts[node, unsigned(child + 1)] - start
         survivors = screen_leaf(
-            nodes.leaves, start, size, code, walk.family, walk.p, cutoff, trail.leaf
+            nodes.leaves, start, size, code, traversal.family, traversal.p, cutoff, stack.leaf
         )
         if survivors and len(keys) <= LONGEST_SORTED:
-            cutoff = min(cutoff, _sort_in(walk, keys, rank, survivors, trail, start))
+            cutoff = min(cutoff, _sort_in(traversal, keys, rank, survivors, stack, start))
         elif survivors:
             if listed + LEAF_ROWS > len(keys):
                 return -1, 0, steps
-            listed += _write_keys(keys[listed:], survivors, trail.leaf, start)[0]
+            listed += _write_keys(keys[listed:], survivors, stack.leaf, start)[0]
             if listed >= next_cut:
-                cutoff, listed = _cut_back(walk, keys, listed, rank, cutoff)
+                cutoff, listed = _cut_back(traversal, keys, listed, rank, cutoff)
                 next_cut = listed + rank // 2
     if listed > rank:
-        cutoff, listed = _cut_back(walk, keys, listed, rank, cutoff)
+        cutoff, listed = _cut_back(traversal, keys, listed, rank, cutoff)
     return cutoff, listed, steps
 
 
 @inlined
-def _guess_cutoff(walk: Walk, key_at_rank: int) -> int:
-    return max(estimate_of(key_at_rank) + walk.margin, walk.lowest_guess)
+def _guess_cutoff(traversal: Traversal, key_at_rank: int) -> int:
+    return max(estimate_of(key_at_rank) + traversal.margin, traversal.lowest_guess)
 
 
 @routine
-def _cut_back(walk: Walk, keys: Array, listed: int, rank: int, cutoff: int) -> tuple[int, int]:
+def _cut_back(
+    traversal: Traversal, keys: Array, listed: int, rank: int, cutoff: int
+) -> tuple[int, int]:
     highest = 0
     for position in range(lowest_to_front(keys, listed, rank)):
         highest = max(highest, keys[position])
-    cutoff = min(cutoff, _guess_cutoff(walk, highest))
+    cutoff = min(cutoff, _guess_cutoff(traversal, highest))
     return cutoff, keep_within(keys, 0, listed, cutoff)
 
 
@@ -147,16 +149,16 @@ def _write_keys(out: Array, survivors: int, estimates: Array, first_slot: int) -
 
 @inlined
 def _sort_in(
-    walk: Walk, keys: Array, rank: int, survivors: int, trail: Trail, first_slot: int
+    traversal: Traversal, keys: Array, rank: int, survivors: int, stack: Stack, first_slot: int
 ) -> int:
     """Returns a cutoff."""
-    count, lowest = _write_keys(trail.keys, survivors, trail.leaf, first_slot)
+    count, lowest = _write_keys(stack.keys, survivors, stack.leaf, first_slot)
     for start in range(0, len(keys), KEY_BLOCK):
         if lowest < keys[unsigned(start + KEY_BLOCK - 1)]:
-            insert_keys(keys[start:], trail.keys, count)
+            insert_keys(keys[start:], stack.keys, count)
     # A row with the last key's estimate may have dropped off the list.
     complete_to = estimate_of(keys[unsigned(len(keys) - 1)]) - 1
-    return min(complete_to, _guess_cutoff(walk, _key_at_rank(keys, rank, walk.copies)))
+    return min(complete_to, _guess_cutoff(traversal, _key_at_rank(keys, rank, traversal.copies)))
 
 
 @inlined
@@ -171,15 +173,19 @@ def _key_at_rank(keys: Array, rank: int, copies: Array) -> int:
 
 
 @kernel
-def find_homes(walk: Walk, codes: Array, cell_slots: int, estimates: Array, homes: Array) -> None:
+def locate_queries(
+    traversal: Traversal, codes: Array, cell_slots: int, estimates: Array, regions: Array
+) -> None:
     """For each query, roughly which run of `cell_slots` slots it is nearest to."""
-    nodes = walk.nodes
+    nodes = traversal.nodes
     for query in range(len(codes)):
         node, start, size = 0, 0, cell_slots + 1
         while node != LEAF and size > cell_slots:
-            estimate_boxes(nodes.boxes[node], codes[query], walk.family, walk.p, estimates)
+            estimate_boxes(
+                nodes.boxes[node], codes[query], traversal.family, traversal.p, estimates
+            )
             child = take_nearest(estimates, TAKEN)
             start = nodes.cuts[node, child]
             size = nodes.cuts[node, child + 1] - start
             node = nodes.children[node, child]
-        homes[query] = start // cell_slots
+        regions[query] = start // cell_slots

@@ -1,4 +1,4 @@
-"""Identical rows. Finders see only the first of them, which stands for the whole *crowd*."""
+"""Identical rows. Searchers see only the first of them, which stands for the whole *duplicate group*."""
 
 import functools
 from typing import NamedTuple
@@ -14,40 +14,44 @@ NONE = -1
 _NO_ROWS = np.empty(0, np.int32)
 
 
-class Twins(NamedTuple):
-    """Rows past the end of these arrays have no twins, so without duplicates they are empty."""
+class Duplicates(NamedTuple):
+    """Rows past the end of these arrays have no duplicates, so without duplicates they are empty."""
 
-    crowd_of: Array = _NO_ROWS  # For each row its crowd, or NONE.
-    next_twin: Array = _NO_ROWS  # For each row the next higher one in its crowd, or NONE.
-    leaders: Array = _NO_ROWS  # For each crowd its lowest row.
+    dup_group_of: Array = _NO_ROWS  # For each row its duplicate group, or NONE.
+    next_duplicate: Array = (
+        _NO_ROWS  # For each row the next higher one in its duplicate group, or NONE.
+    )
+    representatives: Array = _NO_ROWS  # For each duplicate group its lowest row.
 
     def copies(self, rows: Array) -> Array:
-        """How many rows each of these stands for, up to 255. Empty if there are no twins."""
-        if not len(self.leaders):
+        """How many rows each of these stands for, up to 255. Empty if there are no duplicates."""
+        if not len(self.representatives):
             return np.empty(0, np.uint8)
-        sizes = np.bincount(self.crowd_of + 1).clip(max=255).astype(np.uint8)
+        sizes = np.bincount(self.dup_group_of + 1).clip(max=255).astype(np.uint8)
         sizes[0] = 1
-        return sizes.take(self.crowd_of.take(rows) + 1)
+        return sizes.take(self.dup_group_of.take(rows) + 1)
 
-    def with_followers(self, places: Array, leaders: Array) -> tuple[Array, Array]:
-        """Every row of these leaders' crowds, beside its leader's entry in `places`."""
-        counts = np.empty(len(leaders), np.int64)
-        _follow(self.next_twin, leaders, counts, counts[:0])
+    def with_members(self, places: Array, representatives: Array) -> tuple[Array, Array]:
+        """Every row of these representatives' duplicate groups, beside its representative's entry in `places`."""
+        counts = np.empty(len(representatives), np.int64)
+        _list_members(self.next_duplicate, representatives, counts, counts[:0])
         rows = np.empty(counts.sum(), np.int64)
-        _follow(self.next_twin, leaders, counts, rows)
+        _list_members(self.next_duplicate, representatives, counts, rows)
         return places.repeat(counts), rows
 
 
 @kernel
-def _follow(next_twin: Array, leaders: Array, counts: Array, rows: Array) -> None:
-    """Counts each leader's crowd, and lists its rows unless there is no room at all."""
+def _list_members(
+    next_duplicate: Array, representatives: Array, counts: Array, rows: Array
+) -> None:
+    """Counts each representative's duplicate group, and lists its rows unless there is no room at all."""
     total = 0
-    for position in range(len(leaders)):
-        row, before = leaders[position], total
+    for position in range(len(representatives)):
+        row, before = representatives[position], total
         while row != NONE:
             if len(rows):
                 rows[total] = row
-            row, total = next_twin[row], total + 1
+            row, total = next_duplicate[row], total + 1
         counts[position] = total - before
 
 
@@ -56,34 +60,40 @@ def look_up(links: Array, row: int) -> int:
     return links[unsigned(row)] if unsigned(row) < unsigned(len(links)) else NONE
 
 
-def find_twins(values: Array, rows: Array, groups: Array, thread_count: int) -> tuple[Array, Twins]:
-    """The distinct ones among `rows` (ascending), and the crowds that they lead.
+def find_duplicates(
+    values: Array, rows: Array, groups: Array, thread_count: int
+) -> tuple[Array, Duplicates]:
+    """The distinct ones among `rows` (ascending), and the duplicate groups that they lead.
 
-    Rows of different `groups` are not twins. That array may be empty.
+    Rows of different `groups` are not duplicates. That array may be empty.
     """
     words = values.view(np.uint32)
     if not _has_many_repeats(words):
-        return rows, Twins()
+        return rows, Duplicates()
     return _distinct(words, rows, groups, thread_count)
 
 
-@threads.stoppable
-def _distinct(words: Array, rows: Array, groups: Array, thread_count: int) -> tuple[Array, Twins]:
+@threads.interruptible
+def _distinct(
+    words: Array, rows: Array, groups: Array, thread_count: int
+) -> tuple[Array, Duplicates]:
     if len(groups):
         words = np.column_stack([words, groups.view(np.uint32)])
     hashes = _hashes(words, thread_count)
-    leader_of = np.empty(len(rows), np.int32)
+    representative_of = np.empty(len(rows), np.int32)
     table = np.zeros(1 << (2 * len(rows)).bit_length(), np.uint64)
-    if not _find_leaders(words, hashes, rows, table, leader_of):
-        return rows, Twins()
+    if not _find_representatives(words, hashes, rows, table, representative_of):
+        return rows, Duplicates()
     sizes = len(words), len(words), len(rows) // 2
-    twins = Twins(*(np.full(size, NONE, np.int32) for size in sizes))
-    crowds = _link(rows, leader_of, twins)
-    return rows[leader_of == rows], twins._replace(leaders=twins.leaders[:crowds].copy())
+    duplicates = Duplicates(*(np.full(size, NONE, np.int32) for size in sizes))
+    dup_groups = _link(rows, representative_of, duplicates)
+    return rows[representative_of == rows], duplicates._replace(
+        representatives=duplicates.representatives[:dup_groups].copy()
+    )
 
 
 def _has_many_repeats(words: Array) -> bool:
-    """A few twins are cheaper to search than to link, and the results are the same."""
+    """A few duplicates are cheaper to search than to link, and the results are the same."""
     sample = evenly_spaced(len(words), 1024 + len(words) // 32)
     hashes = np.sort(_hashes(words.take(sample, axis=0), 1))
     return bool(np.count_nonzero(hashes[1:] == hashes[:-1]) > 2 + len(hashes) ** 2 / 2**32)
@@ -116,23 +126,25 @@ def _hash_rows(words: Array, factors: Array, out: Array) -> None:
 
 
 @kernel
-def _find_leaders(words: Array, hashes: Array, rows: Array, table: Array, leader_of: Array) -> int:
-    """Fills `leader_of` and counts the repeats. The table holds hash << 32 | (row + 1)."""
+def _find_representatives(
+    words: Array, hashes: Array, rows: Array, table: Array, representative_of: Array
+) -> int:
+    """Fills `representative_of` and counts the repeats. The table holds hash << 32 | (row + 1)."""
     mask, shift, repeats = unsigned(len(table) - 1), unsigned(32), 0
     for position in range(len(rows)):
         prefetch(table, signed(hashes[rows[min(position + 16, len(rows) - 1)]] & mask))
-        leader = row = rows[position]
+        representative = row = rows[position]
         code = unsigned(hashes[row])
         cell = code & mask
-        while table[cell] and leader == row:
+        while table[cell] and representative == row:
             other = np.int32(table[cell]) - 1
             if table[cell] >> shift == code and _same(words[row], words[other]):
-                leader = other
+                representative = other
             cell = (cell + unsigned(1)) & mask
-        if leader == row:
+        if representative == row:
             table[cell] = code << shift | unsigned(row + 1)
-        leader_of[position] = leader
-        repeats += leader != row
+        representative_of[position] = representative
+        repeats += representative != row
     return repeats
 
 
@@ -145,18 +157,18 @@ def _same(first: Array, second: Array) -> bool:
 
 
 @kernel
-def _link(rows: Array, leader_of: Array, twins: Twins) -> int:
-    """Goes through the rows downwards, putting each right behind its leader. Counts the crowds."""
-    crowds = 0
+def _link(rows: Array, representative_of: Array, duplicates: Duplicates) -> int:
+    """Goes through the rows downwards, putting each right behind its representative. Counts the duplicate groups."""
+    dup_groups = 0
     for position in range(len(rows) - 1, -1, -1):
-        row, leader = rows[position], leader_of[position]
-        if leader == row:
+        row, representative = rows[position], representative_of[position]
+        if representative == row:
             continue
-        if twins.crowd_of[leader] == NONE:
-            twins.crowd_of[leader] = crowds
-            twins.leaders[crowds] = leader
-            crowds += 1
-        twins.crowd_of[row] = twins.crowd_of[leader]
-        twins.next_twin[row] = twins.next_twin[leader]
-        twins.next_twin[leader] = row
-    return crowds
+        if duplicates.dup_group_of[representative] == NONE:
+            duplicates.dup_group_of[representative] = dup_groups
+            duplicates.representatives[dup_groups] = representative
+            dup_groups += 1
+        duplicates.dup_group_of[row] = duplicates.dup_group_of[representative]
+        duplicates.next_duplicate[row] = duplicates.next_duplicate[representative]
+        duplicates.next_duplicate[representative] = row
+    return dup_groups

@@ -1,4 +1,4 @@
-"""Finders for distances that arrive as numbers: from SciPy, a function, or the user's matrix."""
+"""Searchers for distances that arrive as numbers: from SciPy, a function, or the user's matrix."""
 
 import math
 
@@ -7,82 +7,84 @@ import numpy as np
 from nearkin import threads
 from nearkin.arrays import Array
 from nearkin.kernels.compiling import inlined, kernel
-from nearkin.search.collector import Collector, consider, settle
-from nearkin.search.finder import Finder, Points
-from nearkin.sparse import Cells, Rows, SparseRows, take_float64
+from nearkin.search.collector import Collector, compact, consider
+from nearkin.search.finder import Points, Searcher
+from nearkin.sparse import CsrArrays, Rows, SparseRows, take_float64
 
 # A block of training rows has about this many values, and a batch this many given distances.
 BLOCK_VALUES = 2**17
 
 
-class Blockwise(Finder):
+class Blockwise(Searcher):
     batch_size = 64
     fewest_to_share = 4
 
     def __init__(self, points: Points) -> None:
         self.points = points
 
-    def collect(self, queries: Rows, best: Collector) -> None:
+    def collect(self, queries: Rows, collector: Collector) -> None:
         values, rows, metric = self.points.values, self.points.rows, self.points.metric
         assert metric.pairwise is not None
         for block in threads.steps(len(rows), max(BLOCK_VALUES // (values.shape[1] + 32), 64)):
             distances = metric.pairwise(queries, take_float64(values, rows[block]))
-            _offer_matrix(np.ascontiguousarray(distances, np.float64), rows[block], best)
+            _offer_matrix(np.ascontiguousarray(distances, np.float64), rows[block], collector)
 
 
-class Precomputed(Finder):
+class Precomputed(Searcher):
     """A query is its distances to the training rows. A sparse one lists only some of them."""
 
     def __init__(self, points: Points) -> None:
         self.rows = points.rows
         self.batch_size = self.fewest_to_share = 4 * BLOCK_VALUES // len(points.values) + 16
 
-    def collect(self, queries: Rows, best: Collector) -> None:
+    def collect(self, queries: Rows, collector: Collector) -> None:
         is_complete = len(self.rows) == queries.shape[1]
         if not isinstance(queries, SparseRows):
-            _offer_matrix(queries if is_complete else queries.take(self.rows, 1), self.rows, best)
+            _offer_matrix(
+                queries if is_complete else queries.take(self.rows, 1), self.rows, collector
+            )
             return
         cells = queries.cells
         if not is_complete:
             is_kept = np.isin(cells.columns, self.rows)
             starts = np.concatenate([[0], is_kept.cumsum()])[cells.starts]
-            cells = Cells(starts, cells.columns[is_kept], cells.values[is_kept])
-        _offer_cells(cells, best)
-        if best.need < math.inf:
-            _require_enough(best, np.diff(cells.starts))
+            cells = CsrArrays(starts, cells.columns[is_kept], cells.values[is_kept])
+        _offer_cells(cells, collector)
+        if collector.k < math.inf:
+            _require_enough(collector, np.diff(cells.starts))
 
 
-def _require_enough(best: Collector, stored: Array) -> None:
+def _require_enough(collector: Collector, stored: Array) -> None:
     """As in scikit-learn, a training row that is a query needs one more cell, for itself."""
-    own = int(best.states["held_out"][0] >= 0)
-    is_short = best.states["limit"] == math.inf
-    if len(best.census.weights) == 0:
-        is_short |= stored < best.need + own
+    own = int(collector.states["held_out"][0] >= 0)
+    is_short = collector.states["limit"] == math.inf
+    if len(collector.row_weights.weights) == 0:
+        is_short |= stored < collector.k + own
     if is_short.any():
         raise ValueError(
-            f"{math.ceil(best.need) + own} neighbors per samples are required, but some samples "
+            f"{math.ceil(collector.k) + own} neighbors per samples are required, but some samples "
             f"have only {stored[is_short].min()} in the precomputed graph"
             f"{', where one is kept for the row itself' * own}. Lower n_neighbors, or store more."
         )
 
 
 @kernel
-def _offer_matrix(distances: Array, rows: Array, best: Collector) -> None:
+def _offer_matrix(distances: Array, rows: Array, collector: Collector) -> None:
     for query in range(len(distances)):
-        _offer_all(best, query, distances[query], rows)
+        _offer_all(collector, query, distances[query], rows)
 
 
 @kernel
-def _offer_cells(cells: Cells, best: Collector) -> None:
+def _offer_cells(cells: CsrArrays, collector: Collector) -> None:
     for query in range(len(cells.starts) - 1):
         start, stop = cells.starts[query], cells.starts[query + 1]
-        _offer_all(best, query, cells.values[start:stop], cells.columns[start:stop])
+        _offer_all(collector, query, cells.values[start:stop], cells.columns[start:stop])
 
 
 @inlined
-def _offer_all(best: Collector, query: int, distances: Array, rows: Array) -> None:
+def _offer_all(collector: Collector, query: int, distances: Array, rows: Array) -> None:
     for position in range(len(rows)):
         distance = distances[position]
         # A row whose distance is not defined comes after all the others.
-        consider(best, query, math.inf if math.isnan(distance) else distance, rows[position])
-    settle(best, query)
+        consider(collector, query, math.inf if math.isnan(distance) else distance, rows[position])
+    compact(collector, query)

@@ -15,7 +15,7 @@ from nearkin.selection.bootstrap import first_best
 from nearkin.selection.grid import DEFAULT_SCALES, checked_grid
 from nearkin.selection.sweep import Voting, held_out_outcomes
 from nearkin.selection.trials import Data, LeavingOut, Means
-from nearkin.voting.classify import Wanted
+from nearkin.voting.classify import Outputs
 
 # The k that predicts best is too small here: one wrong neighbour would make a row look wrong.
 USUAL_K = 15
@@ -93,13 +93,13 @@ def audit_held_out(
     typical_class = int(np.median(np.bincount(known.codes)[known.codes]))
     k = max(min(USUAL_K, typical_class - 1, holding.fewest_rows), 1)
     k = k if n_neighbors is None else checked_count(n_neighbors, "n_neighbors")
-    grid, wanted = checked_grid(k, "distance", p, scale, metric, False), Wanted(truth=known.codes)
+    grid, outputs = checked_grid(k, "distance", p, scale, metric, False), Outputs(truth=known.codes)
 
-    settings = grid.ks_for(0), grid.weightings, Voting(), wanted
+    settings = grid.ks_for(0), grid.weightings, Voting(), outputs
     outcomes = [held_out_outcomes(holding, space, *settings)[0].at(0) for space in grid.spaces]
-    best = int(first_best(np.array([outcome.own.mean() for outcome in outcomes])))
+    best = int(first_best(np.array([outcome.true_share.mean() for outcome in outcomes])))
     outcome, space = outcomes[best], grid.spaces[best]
-    suspicion = outcome.rival - outcome.own
+    suspicion = outcome.rival_share - outcome.true_share
     return AuditResult(
         suspicion,
         known.classes[np.where(suspicion > 0, outcome.winners, known.codes)],

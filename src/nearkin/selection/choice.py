@@ -11,13 +11,13 @@ from nearkin.arrays import Array, ceil_div
 from nearkin.distances.quadratic import require_few_columns
 from nearkin.selection import bootstrap
 from nearkin.selection.bootstrap import Expectation, Rated, Units
-from nearkin.selection.grid import Grid, Space
+from nearkin.selection.grid import ParameterGrid, Space
 from nearkin.selection.scaling import Transform
 from nearkin.selection.scores import SCORERS, Scorer, scorer_for
 from nearkin.selection.sweep import Voting, held_out_outcomes
 from nearkin.selection.trials import LeavingOut
-from nearkin.voting.classify import Wanted
-from nearkin.voting.electorate import Electorate
+from nearkin.voting.classify import Outputs
+from nearkin.voting.electorate import ClassTargets
 
 # If a sweep's predictions would take more than this, it searches again for the rest of its ks.
 MOST_BYTES = 2**29
@@ -40,20 +40,20 @@ class Choice(NamedTuple):
     transform: Transform  # The best setting's, fitted on all the rows.
 
 
-class Judge:
+class Evaluator:
     """Scores the settings of one space after another, on the same held-out rows."""
 
     def __init__(
-        self, holding: LeavingOut, grid: Grid, voting: Voting, scorer: Scorer, units: Units
+        self, holding: LeavingOut, grid: ParameterGrid, voting: Voting, scorer: Scorer, units: Units
     ) -> None:
         self.holding, self.grid, self.voting, self.units = holding, grid, voting, units
         # The first chooses. The last is plain accuracy, which needs only the winners.
         self.scorers = list(dict.fromkeys([scorer, SCORERS["accuracy"]]))
         self.ks = grid.ks_for(holding.fewest_rows)
         self.truth = holding.data.labels.codes[holding.tested]
-        self.wanted = Wanted(scorer.needs_probabilities)
+        self.outputs = Outputs(scorer.needs_probabilities)
         if scorer.needs_own:
-            self.wanted = self.wanted._replace(truth=self.truth)
+            self.outputs = self.outputs._replace(truth=self.truth)
 
     def _batches_of_ks(self) -> list[slice]:
         scorer, classes = self.scorers[0], len(self.holding.data.labels.classes)
@@ -78,7 +78,7 @@ class Judge:
         for batch in self._batches_of_ks():
             ks = self.ks[batch]
             outcomes = held_out_outcomes(
-                self.holding, space, ks, weightings, self.voting, self.wanted
+                self.holding, space, ks, weightings, self.voting, self.outputs
             )
             parts = threads.split(len(ks), ceil_div(SCORED_CELLS, count))
             tasks = [(weighting, part) for weighting in range(len(outcomes)) for part in parts]
@@ -88,14 +88,14 @@ class Judge:
 
 def choose(
     holding: LeavingOut,
-    grid: Grid,
+    grid: ParameterGrid,
     voting: Voting,
     scoring: str | None,
     report: Callable[[str], None],
 ) -> tuple[Choice, Expectation]:
     """The choice, and the plain accuracy to expect of it."""
     data, random = holding.data, np.random.default_rng(holding.seed)
-    voters = Electorate(data.labels, voting.class_weight)
+    voters = ClassTargets(data.labels, voting.class_weight)
     voters.refuse_misspelt_classes()
     if holding.fewest_rows < 1:
         raise ValueError(
@@ -105,15 +105,15 @@ def choose(
     if grid.spaces[-1].is_learned:  # Now, and not after all the other searches.
         require_few_columns(data.values.shape[1])
     units = Units(data.groups[holding.tested] if len(data.groups) else holding.tested, random)
-    judge = Judge(holding, grid, voting, scorer_for(scoring, voters.class_weights), units)
-    scores, sums = _rate_all(judge, report)
+    evaluator = Evaluator(holding, grid, voting, scorer_for(scoring, voters.class_weights), units)
+    scores, sums = _rate_all(evaluator, report)
 
-    table = grid.settings(judge.ks)
+    table = grid.settings(evaluator.ks)
     settings = [Setting(grid.spaces[s], grid.weights[w], k) for s, w, k in table.T.tolist()]
     order = grid.preference(table)
     rated = [
         Rated(scores[number, order], sums[number][:, order], scorer.is_share)
-        for number, scorer in enumerate(judge.scorers)
+        for number, scorer in enumerate(evaluator.scorers)
     ]
     expected = bootstrap.expectations(rated, units, random)
     best = int(order[bootstrap.first_best(rated[0].scores)])
@@ -121,11 +121,11 @@ def choose(
     return Choice(settings, scores[0], best, expected[0], transform), expected[-1]
 
 
-def _rate_all(judge: Judge, report: Callable[[str], None]) -> tuple[Array, Array]:
-    ratings, spaces = [], judge.grid.spaces
+def _rate_all(evaluator: Evaluator, report: Callable[[str], None]) -> tuple[Array, Array]:
+    ratings, spaces = [], evaluator.grid.spaces
     for number, space in enumerate(spaces, 1):
         start = time.perf_counter()
-        ratings.append(judge.rate(space))
+        ratings.append(evaluator.rate(space))
         best, seconds = ratings[-1][0][0].max(), time.perf_counter() - start
         report(f"[{number}/{len(spaces)}] {space}: best score {best:.4f} ({seconds:.1f} s)")
     scores, sums = zip(*ratings, strict=True)

@@ -13,7 +13,7 @@ from nearkin.arrays import Array, ceil_div
 from nearkin.kernels import sums
 from nearkin.kernels.compiling import kernel, unsigned
 from nearkin.kernels.scalars import prefetch_row
-from nearkin.kernels.updates import move_scaled_gap
+from nearkin.kernels.updates import move_scaled_difference
 
 # Added to that chance, so that a mislabelled row cannot pull without limit.
 FLOOR = 0.1
@@ -61,7 +61,7 @@ def _pulls(points: Array, first: int, neighbours: Array, is_alike: Array, pulls:
     for row in range(len(neighbours)):
         line, nearest = pulls[row], math.inf
         for j in range(len(line)):
-            line[j] = sums.sum_of_squared_gaps(
+            line[j] = sums.sum_of_squared_differences(
                 points[first + row], points[unsigned(neighbours[row, j])]
             )
             nearest = min(nearest, line[j])
@@ -87,4 +87,4 @@ def _add_slopes(points: Array, neighbours: Array, pulls: Array, slopes: Array) -
                 prefetch_row(slopes, neighbours[ahead, j], 0, LINES_AHEAD)
             if pulls[row, j] != 0:
                 other, pull = unsigned(neighbours[row, j]), 2 * pulls[row, j]
-                move_scaled_gap(points[row], points[other], pull, slopes[row], slopes[other])
+                move_scaled_difference(points[row], points[other], pull, slopes[row], slopes[other])

@@ -38,7 +38,7 @@ class Space(NamedTuple):
 LEARNED = Space("minkowski", 2, "standard", is_learned=True)
 
 
-class Grid(NamedTuple):
+class ParameterGrid(NamedTuple):
     spaces: list[Space]
     weights: list[Any]  # As the user gave them.
     weightings: list[Weighting]
@@ -91,7 +91,7 @@ def checked_grid(
     scale: Any = DEFAULT_SCALES,
     metric: Any = "minkowski",
     learn_metric: Any = False,
-) -> Grid:
+) -> ParameterGrid:
     if not isinstance(learn_metric, bool | np.bool_):
         raise ValueError(f"learn_metric must be True or False, not {learn_metric!r}.")
     ks = None
@@ -113,4 +113,4 @@ def checked_grid(
             raise ValueError(f"Settings cannot be chosen for metric={name!r}, scale={one_scale!r}.")
         for one_p in listed_p(p) if name == "minkowski" else [2]:
             spaces.append(Space(name, one_p, one_scale))
-    return Grid(spaces + [LEARNED] * bool(learn_metric), weights, weightings, ks)
+    return ParameterGrid(spaces + [LEARNED] * bool(learn_metric), weights, weightings, ks)

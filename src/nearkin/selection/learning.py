@@ -132,6 +132,6 @@ class Problem:
 def _unit(distances: Array) -> float:
     """The length at which a row's odds are spread over about its ten nearest neighbours."""
     squares = distances**2
-    gaps = squares[:, min(9, squares.shape[1] - 1)] - squares[:, 0]
-    gaps = gaps[gaps > 0] if gaps.any() else squares[squares > 0]
-    return float(np.sqrt(np.median(gaps) / SHARPNESS)) if gaps.size else 1.0
+    differences = squares[:, min(9, squares.shape[1] - 1)] - squares[:, 0]
+    differences = differences[differences > 0] if differences.any() else squares[squares > 0]
+    return float(np.sqrt(np.median(differences) / SHARPNESS)) if differences.size else 1.0

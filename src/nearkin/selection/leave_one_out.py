@@ -12,9 +12,9 @@ from nearkin import labels, lazy
 from nearkin.arrays import Array
 from nearkin.search.census import UNWEIGHTED, add_by_key
 from nearkin.search.options import checked_threads, make_index
-from nearkin.voting.classify import Wanted, classify
-from nearkin.voting.electorate import Electorate
-from nearkin.voting.rules import Rules
+from nearkin.voting.classify import Outputs, classify
+from nearkin.voting.electorate import ClassTargets
+from nearkin.voting.rules import VoteSettings
 
 # Up to this many classes, probabilities take no more room than a search for them would be worth.
 FEW_CLASSES = 256
@@ -54,7 +54,7 @@ class LeaveOneOutResult:
 def in_memory(
     X: Any,
     y: Any,
-    rules: Rules,
+    rules: VoteSettings,
     sample_weight: Any = None,
     groups: Any = None,
     class_weight: Any = None,
@@ -64,14 +64,14 @@ def in_memory(
     y, sample_weight, groups = lazy.in_memory(y, sample_weight, groups)
     index = make_index(X, sample_weight, groups=groups, **settings)
     classes, codes = known = labels.single_labels(y, len(index.values))
-    voters = Electorate(known, class_weight, index.weights)
+    voters = ClassTargets(known, class_weight, index.weights)
     voters.refuse_misspelt_classes()
 
     vote = functools.partial(
         classify, index, [voters], None, rules, checked_threads(settings.get("n_jobs"))
     )
     is_small = len(classes) <= FEW_CLASSES
-    (outcome,) = vote(Wanted(probabilities=is_small))
+    (outcome,) = vote(Outputs(probabilities=is_small))
     return LeaveOneOutResult(
         accuracy=share_of_hits([hits_and_misses(codes, outcome.winners, index.weights)]),
         classes=classes,
@@ -95,6 +95,6 @@ def share_of_hits(parts: Sequence[Array]) -> float:
 
 def _probabilities(source: Any) -> Array:
     """With very many classes, rows x classes numbers are computed only if they are asked for."""
-    outcome = source(Wanted(probabilities=True))[0] if callable(source) else source
+    outcome = source(Outputs(probabilities=True))[0] if callable(source) else source
     probabilities: Array = outcome.probabilities
     return probabilities

@@ -48,7 +48,7 @@ def _weighted_accuracy(class_weights: Array, truth: Array, outcome: Outcome) -> 
 
 
 def _log_likelihood(truth: Array, outcome: Outcome) -> Rating:
-    return _mean(np.log(outcome.own.clip(LOWEST_PROBABILITY, 1 - LOWEST_PROBABILITY)))
+    return _mean(np.log(outcome.true_share.clip(LOWEST_PROBABILITY, 1 - LOWEST_PROBABILITY)))
 
 
 def _count_by_class(classes: Array, is_counted: Array, class_count: int) -> Array:

@@ -11,10 +11,10 @@ from nearkin.search.driver import Request, Search
 from nearkin.search.index import Searchable
 from nearkin.selection.grid import Space, checked_grid
 from nearkin.selection.trials import LeavingOut, Trial
-from nearkin.voting.classify import Wanted, blank_outcome, hold_votes
-from nearkin.voting.electorate import Electorate
-from nearkin.voting.places import Franchise
-from nearkin.voting.rules import checked_rules
+from nearkin.voting.classify import Outputs, blank_outcome, hold_votes
+from nearkin.voting.electorate import ClassTargets
+from nearkin.voting.places import EntryWeighting
+from nearkin.voting.rules import checked_vote_settings
 from nearkin.voting.tally import Outcome
 from nearkin.voting.weightings import Weighting
 
@@ -27,20 +27,20 @@ class Voting(NamedTuple):
     class_weight: Any = None
 
     def request(self, ks: Array) -> Request:
-        return checked_rules(int(ks[-1]), ties=self.ties, tie_break=self.tie_break).request
+        return checked_vote_settings(int(ks[-1]), ties=self.ties, tie_break=self.tie_break).request
 
 
 def count_all(
     search: Search,
     index: Searchable,
-    voters: Electorate,
+    voters: ClassTargets,
     ks: Array,
     weightings: Sequence[Weighting],
     voting: Voting,
-    wanted: Wanted,
+    outputs: Outputs,
 ) -> list[Outcome]:
-    rules = (Franchise(one, voting.ties == "all", index.metric.exponent) for one in weightings)
-    return hold_votes(search, [(voters, rule) for rule in rules], ks, voting.tie_break, wanted)
+    rules = (EntryWeighting(one, voting.ties == "all", index.metric.exponent) for one in weightings)
+    return hold_votes(search, [(voters, rule) for rule in rules], ks, voting.tie_break, outputs)
 
 
 def sweep(
@@ -49,20 +49,20 @@ def sweep(
     ks: Array,
     weightings: Sequence[Weighting],
     voting: Voting,
-    wanted: Wanted,
+    outputs: Outputs,
     thread_count: int,
 ) -> list[Outcome]:
     """For each weighting, the outcome of all the trials' `count` queries at each of `ks`."""
     gathered: list[Outcome] = []
     for trial in trials:
-        voters, request = Electorate(trial.labels, voting.class_weight), voting.request(ks)
+        voters, request = ClassTargets(trial.labels, voting.class_weight), voting.request(ks)
         search = trial.known.search(trial.queries, request._replace(only=trial.only), thread_count)
-        own = wanted.of_queries(trial.places)
+        own = outputs.of_queries(trial.places)
         outcomes = count_all(search, trial.known, voters, ks, weightings, voting, own)
         if search.count == count:
             return outcomes
         classes = len(trial.labels.classes)
-        gathered = gathered or [blank_outcome(count, len(ks), classes, wanted) for _ in weightings]
+        gathered = gathered or [blank_outcome(count, len(ks), classes, outputs) for _ in weightings]
         for whole, part in zip(gathered, outcomes, strict=True):
             _put(whole, trial.places, part)
     return gathered
@@ -75,22 +75,22 @@ def held_out_outcomes(
     ks: Array,
     weightings: Sequence[Weighting],
     voting: Voting,
-    wanted: Wanted,
+    outputs: Outputs,
 ) -> list[Outcome]:
     """Rows that are not in memory have a way of their own."""
     trials, count = holding.trials(space), len(holding.tested)
-    return sweep(trials, count, ks, weightings, voting, wanted, holding.thread_count)
+    return sweep(trials, count, ks, weightings, voting, outputs, holding.thread_count)
 
 
 def held_out_winners(
     holding: LeavingOut, space: Space, weights: Any, k: int, voting: Voting
 ) -> Array:
     weightings = checked_grid(weights=weights).weightings
-    (outcome,) = held_out_outcomes(holding, space, np.array([k]), weightings, voting, Wanted())
+    (outcome,) = held_out_outcomes(holding, space, np.array([k]), weightings, voting, Outputs())
     return outcome.winners[:, 0]
 
 
 def _put(whole: Outcome, places: Array | slice, part: Outcome) -> None:
-    for name in ("winners", "probabilities", "own", "rival"):
+    for name in ("winners", "probabilities", "true_share", "rival_share"):
         if len(getattr(part, name)):
             getattr(whole, name)[places] = getattr(part, name)

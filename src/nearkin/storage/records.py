@@ -22,32 +22,43 @@ from nearkin.selection.choice import Choice, Setting
 from nearkin.selection.grid import Space
 from nearkin.selection.scaling import LinearMap, Scaling, SparseScaling, Transform, Unchanged
 from nearkin.sparse import for_scipy_users
-from nearkin.tables.columns import Categories, Measure
-from nearkin.tables.encoding import Encoding
-from nearkin.voting.electorate import Electorate
+from nearkin.tables.columns import CategoricalColumn, NumericColumn
+from nearkin.tables.encoding import Schema
+from nearkin.voting.electorate import ClassTargets
 
 Record = dict[str, Any]
 
-COLUMN_KINDS = {"measure": Measure, "categories": Categories}
+COLUMN_KINDS = {"measure": NumericColumn, "categories": CategoricalColumn}
+FILE_KEYS = {"marks_missing": "marks_gaps"}
+FIELDS = {key: name for name, key in FILE_KEYS.items()}
 
 
-def of_encoding(encoding: Encoding) -> Record:
-    columns = [{"kind": type(one).__name__.lower(), **vars(one)} for one in encoding.columns]
-    return vars(encoding) | {"columns": columns}
-
-
-def to_encoding(record: Record) -> Encoding:
+def of_schema(schema: Schema) -> Record:
+    kinds = {kind: name for name, kind in COLUMN_KINDS.items()}
     columns = [
-        COLUMN_KINDS[one["kind"]](**{name: one[name] for name in one if name != "kind"})
+        {
+            "kind": kinds[type(one)],
+            **{FILE_KEYS.get(name, name): value for name, value in vars(one).items()},
+        }
+        for one in schema.columns
+    ]
+    return vars(schema) | {"columns": columns}
+
+
+def to_schema(record: Record) -> Schema:
+    columns = [
+        COLUMN_KINDS[one["kind"]](
+            **{FIELDS.get(key, key): one[key] for key in one if key != "kind"}
+        )
         for one in record["columns"]
     ]
-    encoding = Encoding(columns, record["source_names"], record["label"], record["na"])
-    for part in (encoding, *columns):
+    schema = Schema(columns, record["source_names"], record["label"], record["na"])
+    for part in (schema, *columns):
         for name, kind in _field_types(type(part)).items():
             require_type(getattr(part, name), kind, name)
     if not columns:
         raise ValueError("there are no columns")
-    return encoding
+    return schema
 
 
 _field_types: Any = functools.cache(typing.get_type_hints)
@@ -159,16 +170,16 @@ def to_index(record: Record, params: Record) -> Index:
     return index
 
 
-def of_voters(voters: Electorate) -> Record:
-    class_weight = "balanced" if voters.masses is not None else voters.named_weights
+def of_voters(voters: ClassTargets) -> Record:
+    class_weight = "balanced" if voters.weight_sums is not None else voters.named_weights
     return voters.labels._asdict() | {"class_weight": class_weight}
 
 
-def to_voters(record: Record, index: Index) -> Electorate:
+def to_voters(record: Record, index: Index) -> ClassTargets:
     classes, codes = record["classes"], record["codes"]
     is_fitting = (
         classes.ndim == 1 and codes.shape == (len(index.values),) and codes.dtype == np.int32
     )
     if not (is_fitting and 0 <= codes.min() <= codes.max() < len(classes)):
         raise ValueError("the labels do not fit the rows and the classes")
-    return Electorate(Labels(classes, codes), record["class_weight"], index.weights)
+    return ClassTargets(Labels(classes, codes), record["class_weight"], index.weights)

@@ -7,14 +7,14 @@ import polars as pl
 from nearkin.arrays import Array
 from nearkin.inputs import LARGEST_VALUE
 from nearkin.tables import dates
-from nearkin.tables.spelling import Cells
+from nearkin.tables.spelling import DistinctCells
 from nearkin.tables.table import Table
 from nearkin.tables.values import (
-    GAPS,
+    MISSING_SPELLINGS,
     Conventions,
     NumberReader,
     Reading,
-    is_gap,
+    is_missing,
 )
 
 
@@ -23,16 +23,18 @@ class CellReader:
         self.table, self.conventions = table, conventions
         self.numbers = NumberReader(table, conventions)
 
-    def categories(self, cells: pl.Series) -> Cells:
-        found = Cells.of(cells, [*GAPS, *self.conventions.na])
-        # pandas reads None as a gap. Gaps are a category too, so that loses nothing.
+    def categories(self, cells: pl.Series) -> DistinctCells:
+        found = DistinctCells.of(cells, [*MISSING_SPELLINGS, *self.conventions.na])
+        # pandas reads None as a missing value. Missing values are a category too, so that loses nothing.
         is_none = (found.distinct.str.strip_chars() == "None").to_numpy()
-        return found._replace(is_gap=found.is_gap | is_none)
+        return found._replace(is_missing=found.is_missing | is_none)
 
-    def presence(self, cells: pl.Series) -> Cells:
+    def presence(self, cells: pl.Series) -> DistinctCells:
         """Only whether each cell holds anything, which is quicker than telling many apart."""
-        is_empty = is_gap(cells.cast(pl.String), [*GAPS, "none", *self.conventions.na])
-        return Cells.of(is_empty, ["true"])
+        is_empty = is_missing(
+            cells.cast(pl.String), [*MISSING_SPELLINGS, "none", *self.conventions.na]
+        )
+        return DistinctCells.of(is_empty, ["true"])
 
     def dates(self, cells: pl.Series, usual_order: str | None) -> dates.Dates:
         na, given = list(self.conventions.na), self.conventions.dates
@@ -48,7 +50,7 @@ class CellReader:
     def refuse(self, cells: pl.Series, row: int, fault: str) -> NoReturn:
         raise ValueError(
             f"{self.table.place(row)} has {str(cells[row]).strip()!r:.50} in column "
-            f"{cells.name!r}, {fault}. Mend it, call it a gap with --na, or train with "
+            f"{cells.name!r}, {fault}. Mend it, call it a missing value with --na, or train with "
             "--categorical or --drop."
         )
 

@@ -9,24 +9,24 @@ import polars as pl
 
 from nearkin.arrays import Array
 from nearkin.labels import Labels, encode_labels
-from nearkin.tables.spelling import GAP, Cells, respelling_note, tidied
+from nearkin.tables.spelling import MISSING, DistinctCells, respelling_note, tidied
 from nearkin.tables.table import Table, listed
-from nearkin.tables.values import GAPS
+from nearkin.tables.values import MISSING_SPELLINGS
 
 # Unless the user names it, a column with more different numbers than this is a measurement.
 MOST_NUMBERED_CLASSES = 30
 
 
-class Classes(NamedTuple):
+class LabelColumn(NamedTuple):
     labels: Labels  # Of the labelled rows.
     is_labelled: Array
     notes: list[str]
 
 
-def _unlikeness(cells: Cells, is_named: bool) -> str:
+def _unlikeness(cells: DistinctCells, is_named: bool) -> str:
     """Why a column does not look like classes, if it does not."""
-    values = cells.tidy.filter(~cells.is_gap).unique()
-    rows = int(cells.counts[~cells.is_gap].sum())
+    values = cells.tidy.filter(~cells.is_missing).unique()
+    rows = int(cells.counts[~cells.is_missing].sum())
     if len(values) < 2:
         return "has only one value" if len(values) else "is empty"
     numbers = values.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
@@ -42,13 +42,13 @@ def _unlikeness(cells: Cells, is_named: bool) -> str:
 
 def find_label(
     table: Table, wanted: str | None, na: Collection[str], spare: Collection[str]
-) -> tuple[str, Cells]:
+) -> tuple[str, DistinctCells]:
     """The named column, or the format's, or else the last one that holds anything."""
     frame = table.frame
 
     @functools.cache
-    def cells_of(name: str) -> Cells:
-        return Cells.of(frame[name], [*GAPS, *na])
+    def cells_of(name: str) -> DistinctCells:
+        return DistinctCells.of(frame[name], [*MISSING_SPELLINGS, *na])
 
     names = [
         name for name, kind in frame.schema.items() if name not in spare and not kind.is_nested()
@@ -65,7 +65,9 @@ def find_label(
                 strict=True,
             )
         )
-        real = (one for one in names[::-1] if not (is_unnamed[one] and cells_of(one).is_gap.all()))
+        real = (
+            one for one in names[::-1] if not (is_unnamed[one] and cells_of(one).is_missing.all())
+        )
         name = next(real, names[-1])
     if fault := _unlikeness(cells_of(name), is_named):
         others = [one for one in names[:200] if not _unlikeness(cells_of(one), False)]
@@ -77,7 +79,7 @@ def find_label(
     return name, cells_of(name)
 
 
-def read_classes(name: str, cells: Cells) -> Classes:
+def read_classes(name: str, cells: DistinctCells) -> LabelColumn:
     """Labels are whole numbers if all of them are written as such, and otherwise text."""
     values = cells.usual_spellings()
     matches = cells.match(values)
@@ -89,4 +91,6 @@ def read_classes(name: str, cells: Cells) -> Classes:
     )
     places = matches[cells.places]
     notes = respelling_note(name, cells.respellings(values, matches))
-    return Classes(Labels(classes, code_of[places[places != GAP]]), places != GAP, notes)
+    return LabelColumn(
+        Labels(classes, code_of[places[places != MISSING]]), places != MISSING, notes
+    )

@@ -9,7 +9,7 @@ import polars as pl
 from nearkin.arrays import Array
 from nearkin.tables.spelling import factorised
 from nearkin.tables.table import Table
-from nearkin.tables.values import Reading, filled_sample, is_gap, sample_of, with_strays
+from nearkin.tables.values import Reading, filled_sample, is_missing, sample_of, with_strays
 
 MICROSECONDS_A_DAY = 86_400e6
 
@@ -41,7 +41,7 @@ def is_temporal(cells: pl.Series) -> bool:
 
 
 def date_share(cells: pl.Series) -> float:
-    """Of a sample of the cells that are not gaps."""
+    """Of a sample of the cells that are not missing values."""
     sample = filled_sample(cells)
     if not sample.str.contains(r"\w[-/. ]+\w+[-/., ]+\d|\d[-:]\d\d").any():
         return 0.0
@@ -134,5 +134,5 @@ def read_dates(
         )
     if order:
         days = np.where(is_numeric, by_order[order], days)
-    days[is_gap(distinct, na).to_numpy()[places]] = np.nan
+    days[is_missing(distinct, na).to_numpy()[places]] = np.nan
     return Dates(with_strays(cells, days, na), order)

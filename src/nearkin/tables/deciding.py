@@ -9,9 +9,9 @@ from nearkin import threads
 from nearkin.arrays import Array, evenly_spaced
 from nearkin.tables import dates, identifiers
 from nearkin.tables.cell_reader import CellReader, noun_for, simplified
-from nearkin.tables.columns import MOST_RARE_KEPT, Categories, Column, Measure
-from nearkin.tables.encoding import Encoded, Encoding
-from nearkin.tables.spelling import Cells
+from nearkin.tables.columns import MOST_RARE_KEPT, CategoricalColumn, Column, NumericColumn
+from nearkin.tables.encoding import Encoded, Schema
+from nearkin.tables.spelling import DistinctCells
 from nearkin.tables.table import Table, listed
 from nearkin.tables.values import (
     Conventions,
@@ -49,8 +49,10 @@ def _are_codes(cells: pl.Series) -> bool:
     return bool(sample.str.contains(r"^0\d+$").any() and not sample.str.contains(r"\d[.,]\d").any())
 
 
-def _fit_column(cells: pl.Series, reader: CellReader) -> tuple[Column | None, Array | Cells]:
-    """None for a column of nothing but gaps."""
+def _fit_column(
+    cells: pl.Series, reader: CellReader
+) -> tuple[Column | None, Array | DistinctCells]:
+    """None for a column of nothing but missing values."""
     is_date = dates.is_temporal(cells)
     cells = cells if is_date else simplified(cells)
     is_text, order = cells.dtype == pl.String, None
@@ -69,38 +71,40 @@ def _fit_column(cells: pl.Series, reader: CellReader) -> tuple[Column | None, Ar
         return _fit_categories(cells, reader)
     numbers = reader.checked(cells, reading, "date" if is_date else noun_for(unit))
     is_empty = np.isnan(numbers).all()
-    return None if is_empty else Measure.fit(cells.name, numbers, is_date, order, unit), numbers
+    return None if is_empty else NumericColumn.fit(
+        cells.name, numbers, is_date, order, unit
+    ), numbers
 
 
-def _fit_categories(cells: pl.Series, reader: CellReader) -> tuple[Column, Cells]:
+def _fit_categories(cells: pl.Series, reader: CellReader) -> tuple[Column, DistinctCells]:
     if len(cells) > 2 * FREE_TEXT_SAMPLE:
         sample = reader.categories(cells.gather(evenly_spaced(len(cells), FREE_TEXT_SAMPLE)))
-        counts = sample.counts[~sample.is_gap]
+        counts = sample.counts[~sample.is_missing]
         if len(counts) > MOST_RARE_KEPT and counts.max() <= 2:
             content = reader.presence(cells)
-            return Categories(cells.name, [], None, bool(content.is_gap.any())), content
+            return CategoricalColumn(cells.name, [], None, bool(content.is_missing.any())), content
     content = reader.categories(cells)
-    return Categories.fit(cells.name, content), content
+    return CategoricalColumn.fit(cells.name, content), content
 
 
 def _reason_to_drop(
-    column: Column | None, content: Array | Cells, is_unnamed_first: bool, has_header: bool
+    column: Column | None, content: Array | DistinctCells, is_unnamed_first: bool, has_header: bool
 ) -> str:
     if column is None:
         return "empty"
-    if isinstance(column, Measure) and not isinstance(content, Cells):
+    if isinstance(column, NumericColumn) and not isinstance(content, DistinctCells):
         is_id = not column.is_date and identifiers.identifies_rows(
             column.name, content, is_unnamed_first, has_header
         )
         return "only identifies the rows" if is_id else ""
     if identifiers.is_named_as_id(column.name):
         return "only identifies the rows"
-    if isinstance(column, Categories) and len(column.outputs()) == 1:
+    if isinstance(column, CategoricalColumn) and len(column.outputs()) == 1:
         return "no value is common" if not column.common and column.rare != [] else "never varies"
     return ""
 
 
-def fit_encoding(
+def infer_schema(
     table: Table,
     conventions: Conventions,
     *,
@@ -108,13 +112,13 @@ def fit_encoding(
     drop: Collection[str] = (),
     keep: Collection[str] = (),
     categorical: Collection[str] = (),
-) -> tuple[Encoding, Encoded]:
+) -> tuple[Schema, Encoded]:
     reader, notes = CellReader(table, conventions), []
     columns: list[Column] = []
-    contents: list[Array | Cells] = []
+    contents: list[Array | DistinctCells] = []
     wanted = [(j, one) for j, one in enumerate(table.frame) if one.name not in (label, *drop)]
 
-    def fit(cells: pl.Series) -> tuple[Column | None, Array | Cells]:
+    def fit(cells: pl.Series) -> tuple[Column | None, Array | DistinctCells]:
         if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
             raise ValueError(
                 f"Column {cells.name!r} holds {cells.dtype}, not single values; --drop it."
@@ -137,20 +141,20 @@ def fit_encoding(
     if not columns:
         dropped = f" It {'; '.join(notes[:5])}." * bool(notes)
         raise ValueError(f"The table has no columns left to measure distance by.{dropped}")
-    encoding = Encoding(columns, table.frame.columns, label, list(conventions.na))
-    encoded = encoding.written(contents)
-    return encoding, encoded._replace(notes=notes + _summary(columns) + encoded.notes)
+    schema = Schema(columns, table.frame.columns, label, list(conventions.na))
+    encoded = schema.written(contents)
+    return schema, encoded._replace(notes=notes + _summary(columns) + encoded.notes)
 
 
 def _summary(columns: list[Column]) -> list[str]:
-    measures = [column for column in columns if isinstance(column, Measure)]
-    categories = [column for column in columns if isinstance(column, Categories)]
+    measures = [column for column in columns if isinstance(column, NumericColumn)]
+    categories = [column for column in columns if isinstance(column, CategoricalColumn)]
     groups: dict[str, Sequence[Column]] = {
         "took as categories": categories,
         "pooled the rare categories of": [one for one in categories if one.rare != []],
         "took as dates": [one for one in measures if one.is_date],
-        "filled gaps with the median, and marked them, in": [
-            one for one in measures if one.marks_gaps
+        "filled missing values with the median, and marked them, in": [
+            one for one in measures if one.marks_missing
         ],
     }
     return [

@@ -26,7 +26,7 @@ SNIFFED_ROWS = 200
 # Put after each line as a cell of its own, so that a short row is not taken for empty cells.
 END = "\x01"
 
-USUAL_GAPS = ["", "NA", "?"]
+USUAL_MISSING = ["", "NA", "?"]
 _FORMS = [
     (pl.Int64, re.compile(r"-?(0|[1-9]\d{0,14})")),
     (pl.Float64, re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?")),
@@ -64,7 +64,7 @@ def read_delimited(blocks: Iterator[str], options: ReadOptions) -> Iterator[Tabl
 def _plain_types(rows: list[Row]) -> list[Any]:
     """Numbers for the columns that look like plain numbers, unless a comma may mark decimals."""
     columns = [
-        [cell for cell in cells if cell not in USUAL_GAPS]
+        [cell for cell in cells if cell not in USUAL_MISSING]
         for cells in zip(*(row.cells for row in rows), strict=True)
     ]
     if any("," in cell and is_figure(cell) for cells in columns for cell in cells):
@@ -156,10 +156,10 @@ def _regular_frame(block: str, separator: str, types: list[Any]) -> pl.DataFrame
 
 def _parsed(content: bytes, separator: str, types: list[Any]) -> pl.DataFrame | None:
     schema = {f"cell {j}": kind for j, kind in enumerate(types)}
-    gaps = None if set(types) == {pl.String} else USUAL_GAPS
+    missing = None if set(types) == {pl.String} else USUAL_MISSING
     try:
         return pl.read_csv(
-            content, has_header=False, separator=separator, schema=schema, null_values=gaps
+            content, has_header=False, separator=separator, schema=schema, null_values=missing
         )
     except pl.exceptions.PolarsError:
         return None

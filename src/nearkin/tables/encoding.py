@@ -12,8 +12,8 @@ import polars as pl
 from nearkin import threads
 from nearkin.arrays import Array
 from nearkin.tables.cell_reader import CellReader, noun_for, simplified
-from nearkin.tables.columns import Categories, Column
-from nearkin.tables.spelling import UNSEEN, Cells, respelling_note
+from nearkin.tables.columns import CategoricalColumn, Column
+from nearkin.tables.spelling import UNSEEN, DistinctCells, respelling_note
 from nearkin.tables.table import Table, counted, listed, plain_name
 from nearkin.tables.values import (
     Conventions,
@@ -31,7 +31,7 @@ class Encoded(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Encoding:
+class Schema:
     columns: list[Column]
     source_names: list[str]  # Of the whole training table, to name the columns of a headerless one.
     label: str | None = None
@@ -40,11 +40,11 @@ class Encoding:
     def outputs(self) -> list[str]:
         return [name for column in self.columns for name in column.outputs()]
 
-    def renamed(self, names: list[str]) -> "Encoding":
+    def renamed(self, names: list[str]) -> "Schema":
         """With new names for all the training table's columns but the label."""
         old = [name for name in self.source_names if name != self.label]
         new = dict(zip(old, names, strict=True))
-        return Encoding([replace(one, name=new[one.name]) for one in self.columns], names)
+        return Schema([replace(one, name=new[one.name]) for one in self.columns], names)
 
     def spans(self) -> list[slice]:
         """For each column, where its outputs stand."""
@@ -95,18 +95,18 @@ class Encoding:
         inputs = zip(self.columns, self._inputs(table), strict=True)
         return self.written([_read(column, cells, reader) for column, cells in inputs])
 
-    def written(self, contents: Sequence[Array | Cells]) -> Encoded:
+    def written(self, contents: Sequence[Array | DistinctCells]) -> Encoded:
         notes: list[str] = []
         unseen: Counter[str] = Counter()
         sources = []
         for column, content in zip(self.columns, contents, strict=True):
-            if isinstance(column, Categories) and isinstance(content, Cells):
+            if isinstance(column, CategoricalColumn) and isinstance(content, DistinctCells):
                 matches = content.match(column.values)
                 notes += respelling_note(column.name, content.respellings(column.values, matches))
                 if column.rare is not None and (matches == UNSEEN).any():
                     unseen[column.name] = int(content.counts[matches == UNSEEN].sum())
                 sources.append(column.columns_for(matches).astype(np.int8).take(content.places))
-            elif not isinstance(content, Cells):
+            elif not isinstance(content, DistinctCells):
                 sources.append(content)
         spans = self.spans()
         X = np.zeros((len(sources[0]), spans[-1].stop))
@@ -119,8 +119,8 @@ class Encoding:
         return Encoded(X, notes, unseen)
 
 
-def _read(column: Column, cells: pl.Series, reader: CellReader) -> Array | Cells:
-    if isinstance(column, Categories):
+def _read(column: Column, cells: pl.Series, reader: CellReader) -> Array | DistinctCells:
+    if isinstance(column, CategoricalColumn):
         return reader.categories(cells) if column.values else reader.presence(cells)
     if column.is_date:
         return reader.checked(cells, reader.dates(cells, column.date_order).reading, "date")
@@ -132,6 +132,6 @@ def _read(column: Column, cells: pl.Series, reader: CellReader) -> Array | Cells
     if column.median is None and np.isnan(numbers).any():
         place = reader.table.place(int(np.isnan(numbers).argmax()))
         raise ValueError(
-            f"{place} has a gap in column {cells.name!r}, which this model cannot fill."
+            f"{place} has a missing value in column {cells.name!r}, which this model cannot fill."
         )
     return numbers

@@ -24,7 +24,7 @@ def _words(name: str) -> list[str]:
 def is_named_as_id(name: str) -> bool:
     words = _words(name)
     if words[-1:] == ["index"] and len(words) > 1:
-        return False  # A body mass index.
+        return False  # A body weight index.
     return bool(words) and (words[-1] in _ID_WORDS or words[0] == "id")
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nearkin.tables.table import listed, plain_name
-from nearkin.tables.values import GAPS_AMONG_NUMBERS
+from nearkin.tables.values import MISSING_AMONG_NUMBERS
 
 # Numbers and dates, however they are written.
 _FIGURE = re.compile(r"[-+\N{MINUS SIGN}($€£ ]*[.,]?\d[-+\d.,:/'\sTZeE]*[%)$€£]?")
@@ -57,7 +57,7 @@ class _Body:
         later = regular[len(regular) // 2 :]
         self.values = [Counter(map(str.strip, cells)) for cells in zip(*regular, strict=True)]
         columns = (
-            [cell for cell in cells if not _is_gap(cell)] for cells in zip(*later, strict=True)
+            [cell for cell in cells if not _is_missing(cell)] for cells in zip(*later, strict=True)
         )
         self.filled_count = sum(bool(set(one) - {""}) for one in self.values)
         self.figures = [
@@ -70,11 +70,11 @@ class _Body:
 
     def is_data(self, row: Row) -> bool:
         cells = [row.cells[j] for j in self.figures if j < len(row.cells)]
-        cells = [cell for cell in cells if not _is_gap(cell)]
+        cells = [cell for cell in cells if not _is_missing(cell)]
         if cells:
             return 2 * sum(map(is_figure, cells)) > len(cells)
         if self.figures and len(row.cells) == self.width:
-            return True  # Gaps where the numbers go.
+            return True  # Missing values where the numbers go.
         recurring = [
             seen[cell.strip()] > 1 for seen, cell in zip(self.values, row.cells, strict=False)
         ]
@@ -88,15 +88,15 @@ class _Body:
             len(numbers) > 1
             and is_ordered
             and any(
-                not (is_figure(cell) or _is_gap(cell) or seen[cell.strip()] > 1)
+                not (is_figure(cell) or _is_missing(cell) or seen[cell.strip()] > 1)
                 and (j in self.figures or list(seen.values()).count(1) == 1 < len(seen) - 1)
                 for j, (seen, cell) in enumerate(zip(self.values, row.cells, strict=False))
             )
         )
 
 
-def _is_gap(cell: str) -> bool:
-    return cell.strip().casefold() in GAPS_AMONG_NUMBERS
+def _is_missing(cell: str) -> bool:
+    return cell.strip().casefold() in MISSING_AMONG_NUMBERS
 
 
 def _counts_columns(row: Row, rows: list[Row]) -> bool:

@@ -4,30 +4,30 @@ import numpy as np
 
 from nearkin.arrays import Array, evenly_spaced
 from nearkin.labels import Labels
-from nearkin.tables.columns import Categories
-from nearkin.tables.encoding import Encoding
+from nearkin.tables.columns import CategoricalColumn
+from nearkin.tables.encoding import Schema
 
 MOST_ROWS = 5000
 FEWEST_ROWS = 30
 
-# The share of the majority guess's errors that one column must remove, by its value or by its gaps.
-BY_VALUE, BY_GAPS = 0.97, 0.8
+# The share of the majority guess's errors that one column must remove, by its value or by its missing values.
+BY_VALUE, BY_MISSING = 0.97, 0.8
 
 # Rows with a value (or without one) that are all of one class count if chance is below this.
 UNLIKELY = 1e-9
 
 
-def leaks(encoding: Encoding, X: Array, labels: Labels) -> dict[str, str]:
+def leaks(schema: Schema, X: Array, labels: Labels) -> dict[str, str]:
     """For each such column, how it does so."""
     rows = np.sort(evenly_spaced(len(X), MOST_ROWS))
     codes = np.unique(labels.codes[rows], return_inverse=True)[1]
     found: dict[str, str] = {}
     if len(rows) < FEWEST_ROWS or codes.max() == 0:
         return found
-    for column, span in zip(encoding.columns, encoding.spans(), strict=True):
+    for column, span in zip(schema.columns, schema.spans(), strict=True):
         part = X[rows, span]
-        values = part.argmax(axis=1) if isinstance(column, Categories) else part[:, 0]
-        if column.marks_gaps and _gaps_tell(part[:, -1] == 1, codes):
+        values = part.argmax(axis=1) if isinstance(column, CategoricalColumn) else part[:, 0]
+        if column.marks_missing and _missing_values_tell(part[:, -1] == 1, codes):
             found[column.name] = "by being empty or not"
         elif _errors_removed(values, codes) >= BY_VALUE:
             found[column.name] = "by its value"
@@ -48,9 +48,9 @@ def _errors_removed(values: Array, codes: Array) -> float:
     return float(1 - errors / (len(codes) - np.bincount(codes).max()))
 
 
-def _gaps_tell(is_gap: Array, codes: Array) -> bool:
+def _missing_values_tell(is_missing: Array, codes: Array) -> bool:
     shares = np.bincount(codes) / len(codes)
-    for side in (codes[is_gap], codes[~is_gap]):
+    for side in (codes[is_missing], codes[~is_missing]):
         if len(side) and (side == side[0]).all() and shares[side[0]] ** len(side) < UNLIKELY:
             return True
-    return _errors_removed(is_gap, codes) >= BY_GAPS
+    return _errors_removed(is_missing, codes) >= BY_MISSING

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from nearkin.arrays import Array
-from nearkin.tables.values import is_gap
+from nearkin.tables.values import is_missing
 
-GAP, UNSEEN = -1, -2
+MISSING, UNSEEN = -1, -2
 
 # A spelling in another letter case is a value of its own if it has this share of the two, or if it
 # is a code of a letter or two that has this many rows.
@@ -34,21 +34,25 @@ def tidied(text: pl.Series) -> pl.Series:
     return text.str.replace(r"^(-?\d+\.\d*[1-9])0+$", "$1").str.replace(r"([^.]) ?\.$", "$1")
 
 
-class Cells(NamedTuple):
+class DistinctCells(NamedTuple):
     """A column of categories."""
 
     distinct: pl.Series
     tidy: pl.Series  # For each distinct cell.
     places: Array
-    is_gap: Array  # For each distinct cell.
+    is_missing: Array  # For each distinct cell.
     counts: Array  # Likewise.
 
     @classmethod
-    def of(cls, cells: pl.Series, gaps: Collection[str]) -> "Cells":
+    def of(cls, cells: pl.Series, missing: Collection[str]) -> "DistinctCells":
         distinct, places = factorised(cells)
         tidy, counts = tidied(distinct), np.bincount(places, minlength=len(distinct))
         return cls(
-            distinct, tidy, places, (is_gap(distinct, gaps) | is_gap(tidy, gaps)).to_numpy(), counts
+            distinct,
+            tidy,
+            places,
+            (is_missing(distinct, missing) | is_missing(tidy, missing)).to_numpy(),
+            counts,
         )
 
     def usual_spellings(self) -> list[str]:
@@ -56,7 +60,7 @@ class Cells(NamedTuple):
         frame = pl.DataFrame(
             {"typed": self.distinct.str.strip_chars(), "tidy": self.tidy, "rows": self.counts}
         )
-        frame = frame.filter(~self.is_gap).sort(["rows", "typed"], descending=[True, False])
+        frame = frame.filter(~self.is_missing).sort(["rows", "typed"], descending=[True, False])
         frame = frame.group_by("tidy").agg(pl.col("typed").first(), pl.col("rows").sum())
         frame = frame.sort(["rows", "typed"], descending=[True, False])
         rows, key = pl.col("rows"), pl.col("tidy").str.to_lowercase()
@@ -65,11 +69,11 @@ class Cells(NamedTuple):
         return frame.filter(key.is_first_distinct() | is_common | is_code)["typed"].to_list()
 
     def match(self, values: Sequence[str]) -> Array:
-        """For each distinct cell its place in `values`, or GAP, or UNSEEN."""
+        """For each distinct cell its place in `values`, or MISSING, or UNSEEN."""
         known, tidy = tidied(pl.Series(values, dtype=pl.String)), self.tidy
         loose = _places_in(_loosened(known), _loosened(tidy))
         found = _places_in(known, tidy).fill_null(loose).fill_null(UNSEEN).to_numpy()
-        return np.where(self.is_gap, GAP, found)
+        return np.where(self.is_missing, MISSING, found)
 
     def respellings(self, values: Sequence[str], matches: Array) -> list[str]:
         """Such as "'Cat.' as 'cat'". Spaces around a cell are not worth a mention."""

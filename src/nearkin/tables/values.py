@@ -11,12 +11,20 @@ import polars as pl
 from nearkin.arrays import Array, evenly_spaced
 from nearkin.tables.table import Table
 
-# In lower case. The first kind are gaps in any column, while "none" may well be a category.
-GAPS = frozenset(
+# In lower case. The first kind are missing values in any column, while "none" may well be a category.
+MISSING_SPELLINGS = frozenset(
     {"", "?", "na", "n/a", "nan", "null", "<na>", "nat"}
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
-GAPS_AMONG_NUMBERS = GAPS | {"none", "-", "--", ".", "n.a.", "\N{EN DASH}", "\N{EM DASH}"}
+MISSING_AMONG_NUMBERS = MISSING_SPELLINGS | {
+    "none",
+    "-",
+    "--",
+    ".",
+    "n.a.",
+    "\N{EN DASH}",
+    "\N{EM DASH}",
+}
 
 # A column's kind is first guessed from this many of its cells.
 SAMPLE_CELLS = 1000
@@ -32,17 +40,17 @@ _BY_MARK = {
 class Conventions:
     """What the user has said about the cells."""
 
-    na: Sequence[str] = ()  # More spellings of a gap.
+    na: Sequence[str] = ()  # More spellings of a missing value.
     decimal: str | None = None  # "." or ","
     dates: str | None = None  # "dmy" or "mdy"
 
 
 class Reading(NamedTuple):
-    numbers: Array  # NaN for gaps and for strays.
-    strays: Array  # The rows whose cells are neither numbers nor gaps.
+    numbers: Array  # NaN for missing values and for strays.
+    strays: Array  # The rows whose cells are neither numbers nor missing values.
 
 
-def is_gap(cells: pl.Series, spellings: Collection[str]) -> pl.Series:
+def is_missing(cells: pl.Series, spellings: Collection[str]) -> pl.Series:
     wanted = [spelling.strip().lower() for spelling in spellings]
     return cells.str.strip_chars().str.to_lowercase().is_in(wanted).fill_null(True)
 
@@ -54,13 +62,13 @@ def sample_of(cells: pl.Series) -> pl.Series:
 
 def filled_sample(cells: pl.Series) -> pl.Series:
     sample = sample_of(cells)
-    return sample.filter(~is_gap(sample, GAPS_AMONG_NUMBERS))
+    return sample.filter(~is_missing(sample, MISSING_AMONG_NUMBERS))
 
 
 def with_strays(cells: pl.Series, numbers: Array, na: Collection[str]) -> Reading:
     (unread,) = np.isnan(numbers).nonzero()
     if len(unread):
-        unread = unread[~is_gap(cells.gather(unread), [*GAPS_AMONG_NUMBERS, *na]).to_numpy()]
+        unread = unread[~is_missing(cells.gather(unread), [*MISSING_AMONG_NUMBERS, *na]).to_numpy()]
     return Reading(numbers, unread)
 
 
@@ -108,7 +116,7 @@ def without_unit(cells: pl.Series, unit: str | None) -> pl.Series:
 
 
 def numeric_share(cells: pl.Series) -> float:
-    """Of a sample of the cells that are not gaps."""
+    """Of a sample of the cells that are not missing values."""
     sample = filled_sample(cells)
     is_number = np.isfinite(_floats(sample))
     if not is_number.all() and sample.str.contains(r"\d").any():
@@ -154,12 +162,12 @@ class NumberReader:
             return Reading(numbers, np.empty(0, np.intp))
         numbers = self._plain_numbers(cells)
         if na:
-            numbers[is_gap(cells, na).to_numpy()] = np.nan
+            numbers[is_missing(cells, na).to_numpy()] = np.nan
         reading = with_strays(cells, numbers, na)
         if not len(reading.strays):
             return reading
         numbers = self._formatted_numbers(cells)
-        numbers[is_gap(cells, na).to_numpy()] = np.nan
+        numbers[is_missing(cells, na).to_numpy()] = np.nan
         return with_strays(cells, numbers, na)
 
     def _plain_numbers(self, cells: pl.Series) -> Array:

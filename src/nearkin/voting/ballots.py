@@ -1,4 +1,4 @@
-"""Pools the labels of identical rows, so that a crowd votes once for each of its classes."""
+"""Pools the labels of identical rows, so that a duplicate group votes once for each of its classes."""
 
 from typing import NamedTuple
 
@@ -8,52 +8,75 @@ from nearkin.arrays import Array
 from nearkin.kernels import accurate
 from nearkin.kernels.accurate import Sum
 from nearkin.kernels.compiling import inlined, kernel
-from nearkin.search.census import Census, weight_of
-from nearkin.search.twins import NONE, Twins, look_up
-from nearkin.threads import stoppable
-from nearkin.voting.sheet import Tally, add_vote, clear, new_tally
+from nearkin.search.census import RowWeights, weight_of
+from nearkin.search.twins import NONE, Duplicates, look_up
+from nearkin.threads import interruptible
+from nearkin.voting.sheet import Accumulator, add_vote, clear, new_accumulator
 
 
-class CrowdBallots(NamedTuple):
-    """The mass of each class in crowd c stands from starts[c] to starts[c + 1]."""
+class ClassCounts(NamedTuple):
+    """The weight of each class in duplicate group c stands from starts[c] to starts[c + 1]."""
 
     starts: Array
     classes: Array
-    masses: Array  # Accurate sums.
+    weight_sums: Array  # Accurate sums.
 
 
-@stoppable
-def crowd_ballots(twins: Twins, labels: Array, weights: Array, class_count: int) -> CrowdBallots:
-    room = min(len(twins.crowd_of), len(twins.leaders) * class_count)
-    starts = np.zeros(len(twins.leaders) + 1, np.int64)
-    ballots = CrowdBallots(starts, np.empty(room, np.int32), np.empty((room, 2)))
-    if room:
-        _pool(twins, labels, weights, new_tally(class_count, 0), ballots)
-    return ballots
+@interruptible
+def class_counts_of(
+    duplicates: Duplicates, labels: Array, weights: Array, class_count: int
+) -> ClassCounts:
+    capacity = min(len(duplicates.dup_group_of), len(duplicates.representatives) * class_count)
+    starts = np.zeros(len(duplicates.representatives) + 1, np.int64)
+    class_counts = ClassCounts(starts, np.empty(capacity, np.int32), np.empty((capacity, 2)))
+    if capacity:
+        _pool(duplicates, labels, weights, new_accumulator(class_count, 0), class_counts)
+    return class_counts
 
 
 @kernel
-def _pool(twins: Twins, labels: Array, weights: Array, tally: Tally, ballots: CrowdBallots) -> None:
-    for crowd in range(len(twins.leaders)):
-        row, seen, start = twins.leaders[crowd], 0, ballots.starts[crowd]
+def _pool(
+    duplicates: Duplicates,
+    labels: Array,
+    weights: Array,
+    accumulator: Accumulator,
+    class_counts: ClassCounts,
+) -> None:
+    for dup_group in range(len(duplicates.representatives)):
+        row, seen, start = duplicates.representatives[dup_group], 0, class_counts.starts[dup_group]
         while row != NONE:
             seen = add_vote(
-                tally, tally.full, seen, labels[row], (weight_of(weights, row), 0.0), 0.0
+                accumulator,
+                accumulator.full,
+                seen,
+                labels[row],
+                (weight_of(weights, row), 0.0),
+                0.0,
             )
-            row = twins.next_twin[row]
+            row = duplicates.next_duplicate[row]
         for place in range(seen):
-            label = ballots.classes[start + place] = tally.classes[place]
-            accurate.write(ballots.masses, start + place, accurate.read(tally.full, label))
-        clear(tally, seen)
-        ballots.starts[crowd + 1] = start + seen
+            label = class_counts.classes[start + place] = accumulator.classes[place]
+            accurate.write(
+                class_counts.weight_sums, start + place, accurate.read(accumulator.full, label)
+            )
+        clear(accumulator, seen)
+        class_counts.starts[dup_group + 1] = start + seen
 
 
 @inlined
-def ballot_mass(
-    census: Census, labels: Array, ballots: CrowdBallots, crowd: int, ballot: int, held_out: int
+def class_count_at(
+    row_weights: RowWeights,
+    labels: Array,
+    class_counts: ClassCounts,
+    dup_group: int,
+    item: int,
+    held_out: int,
 ) -> Sum:
     """Without the row that is held out."""
-    mass = accurate.read(ballots.masses, ballot)
-    if look_up(census.crowd_of, held_out) == crowd and labels[held_out] == ballots.classes[ballot]:
-        return accurate.add(mass, (-weight_of(census.weights, held_out), 0.0))
-    return mass
+    weight = accurate.read(class_counts.weight_sums, item)
+    if (
+        look_up(row_weights.dup_group_of, held_out) == dup_group
+        and labels[held_out] == class_counts.classes[item]
+    ):
+        return accurate.add(weight, (-weight_of(row_weights.weights, held_out), 0.0))
+    return weight

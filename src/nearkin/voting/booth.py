@@ -10,55 +10,65 @@ from functools import partial
 import numpy as np
 
 from nearkin.arrays import Array
-from nearkin.search import census, costs
-from nearkin.search.collector import first_room, new_collector
+from nearkin.search import costs
+from nearkin.search.census import pooled
+from nearkin.search.collector import initial_capacity, new_collector
 from nearkin.search.driver import Batch
 from nearkin.search.exhaustive import measure_all
 from nearkin.search.index import Index
-from nearkin.search.twins import NONE, Twins
+from nearkin.search.twins import NONE, Duplicates
 from nearkin.sparse import Rows
 from nearkin.voting import tally
-from nearkin.voting.ballots import crowd_ballots
-from nearkin.voting.classify import Wanted, blank_outcome, new_election
-from nearkin.voting.electorate import Electorate
-from nearkin.voting.poll import franchise
-from nearkin.voting.rules import Rules
-from nearkin.voting.sheet import new_tally
+from nearkin.voting.ballots import class_counts_of
+from nearkin.voting.classify import Outputs, blank_outcome, new_vote_inputs
+from nearkin.voting.electorate import ClassTargets
+from nearkin.voting.poll import entry_weighting
+from nearkin.voting.rules import VoteSettings
+from nearkin.voting.sheet import new_accumulator
 from nearkin.voting.tally import Outcome
 from nearkin.voting.weightings import Weighting
 
 
-class Booth:
-    def __init__(self, index: Index, voters: Electorate, rules: Rules, wanted: Wanted) -> None:
-        assert isinstance(rules.weighting, Weighting)
+class SingleQuery:
+    def __init__(
+        self, index: Index, targets: ClassTargets, settings: VoteSettings, outputs: Outputs
+    ) -> None:
+        assert isinstance(settings.weighting, Weighting)
         assert isinstance(index.values, np.ndarray)
-        self.rules, self.query = rules, np.empty((1, index.values.shape[1]))
-        unit = index.totals.checked(rules.request, False, 1).unit
-        counted = census.pooled(Twins(), index.weights)._replace(unit=unit)
-        room = first_room(rules.k, len(index.values))
-        best = new_collector(
+        self.settings, self.query = settings, np.empty((1, index.values.shape[1]))
+        unit = index.totals.checked(settings.request, False, 1).unit
+        row_weights = pooled(Duplicates(), index.weights)._replace(unit=unit)
+        capacity = initial_capacity(settings.k, len(index.values))
+        collector = new_collector(
             math.inf,
             np.full(1, NONE),
-            float(rules.k),
-            rules.request.keep_ties,
-            counted,
-            room,
+            float(settings.k),
+            settings.request.keep_ties,
+            row_weights,
+            capacity,
             index.metric.resolution,
         )
-        self.state, self.limits = best.states.view(np.uint8).data, best.states["limit"]
+        self.state, self.limits = collector.states.view(np.uint8).data, collector.states["limit"]
         self.fresh_state = bytes(self.state)
         self.measure = partial(
-            measure_all, index.values, index.live_rows(0), index.metric.formula, self.query, best
+            measure_all,
+            index.values,
+            index.live_rows(0),
+            index.metric.formula,
+            self.query,
+            collector,
         )
 
-        classes, first = len(voters.labels.classes), np.zeros(1, np.intp)
-        ballots = crowd_ballots(Twins(), voters.labels.codes, index.weights, classes)
-        rule = franchise(index, rules, rules.weighting)
-        election = new_election(voters, ballots, rule, np.array([rules.k]), rules.tie_break)
-        outcome = blank_outcome(1, 1, classes, wanted)
-        scratch = new_tally(classes, room)
+        classes, first = len(targets.labels.classes), np.zeros(1, np.intp)
+        class_counts = class_counts_of(Duplicates(), targets.labels.codes, index.weights, classes)
+        rule = entry_weighting(index, settings, settings.weighting)
+        inputs = new_vote_inputs(
+            targets, class_counts, rule, np.array([settings.k]), settings.tie_break
+        )
+        outcome = blank_outcome(1, 1, classes, outputs)
+        scratch = new_accumulator(classes, capacity)
         self.count = partial(
-            tally.count_votes, Batch(best, first, first), election, scratch, outcome
+            tally.count_votes, Batch(collector, first, first), inputs, scratch, outcome
         )
         self.outcome = outcome.at(0)
 
@@ -76,39 +86,44 @@ class Booth:
         return Outcome(winners.copy(), probabilities.copy(), *rest)
 
 
-class Booths:
+class SingleQueryPool:
     """Of one index and its electorates, neither of which changes. A thread borrows one."""
 
-    def __init__(self, index: Index, electorates: list[Electorate]) -> None:
-        self.index, self.electorates = index, electorates
-        self.idle: tuple[list[Booth], list[Booth]] = [], []  # Without and with probabilities.
+    def __init__(self, index: Index, all_targets: list[ClassTargets]) -> None:
+        self.index, self.all_targets = index, all_targets
+        self.idle: tuple[list[SingleQuery], list[SingleQuery]] = (
+            [],
+            [],
+        )  # Without and with probabilities.
         self.are_of_use: bool | None = None
 
-    def __reduce__(self) -> tuple[type, tuple[Index, list[Electorate]]]:
-        return Booths, (self.index, self.electorates)
+    def __reduce__(self) -> tuple[type, tuple[Index, list[ClassTargets]]]:
+        return SingleQueryPool, (self.index, self.all_targets)
 
-    def vote(self, query: Rows | None, rules: Rules, probabilities: bool) -> Outcome | None:
+    def vote(
+        self, query: Rows | None, settings: VoteSettings, probabilities: bool
+    ) -> Outcome | None:
         """None where an ordinary search is needed."""
         if not (isinstance(query, np.ndarray) and len(query) == 1):
             return None
         if self.are_of_use is None:
-            self.are_of_use = len(self.electorates) == 1 and _is_small(self.index)
-        if not (self.are_of_use and isinstance(rules.weighting, Weighting)):
+            self.are_of_use = len(self.all_targets) == 1 and _is_small(self.index)
+        if not (self.are_of_use and isinstance(settings.weighting, Weighting)):
             return None
-        self.index.checked(query, rules.request)
-        booth = self._borrow(rules, probabilities)
+        self.index.checked(query, settings.request)
+        booth = self._borrow(settings, probabilities)
         outcome = booth.vote(query)
         self.idle[probabilities].append(booth)
         return outcome
 
-    def _borrow(self, rules: Rules, probabilities: bool) -> Booth:
+    def _borrow(self, settings: VoteSettings, probabilities: bool) -> SingleQuery:
         try:
             booth = self.idle[probabilities].pop()
-            if booth.rules == rules:
+            if booth.settings == settings:
                 return booth
         except IndexError:
             pass
-        return Booth(self.index, self.electorates[0], rules, Wanted(probabilities))
+        return SingleQuery(self.index, self.all_targets[0], settings, Outputs(probabilities))
 
 
 def _is_small(index: Index) -> bool:

@@ -13,43 +13,43 @@ from nearkin.kernels.compiling import kernel
 from nearkin.search.driver import Batch
 from nearkin.search.index import Searchable
 from nearkin.sparse import Rows
-from nearkin.voting.places import NO_PLACES, entry_mass, fill_places
-from nearkin.voting.rules import Rules
-from nearkin.voting.weightings import BY_PLACE, Weighting
+from nearkin.voting.places import NO_BOUNDARY, entry_weight, find_boundary
+from nearkin.voting.rules import VoteSettings
+from nearkin.voting.weightings import BY_RANK, Weighting
 
 
 def plain_weighting(
-    index: Searchable, queries: Rows | None, rules: Rules, thread_count: int
+    index: Searchable, queries: Rows | None, settings: VoteSettings, thread_count: int
 ) -> Weighting:
     """The rules' weighting, in a form that kernels can use."""
-    if isinstance(rules.weighting, Weighting):
-        return rules.weighting
+    if isinstance(settings.weighting, Weighting):
+        return settings.weighting
     if (index.weights != np.rint(index.weights)).any():
         raise ValueError(
             "A function as weights sees one distance for each of the k places, so sample_weight "
             "must hold whole numbers. Use a named weighting with fractional sample weights."
         )
-    search = index.search(queries, rules.request, thread_count)
-    measures = np.empty((search.count, rules.k))
-    search.run(lambda batch: _list_places(batch, measures))
-    weights = _checked(rules.weighting(index.metric.distances(measures.copy())), measures.shape)
-    if rules.request.keep_ties:
+    search = index.search(queries, settings.request, thread_count)
+    measures = np.empty((search.count, settings.k))
+    search.run(lambda batch: _list_by_rank(batch, measures))
+    weights = _checked(settings.weighting(index.metric.distances(measures.copy())), measures.shape)
+    if settings.request.keep_ties:
         weights = _evened_out(weights, measures)
-    return Weighting(BY_PLACE, by_place=weights)
+    return Weighting(BY_RANK, by_rank=weights)
 
 
 @kernel
-def _list_places(batch: Batch, measures: Array) -> None:
-    best, k = batch.best, measures.shape[1]
-    for position in range(len(batch.lines)):
-        line, out = batch.lines[position], measures[batch.queries[position]]
-        places, filled = fill_places(best, line, k, NO_PLACES), 0
-        for entry in range(places.start):
-            for _ in range(int(accurate.value(entry_mass(best, line, entry)))):
-                out[filled] = best.distances[line, entry]
+def _list_by_rank(batch: Batch, measures: Array) -> None:
+    collector, k = batch.collector, measures.shape[1]
+    for position in range(len(batch.slots)):
+        slot, out = batch.slots[position], measures[batch.queries[position]]
+        boundary, filled = find_boundary(collector, slot, k, NO_BOUNDARY), 0
+        for entry in range(boundary.start):
+            for _ in range(int(accurate.value(entry_weight(collector, slot, entry)))):
+                out[filled] = collector.distances[slot, entry]
                 filled += 1
         for place in range(filled, k):
-            out[place] = best.distances[line, places.kth]
+            out[place] = collector.distances[slot, boundary.kth]
 
 
 def _checked(returned: object, shape: tuple[int, ...]) -> Array:

@@ -10,59 +10,61 @@ from nearkin.search.driver import Batch, Search
 from nearkin.search.index import Searchable
 from nearkin.sparse import Rows
 from nearkin.voting import tally
-from nearkin.voting.ballots import CrowdBallots
-from nearkin.voting.electorate import Electorate
-from nearkin.voting.places import Franchise
+from nearkin.voting.ballots import ClassCounts
+from nearkin.voting.electorate import ClassTargets
+from nearkin.voting.places import EntryWeighting
 from nearkin.voting.poll import Poll, no_votes_error
-from nearkin.voting.rules import Rules
-from nearkin.voting.sheet import new_tally
-from nearkin.voting.tally import Election, Outcome
+from nearkin.voting.rules import VoteSettings
+from nearkin.voting.sheet import new_accumulator
+from nearkin.voting.tally import Outcome, VoteInputs
 
 
-class Wanted(NamedTuple):
+class Outputs(NamedTuple):
     """What an outcome should hold beside the winners."""
 
     probabilities: bool = False
-    truth: Array = np.empty(0, np.int32)  # For `own` and `rival`.
+    truth: Array = np.empty(0, np.int32)  # For `own` and `rival_share`.
 
-    def of_queries(self, queries: Array | slice) -> "Wanted":
+    def of_queries(self, queries: Array | slice) -> "Outputs":
         return self._replace(truth=self.truth[queries].copy()) if len(self.truth) else self
 
 
 def classify(
     index: Searchable,
-    electorates: Sequence[Electorate],
+    all_targets: Sequence[ClassTargets],
     queries: Rows | None,
-    rules: Rules,
+    settings: VoteSettings,
     thread_count: int,
-    wanted: Wanted,
+    outputs: Outputs,
 ) -> list[Outcome]:
     """An outcome for each column of labels, all from one search, with no axis for k."""
-    poll = Poll(index, queries, rules, thread_count)
-    contests = [(voters, poll.rule) for voters in electorates]
-    outcomes = hold_votes(poll.search, contests, np.array([rules.k]), rules.tie_break, wanted)
+    poll = Poll(index, queries, settings, thread_count)
+    contests = [(targets, poll.weighing) for targets in all_targets]
+    outcomes = hold_votes(
+        poll.search, contests, np.array([settings.k]), settings.tie_break, outputs
+    )
     return [outcome.at(0) for outcome in outcomes]
 
 
 def hold_votes(
     search: Search,
-    contests: Sequence[tuple[Electorate, Franchise]],
+    contests: Sequence[tuple[ClassTargets, EntryWeighting]],
     ks: Array,
     tie_break: str,
-    wanted: Wanted,
+    outputs: Outputs,
 ) -> list[Outcome]:
     """Runs a search for the largest of `ks`, and counts each contest's votes for all of them."""
     counts = []
-    for voters, rule in contests:
-        ballots = voters.ballots(search.ladder.twins, search.census.weights)
-        election = new_election(voters, ballots, rule, ks, tie_break)
-        classes = len(voters.labels.classes)
-        counts.append((election, blank_outcome(search.count, len(ks), classes, wanted)))
+    for targets, weighing in contests:
+        class_counts = targets.class_counts(search.planner.duplicates, search.row_weights.weights)
+        inputs = new_vote_inputs(targets, class_counts, weighing, ks, tie_break)
+        classes = len(targets.labels.classes)
+        counts.append((inputs, blank_outcome(search.count, len(ks), classes, outputs)))
 
     def vote(batch: Batch) -> None:
-        for election, outcome in counts:
-            scratch = new_tally(outcome.probabilities.shape[2], batch.best.rows.shape[1])
-            tally.count_votes(batch, election, scratch, outcome)
+        for inputs, outcome in counts:
+            scratch = new_accumulator(outcome.probabilities.shape[2], batch.collector.rows.shape[1])
+            tally.count_votes(batch, inputs, scratch, outcome)
 
     search.run(vote)
     for _, outcome in counts:
@@ -71,14 +73,22 @@ def hold_votes(
     return [outcome for _, outcome in counts]
 
 
-def new_election(
-    voters: Electorate, ballots: CrowdBallots, rule: Franchise, ks: Array, tie_break: str
-) -> Election:
+def new_vote_inputs(
+    targets: ClassTargets,
+    class_counts: ClassCounts,
+    weighing: EntryWeighting,
+    ks: Array,
+    tie_break: str,
+) -> VoteInputs:
     prefer_nearest = tie_break == "nearest"
-    return Election(ks, rule, prefer_nearest, voters.labels.codes, ballots, voters.class_weights)
+    return VoteInputs(
+        ks, weighing, prefer_nearest, targets.labels.codes, class_counts, targets.class_weights
+    )
 
 
-def blank_outcome(queries: int, ks: int, classes: int, wanted: Wanted) -> Outcome:
-    probabilities = np.zeros((queries if wanted.probabilities else 0, ks, classes))
-    own, rival = (np.empty((len(wanted.truth), ks)) for _ in range(2))
-    return Outcome(np.empty((queries, ks), np.int32), probabilities, wanted.truth, own, rival)
+def blank_outcome(queries: int, ks: int, classes: int, outputs: Outputs) -> Outcome:
+    probabilities = np.zeros((queries if outputs.probabilities else 0, ks, classes))
+    own, rival_share = (np.empty((len(outputs.truth), ks)) for _ in range(2))
+    return Outcome(
+        np.empty((queries, ks), np.int32), probabilities, outputs.truth, own, rival_share
+    )

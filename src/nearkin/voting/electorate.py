@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from nearkin.arrays import Array
-from nearkin.growing import Spare
+from nearkin.growing import AppendBuffer
 from nearkin.labels import Labels, checked_weights, merge_classes
 from nearkin.search.census import UNWEIGHTED, add_by_key
-from nearkin.search.twins import Twins
-from nearkin.voting.ballots import CrowdBallots, crowd_ballots
+from nearkin.search.twins import Duplicates
+from nearkin.voting.ballots import ClassCounts, class_counts_of
 
 
-class Electorate:
+class ClassTargets:
     """One column of labels for the rows of an index."""
 
     def __init__(
@@ -30,10 +30,10 @@ class Electorate:
         self.labels = labels
         self.named_weights = dict(class_weight) if isinstance(class_weight, Mapping) else None
         # For "balanced", an accurate sum of each class's row weights.
-        self.masses = np.zeros((len(labels.classes), 2)) if is_balanced else None
+        self.weight_sums = np.zeros((len(labels.classes), 2)) if is_balanced else None
         self._weigh_classes(labels.codes, row_weights)
-        self._spare = Spare()
-        self._pooled: tuple[Twins, CrowdBallots] | None = None
+        self._buffer = AppendBuffer()
+        self._pooled: tuple[Duplicates, ClassCounts] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_pooled": None}
@@ -43,11 +43,13 @@ class Electorate:
         if self.named_weights is not None:
             given = [self.named_weights.get(label, 1.0) for label in self.labels.classes.tolist()]
             self.class_weights = checked_weights(given, len(given), "class_weight")
-        elif self.masses is not None:
-            add_by_key(new_codes, new_weights, UNWEIGHTED, self.masses)
-            masses = self.masses.sum(axis=1)
-            even = masses.sum() / np.count_nonzero(masses)
-            self.class_weights = np.divide(even, masses, out=0 * masses, where=masses > 0)
+        elif self.weight_sums is not None:
+            add_by_key(new_codes, new_weights, UNWEIGHTED, self.weight_sums)
+            weight_sums = self.weight_sums.sum(axis=1)
+            even = weight_sums.sum() / np.count_nonzero(weight_sums)
+            self.class_weights = np.divide(
+                even, weight_sums, out=0 * weight_sums, where=weight_sums > 0
+            )
 
     def refuse_misspelt_classes(self) -> None:
         """A fold may lack a rare class, so a spare key counts only beside a missing one."""
@@ -57,7 +59,7 @@ class Electorate:
                 f"class_weight names {sorted(spare, key=str)}, but the classes are {classes}."
             )
 
-    def extended(self, added: Labels, row_weights: Array) -> Electorate:
+    def extended(self, added: Labels, row_weights: Array) -> ClassTargets:
         """With more rows. Earlier ones are touched only if a new class sorts before their own."""
         classes, old_places, new_places = merge_classes(self.labels.classes, added.classes)
         grown, codes, new_codes = copy.copy(self), self.labels.codes, new_places[added.codes]
@@ -65,18 +67,18 @@ class Electorate:
             grown._pooled = self._pooled
         else:
             codes = old_places[codes]
-        grown.labels = Labels(classes, self._spare.append(codes, new_codes))
-        if self.masses is not None:
-            grown.masses = np.zeros((len(classes), 2))
-            grown.masses[slice(len(self.masses)) if old_places is None else old_places] = (
-                self.masses
-            )
+        grown.labels = Labels(classes, self._buffer.append(codes, new_codes))
+        if self.weight_sums is not None:
+            grown.weight_sums = np.zeros((len(classes), 2))
+            grown.weight_sums[
+                slice(len(self.weight_sums)) if old_places is None else old_places
+            ] = self.weight_sums
         grown._weigh_classes(new_codes, row_weights)
         return grown
 
-    def ballots(self, twins: Twins, weights: Array) -> CrowdBallots:
+    def class_counts(self, duplicates: Duplicates, weights: Array) -> ClassCounts:
         pooled = self._pooled
-        if pooled is None or pooled[0] is not twins:
+        if pooled is None or pooled[0] is not duplicates:
             codes, classes = self.labels.codes, len(self.labels.classes)
-            self._pooled = pooled = twins, crowd_ballots(twins, codes, weights, classes)
+            self._pooled = pooled = duplicates, class_counts_of(duplicates, codes, weights, classes)
         return pooled[1]

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from nearkin.arrays import Array, ranges
-from nearkin.search.census import Census
+from nearkin.search.census import RowWeights
 from nearkin.search.driver import Batch
 from nearkin.search.index import Index
 from nearkin.search.twins import NONE
 from nearkin.sparse import Rows
-from nearkin.voting.electorate import Electorate
+from nearkin.voting.electorate import ClassTargets
 from nearkin.voting.poll import Poll, no_votes_error
-from nearkin.voting.rules import Rules
+from nearkin.voting.rules import VoteSettings
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,50 +32,56 @@ class Explanation:
     shares: Array
 
 
-class Members:
+class DuplicateMembers:
     """The rows that each entry of a collector stands for."""
 
-    def __init__(self, census: Census, row_count: int) -> None:
-        self.crowd_of = np.full(row_count, NONE)
-        self.crowd_of[: len(census.crowd_of)] = census.crowd_of
-        self.by_crowd = np.argsort(self.crowd_of, kind="stable")
+    def __init__(self, row_weights: RowWeights, row_count: int) -> None:
+        self.dup_group_of = np.full(row_count, NONE)
+        self.dup_group_of[: len(row_weights.dup_group_of)] = row_weights.dup_group_of
+        self.by_dup_group = np.argsort(self.dup_group_of, kind="stable")
         self.edges = np.searchsorted(
-            self.crowd_of[self.by_crowd], np.arange(len(census.crowd_mass) + 1)
+            self.dup_group_of[self.by_dup_group], np.arange(len(row_weights.dup_group_weights) + 1)
         )
 
     def expand(self, entries: Array) -> tuple[Array, Array]:
         """The rows, and for each the position of its entry."""
-        (pooled,) = (self.crowd_of[entries] != NONE).nonzero()
-        crowds, sizes = self.crowd_of[entries[pooled]], np.ones(len(entries), np.intp)
-        sizes[pooled] = self.edges[crowds + 1] - self.edges[crowds]
+        (pooled,) = (self.dup_group_of[entries] != NONE).nonzero()
+        dup_groups, sizes = self.dup_group_of[entries[pooled]], np.ones(len(entries), np.intp)
+        sizes[pooled] = self.edges[dup_groups + 1] - self.edges[dup_groups]
         positions = np.arange(len(entries)).repeat(sizes)
         rows = entries[positions].astype(np.intp)
-        rows[self.crowd_of[rows] != NONE] = self.by_crowd[ranges(self.edges[crowds], sizes[pooled])]
+        rows[self.dup_group_of[rows] != NONE] = self.by_dup_group[
+            ranges(self.edges[dup_groups], sizes[pooled])
+        ]
         return rows, positions
 
 
 def explain(
-    index: Index, voters: Electorate, queries: Rows | None, rules: Rules, thread_count: int
+    index: Index,
+    targets: ClassTargets,
+    queries: Rows | None,
+    settings: VoteSettings,
+    thread_count: int,
 ) -> list[Explanation]:
-    poll = Poll(index, queries, rules, thread_count)
-    members = Members(poll.search.census, len(index.values))
-    classes, codes = voters.labels
+    poll = Poll(index, queries, settings, thread_count)
+    members = DuplicateMembers(poll.search.row_weights, len(index.values))
+    classes, codes = targets.labels
     found: dict[int, Explanation] = {}
 
     def describe(batch: Batch) -> None:
-        best, shares = batch.best, poll.shares(batch)
-        counts = shares.counts[batch.lines]
-        lines, entries = batch.lines.repeat(counts), ranges(0 * counts, counts)
-        rows, taken = members.expand(best.rows[lines, entries])
+        collector, shares = batch.collector, poll.shares(batch)
+        counts = shares.counts[batch.slots]
+        slots, entries = batch.slots.repeat(counts), ranges(0 * counts, counts)
+        rows, taken = members.expand(collector.rows[slots, entries])
         owners = np.arange(len(counts)).repeat(counts)[taken]
-        lines, entries = lines[taken], entries[taken]
-        votes = shares.votes[lines, entries] * (rows != best.states["held_out"][lines])
+        slots, entries = slots[taken], entries[taken]
+        votes = shares.votes[slots, entries] * (rows != collector.states["held_out"][slots])
         votes *= index.weights[rows] if len(index.weights) else 1
-        votes *= voters.class_weights[codes[rows]] if len(voters.class_weights) else 1
+        votes *= targets.class_weights[codes[rows]] if len(targets.class_weights) else 1
         totals = np.bincount(owners, votes, len(counts))
         if not totals.all():
             raise no_votes_error(int(batch.queries[totals.argmin()]))
-        distances = index.metric.distances(best.distances[lines, entries])
+        distances = index.metric.distances(collector.distances[slots, entries])
         order = np.lexsort((rows, distances, owners))
         order = order[votes[order] > 0]
         columns = rows, distances, classes[codes[rows]], votes / totals[owners]

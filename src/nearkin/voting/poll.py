@@ -4,27 +4,29 @@ from nearkin.search.driver import Batch
 from nearkin.search.index import Searchable
 from nearkin.sparse import Rows
 from nearkin.voting.by_function import plain_weighting
-from nearkin.voting.places import Franchise
-from nearkin.voting.rules import Rules
+from nearkin.voting.places import EntryWeighting
+from nearkin.voting.rules import VoteSettings
 from nearkin.voting.shares import Shares, share_out
 from nearkin.voting.weightings import Weighting
 
 
 class Poll:
     def __init__(
-        self, index: Searchable, queries: Rows | None, rules: Rules, thread_count: int
+        self, index: Searchable, queries: Rows | None, settings: VoteSettings, thread_count: int
     ) -> None:
-        self.k = rules.k
-        weighting = plain_weighting(index, queries, rules, thread_count)
-        self.rule = franchise(index, rules, weighting)
-        self.search = index.search(queries, rules.request, thread_count)
+        self.k = settings.k
+        weighting = plain_weighting(index, queries, settings, thread_count)
+        self.weighing = entry_weighting(index, settings, weighting)
+        self.search = index.search(queries, settings.request, thread_count)
 
     def shares(self, batch: Batch) -> Shares:
-        return share_out(batch, self.k, self.rule)
+        return share_out(batch, self.k, self.weighing)
 
 
-def franchise(index: Searchable, rules: Rules, weighting: Weighting) -> Franchise:
-    return Franchise(weighting, rules.ties == "all", index.metric.exponent)
+def entry_weighting(
+    index: Searchable, settings: VoteSettings, weighting: Weighting
+) -> EntryWeighting:
+    return EntryWeighting(weighting, settings.ties == "all", index.metric.exponent)
 
 
 def no_votes_error(row: int) -> ValueError:

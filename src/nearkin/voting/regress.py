@@ -7,50 +7,54 @@ from typing import Any
 import numpy as np
 
 from nearkin.arrays import Array
-from nearkin.growing import Spare
+from nearkin.growing import AppendBuffer
 from nearkin.kernels import accurate
 from nearkin.kernels.accurate import Sum
 from nearkin.kernels.compiling import inlined, kernel, unsigned
-from nearkin.search.census import Census, crowd_sums, weight_of
+from nearkin.search.census import RowWeights, sums_by_dup_group, weight_of
 from nearkin.search.driver import Batch
 from nearkin.search.index import Index
-from nearkin.search.twins import NONE, Twins, look_up
+from nearkin.search.twins import NONE, Duplicates, look_up
 from nearkin.sparse import Rows
-from nearkin.voting.places import entry_mass
+from nearkin.voting.places import entry_weight
 from nearkin.voting.poll import Poll, no_votes_error
-from nearkin.voting.rules import Rules
+from nearkin.voting.rules import VoteSettings
 from nearkin.voting.shares import Shares
 
 
-class Targets:
+class NumericTargets:
     """A float64 for each row of an index, and each output."""
 
     def __init__(self, index: Index, values: Array) -> None:
         self.index, self.values = index, values
-        self._spare = Spare()
-        self._pooled: tuple[Twins, Array] | None = None
+        self._buffer = AppendBuffer()
+        self._pooled: tuple[Duplicates, Array] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_pooled": None}
 
-    def extended(self, index: Index, values: Array) -> Targets:
-        grown = Targets(index, self._spare.append(self.values, values))
-        grown._spare, grown._pooled = self._spare, self._pooled
+    def extended(self, index: Index, values: Array) -> NumericTargets:
+        grown = NumericTargets(index, self._buffer.append(self.values, values))
+        grown._buffer, grown._pooled = self._buffer, self._pooled
         return grown
 
-    def crowd_totals(self, twins: Twins) -> Array:
-        """Accurate sums of weight * target, for each output and crowd."""
+    def dup_group_totals(self, duplicates: Duplicates) -> Array:
+        """Accurate sums of weight * target, for each output and duplicate group."""
         pooled = self._pooled
-        if pooled is None or pooled[0] is not twins:
+        if pooled is None or pooled[0] is not duplicates:
             weights = self.index.weights
-            totals = [crowd_sums(twins, weights, column.copy()) for column in self.values.T]
-            self._pooled = pooled = twins, np.array(totals)
+            totals = [
+                sums_by_dup_group(duplicates, weights, column.copy()) for column in self.values.T
+            ]
+            self._pooled = pooled = duplicates, np.array(totals)
         return pooled[1]
 
 
-def regress(targets: Targets, queries: Rows | None, rules: Rules, thread_count: int) -> Array:
-    poll = Poll(targets.index, queries, rules, thread_count)
-    totals = targets.crowd_totals(poll.search.ladder.twins)
+def regress(
+    targets: NumericTargets, queries: Rows | None, settings: VoteSettings, thread_count: int
+) -> Array:
+    poll = Poll(targets.index, queries, settings, thread_count)
+    totals = targets.dup_group_totals(poll.search.planner.duplicates)
     means = np.empty((poll.search.count, targets.values.shape[1]))
     poll.search.run(
         lambda batch: _average(batch, poll.shares(batch), targets.values, totals, means)
@@ -62,30 +66,34 @@ def regress(targets: Targets, queries: Rows | None, rules: Rules, thread_count: 
 
 @kernel
 def _average(batch: Batch, shares: Shares, targets: Array, totals: Array, means: Array) -> None:
-    best = batch.best
-    for position in range(len(batch.lines)):
-        line = batch.lines[position]
-        votes, held_out = shares.votes[line], best.states[line].held_out
+    collector = batch.collector
+    for position in range(len(batch.slots)):
+        slot = batch.slots[position]
+        votes, held_out = shares.votes[slot], collector.states[slot].held_out
         cast = accurate.ZERO
-        for entry in range(shares.counts[line]):
-            cast = accurate.add(cast, accurate.times(entry_mass(best, line, entry), votes[entry]))
+        for entry in range(shares.counts[slot]):
+            cast = accurate.add(
+                cast, accurate.times(entry_weight(collector, slot, entry), votes[entry])
+            )
         for output in range(means.shape[1]):
             total = accurate.ZERO
-            for entry in range(shares.counts[line]):
-                row = best.rows[line, entry]
-                amount = _amount(best.census, row, held_out, targets[:, output], totals[output])
+            for entry in range(shares.counts[slot]):
+                row = collector.rows[slot, entry]
+                amount = _amount(
+                    collector.row_weights, row, held_out, targets[:, output], totals[output]
+                )
                 total = accurate.add(total, accurate.times(amount, votes[entry]))
             means[batch.queries[position], output] = accurate.value(total) / accurate.value(cast)
 
 
 @inlined
-def _amount(census: Census, row: int, held_out: int, targets: Array, totals: Array) -> Sum:
+def _amount(row_weights: RowWeights, row: int, held_out: int, targets: Array, totals: Array) -> Sum:
     """The sum of weight * target over the rows that an entry stands for."""
-    crowd = look_up(census.crowd_of, row)
-    if crowd == NONE:
-        return accurate.times((weight_of(census.weights, row), 0.0), targets[unsigned(row)])
-    total = accurate.read(totals, crowd)
-    if look_up(census.crowd_of, held_out) == crowd:
-        own = accurate.times((weight_of(census.weights, held_out), 0.0), -targets[held_out])
+    dup_group = look_up(row_weights.dup_group_of, row)
+    if dup_group == NONE:
+        return accurate.times((weight_of(row_weights.weights, row), 0.0), targets[unsigned(row)])
+    total = accurate.read(totals, dup_group)
+    if look_up(row_weights.dup_group_of, held_out) == dup_group:
+        own = accurate.times((weight_of(row_weights.weights, held_out), 0.0), -targets[held_out])
         return accurate.add(total, own)
     return total

@@ -11,7 +11,7 @@ TIES = ("share", "first", "all")
 TIE_BREAKS = ("first", "nearest")
 
 
-class Rules(NamedTuple):
+class VoteSettings(NamedTuple):
     k: int
     weighting: Weighting | WeightFunction
     ties: str
@@ -23,10 +23,10 @@ class Rules(NamedTuple):
         return Request(self.k, keep_ties=self.ties != "first", weighted=True, only=self.only)
 
 
-def checked_rules(
+def checked_vote_settings(
     n_neighbors: Any, weights: Any = "uniform", ties: Any = "share", tie_break: Any = "first"
-) -> Rules:
-    return Rules(
+) -> VoteSettings:
+    return VoteSettings(
         checked_count(n_neighbors, "n_neighbors"),
         resolve_weighting(weights),
         checked_choice(ties, "ties", TIES),

@@ -1,4 +1,4 @@
-"""Gives each collected entry its vote for each unit of its mass."""
+"""Gives each collected entry its vote for each unit of its weight."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ import numpy as np
 from nearkin.arrays import Array
 from nearkin.kernels.compiling import kernel
 from nearkin.search.driver import Batch
-from nearkin.voting.places import NO_PLACES, Franchise, fill_places, tie_factors, weigh
+from nearkin.voting.places import NO_BOUNDARY, EntryWeighting, find_boundary, tie_factors, weigh
 
 
 class Shares(NamedTuple):
@@ -15,23 +15,23 @@ class Shares(NamedTuple):
     counts: Array  # For each line, how many entries vote.
 
 
-def share_out(batch: Batch, k: int, rule: Franchise) -> Shares:
-    counts = batch.best.states["count"].copy()
+def share_out(batch: Batch, k: int, weighing: EntryWeighting) -> Shares:
+    counts = batch.collector.states["count"].copy()
     shares = Shares(np.empty((len(counts), counts.max())), counts)
-    _share_out(batch, k, rule, shares)
+    _share_out(batch, k, weighing, shares)
     return shares
 
 
 @kernel
-def _share_out(batch: Batch, k: int, rule: Franchise, shares: Shares) -> None:
-    for position in range(len(batch.lines)):
-        line = batch.lines[position]
-        places, votes = fill_places(batch.best, line, k, NO_PLACES), shares.votes[line]
-        weigh(batch.best, line, batch.queries[position], places, rule, 0, votes)
-        whole, part = tie_factors(batch.best, places, rule.full_ties)
-        for entry in range(places.start):
+def _share_out(batch: Batch, k: int, weighing: EntryWeighting, shares: Shares) -> None:
+    for position in range(len(batch.slots)):
+        slot = batch.slots[position]
+        boundary, votes = find_boundary(batch.collector, slot, k, NO_BOUNDARY), shares.votes[slot]
+        weigh(batch.collector, slot, batch.queries[position], boundary, weighing, 0, votes)
+        whole, part = tie_factors(batch.collector, boundary, weighing.full_ties)
+        for entry in range(boundary.start):
             votes[entry] *= whole
-        last = part * votes[places.start]
-        for entry in range(places.start, places.stop):
+        last = part * votes[boundary.start]
+        for entry in range(boundary.start, boundary.stop):
             votes[entry] = last
-        shares.counts[line] = places.stop
+        shares.counts[slot] = boundary.stop

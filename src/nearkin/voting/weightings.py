@@ -11,7 +11,7 @@ import numpy as np
 from nearkin.arrays import Array
 from nearkin.kernels.compiling import inlined, routine
 
-UNIFORM, INVERSE, INVERSE_SQUARE, GAUSSIAN, EPANECHNIKOV, SOFTMAX, BY_PLACE = range(7)
+UNIFORM, INVERSE, INVERSE_SQUARE, GAUSSIAN, EPANECHNIKOV, SOFTMAX, BY_RANK = range(7)
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Softmax:
 class Weighting(NamedTuple):
     kind: int
     temperature: float = Softmax.temperature
-    by_place: Array = np.empty((0, 0))  # (queries, k), for BY_PLACE.
+    by_rank: Array = np.empty((0, 0))  # (queries, k), for BY_RANK.
 
 
 BY_NAME = {
@@ -72,7 +72,7 @@ class Span(NamedTuple):
 
 @inlined
 def depends_on_k(weighting: Weighting) -> bool:
-    return weighting.kind in (GAUSSIAN, EPANECHNIKOV, BY_PLACE)
+    return weighting.kind in (GAUSSIAN, EPANECHNIKOV, BY_RANK)
 
 
 @inlined
