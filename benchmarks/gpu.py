@@ -14,8 +14,9 @@ import triton
 
 from benchmarks import report
 from benchmarks.timing import best, seconds
-from nearkin import NearestNeighbors, threads
+from nearkin import NearestNeighbors
 from nearkin.kernels import devices
+from nearkin.support import threads
 
 ROOT = Path(__file__).parents[1]
 SHAPES = [(1_000_000, 128), (1_000_000, 768), (10_000_000, 128), (10_000_000, 768)]

@@ -12,8 +12,7 @@ from benchmarks import cases, kinds, peers
 from benchmarks.timing import best, best_time, peak_megabytes
 from nearkin import KNeighborsClassifier
 from nearkin.kernels import cpu, terms, tiles
-from nearkin.kernels.memory import primitive
-from nearkin.kernels.vectors import I32, I64, constant, fold
+from nearkin.kernels.vectors import I32, I64, constant, fold, primitive
 
 LARGE = (
     "cover_286k", "gaussian_3", "5_million_rows", "million_wide_queries", "1000_queries",

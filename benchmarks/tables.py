@@ -10,7 +10,7 @@ import pandas as pd
 from benchmarks.timing import best
 from nearkin.jobs.dataset import ColumnOptions, prepare
 from nearkin.tables.layout import ReadOptions
-from nearkin.tables.reading import read_table
+from nearkin.tables.read import read_table
 
 ROWS = 1_000_000
 

@@ -3,10 +3,10 @@
 from functools import partial
 
 from nearkin.kernels import cpu
-from nearkin.search import plan
-from nearkin.search.census import UNWEIGHTED
+from nearkin.search import planner
+from nearkin.search.duplicates import UNWEIGHTED
 from nearkin.search.index import Index
-from nearkin.search.ladder import Plan
+from nearkin.search.planner import Plan
 
 
 def forced(plans):
@@ -21,15 +21,17 @@ def _made(one):
 
 def scans(points, threads, plans, isa):
     if points.metric.norm is None:
-        return plan.exhaustive(points, threads)
+        return planner.exhaustive(points, threads)
     return forced(make(points, threads, isa) for make in plans)
 
 
-PATHS = {"exhaustive": plan.exhaustive, "automatic": plan.automatic}
-PATHS["tree"] = lambda points, threads: forced(plan.tree(points, threads))
+PATHS = {"exhaustive": planner.exhaustive, "automatic": planner.automatic}
+PATHS["tree"] = lambda points, threads: forced(planner.tree(points, threads))
 for isa in cpu.available():
-    PATHS[f"bytes-{isa.name}"] = partial(scans, plans=[plan.byte_scan, plan.float_scan], isa=isa)
-    PATHS[f"floats-{isa.name}"] = partial(scans, plans=[plan.float_scan], isa=isa)
+    PATHS[f"bytes-{isa.name}"] = partial(
+        scans, plans=[planner.byte_scan, planner.float_scan], isa=isa
+    )
+    PATHS[f"floats-{isa.name}"] = partial(scans, plans=[planner.float_scan], isa=isa)
 
 
 def built(X, metric, path, weights=UNWEIGHTED, threads=1):

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from nearkin import plot as plot
-    from nearkin.distances.divergence import divergence as divergence
     from nearkin.estimators.classifier import KNeighborsClassifier as KNeighborsClassifier
     from nearkin.estimators.encoder import TableEncoder as TableEncoder
     from nearkin.estimators.learner import MetricLearner as MetricLearner
@@ -15,11 +14,12 @@ if TYPE_CHECKING:
     from nearkin.estimators.saving import save as save
     from nearkin.estimators.tuned import KNeighborsClassifierCV as KNeighborsClassifierCV
     from nearkin.estimators.unsupervised import NearestNeighbors as NearestNeighbors
+    from nearkin.metrics.divergence import divergence as divergence
     from nearkin.selection.audit import AuditResult as AuditResult
     from nearkin.selection.audit import audit as audit
     from nearkin.selection.leave_one_out import LeaveOneOutResult as LeaveOneOutResult
     from nearkin.voting.explain import Explanation as Explanation
-    from nearkin.voting.weightings import Softmax as Softmax
+    from nearkin.voting.weights import Softmax as Softmax
 
 # Each name loads on first use: scikit-learn alone takes longer to import than most jobs to run.
 _MODULES = {
@@ -31,10 +31,10 @@ _MODULES = {
     "LeaveOneOutResult": "selection.leave_one_out",
     "MetricLearner": "estimators.learner",
     "NearestNeighbors": "estimators.unsupervised",
-    "Softmax": "voting.weightings",
+    "Softmax": "voting.weights",
     "TableEncoder": "estimators.encoder",
     "audit": "selection.audit",
-    "divergence": "distances.divergence",
+    "divergence": "metrics.divergence",
     "leave_one_out": "estimators.leave_one_out",
     "load": "estimators.saving",
     "save": "estimators.saving",

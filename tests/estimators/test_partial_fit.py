@@ -7,8 +7,8 @@ from scipy import sparse
 from sklearn.base import clone
 
 from nearkin import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
-from nearkin.growing import AppendBuffer
 from nearkin.search.index import Index
+from nearkin.support.appending import AppendBuffer
 from tests import awkward
 
 STOPS = [40, 41, 1500, 1503, 1600, 4000, 4007]

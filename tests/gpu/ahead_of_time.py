@@ -6,17 +6,17 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from nearkin.kernels import gpu_sweep
+from nearkin.kernels import gpu
 
 TYPES = ["*i8", "*i32", "*i8", "*i32", "*i32", "*i32", "i32", "i32", *["constexpr"] * 4]
 
 
 def build(capability, columns):
-    kernel = gpu_sweep.list_survivors
+    kernel = gpu.list_survivors
     signature = dict(zip(kernel.arg_names, TYPES, strict=True))
     aligned = {(j,): [["tt.divisibility", 16]] for j, kind in enumerate(TYPES) if kind[0] == "*"}
-    source = ASTSource(kernel, signature, gpu_sweep.constants_for(columns), aligned)
-    compiled = triton.compile(source, GPUTarget("cuda", capability, 32), gpu_sweep.LAUNCH_OPTIONS)
+    source = ASTSource(kernel, signature, gpu.constants_for(columns), aligned)
+    compiled = triton.compile(source, GPUTarget("cuda", capability, 32), gpu.LAUNCH_OPTIONS)
     return {
         "capability": capability,
         "ptx": compiled.asm["ptx"],

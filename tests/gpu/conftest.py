@@ -19,14 +19,14 @@ if importlib.util.find_spec("torch"):
 @pytest.fixture
 def launches(monkeypatch):
     """The rows of each launch of the kernel. Even small tables get an index."""
-    from nearkin.kernels import gpu_sweep
+    from nearkin.kernels import gpu
 
-    seen, scan_to = [], gpu_sweep.scan_to
+    seen, scan_to = [], gpu.scan_to
 
     def watched(queries, thresholds, block, *rest):
         seen.append(len(block.codes))
         scan_to(queries, thresholds, block, *rest)
 
-    monkeypatch.setattr(gpu_sweep, "sweep", watched)
+    monkeypatch.setattr(gpu, "sweep", watched)
     monkeypatch.setattr(costs, "any_index", lambda rows, columns: 0)
     return seen

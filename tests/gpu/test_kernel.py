@@ -9,11 +9,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
 pytest.importorskip("triton")
 
-from nearkin.kernels import devices, gpu_sweep  # noqa: E402
-from nearkin.kernels.tiles import MAX_BYTE_COLUMNS, PRODUCT_START  # noqa: E402
+import torch
+
+from nearkin.kernels import (
+    devices,
+    gpu,
+)
+from nearkin.kernels.tiles import MAX_BYTE_COLUMNS, PRODUCT_START
 
 GUARD = -7
 
@@ -24,8 +29,8 @@ def swept(queries, thresholds, codes, bias, capacity):
     guarded = np.full((len(queries) + 2, capacity, 2), GUARD, np.int32)
     given = queries, thresholds, codes, bias, guarded, np.zeros(len(queries), np.int32)
     queries, thresholds, codes, bias, guarded, counts = (torch.tensor(a).to(device) for a in given)
-    lists = gpu_sweep.Survivors(guarded[1:-1], counts)
-    gpu_sweep.scan_to(queries, thresholds, gpu_sweep.Block(codes, bias), 1000, lists)
+    lists = gpu.Survivors(guarded[1:-1], counts)
+    gpu.scan_to(queries, thresholds, gpu.Block(codes, bias), 1000, lists)
     assert (guarded[[0, -1]] == GUARD).all()
     return lists.pairs.cpu().numpy(), counts.cpu().numpy()
 
@@ -52,7 +57,7 @@ def test_it_lists_exactly_the_pairs_within_the_thresholds(columns, capacity):
 def test_the_widest_rows_do_not_overflow_and_padding_never_passes():
     queries, codes = np.zeros((2, 128, MAX_BYTE_COLUMNS), np.int8)
     queries[0], codes[0], codes[1] = 127, 127, -127
-    product, bias = 127**2 * MAX_BYTE_COLUMNS, np.full(128, gpu_sweep.NEVER, np.int32)
+    product, bias = 127**2 * MAX_BYTE_COLUMNS, np.full(128, gpu.NEVER, np.int32)
     bias[:2] = start = PRODUCT_START + product // 2
     pairs, counts = swept(queries, np.full(128, 2**31 - 1, np.int32), codes, bias, 4)
     assert (counts == 2).all()

@@ -9,16 +9,16 @@ pytest.importorskip("triton")
 
 from nearkin import NearestNeighbors
 from nearkin.kernels import devices
-from nearkin.search import gpu_scan, plan
+from nearkin.search import gpu_scan, planner
+from nearkin.search.bounds import Screen
 from nearkin.search.collector import ABANDONED, DONE
-from nearkin.search.screen import Screen
 from tests import awkward, oracle
 from tests.paths import forced
 from tests.search.test_paths import check, without_rounding_errors
 
 
 def on_gpu(points, threads):
-    return forced([plan.gpu_scan(points, threads, "cuda"), *plan.exhaustive(points, threads)])
+    return forced([planner.gpu_scan(points, threads, "cuda"), *planner.exhaustive(points, threads)])
 
 
 @pytest.fixture

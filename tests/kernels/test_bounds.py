@@ -5,7 +5,7 @@ import pytest
 from numba import config, njit, types
 
 from nearkin.kernels import compiling
-from nearkin.kernels.memory import primitive
+from nearkin.kernels.vectors import primitive
 
 
 @primitive(types.none)
@@ -25,7 +25,7 @@ def test_vector_code_is_checked(start, place):
 
 @pytest.mark.skipif(not config.BOUNDSCHECK, reason="NUMBA_BOUNDSCHECK is not set")
 def test_the_setting_reaches_our_kernels_and_their_helpers():
-    from nearkin.selection.scaling import _multiply
+    from nearkin.metrics.transforms import _multiply
 
     read = compiling.inlined(lambda array: array[3])
     with pytest.raises(IndexError, match="index is out of bounds"):

@@ -7,7 +7,7 @@ from llvmlite import binding, ir
 
 from nearkin.kernels import cpu, terms, tiles
 from nearkin.kernels.vectors import I8, I32, Vector
-from nearkin.search import plan
+from nearkin.search import planner
 from tests import awkward
 from tests.paths import scans
 from tests.search.test_paths import check
@@ -105,5 +105,5 @@ def test_the_layout_for_another_cpu(monkeypatch, isa, unsigned_rows):
         for seed in range(4):
             check(
                 *awkward.draw(kind, seed),
-                partial(scans, plans=[plan.byte_scan, plan.float_scan], isa=isa),
+                partial(scans, plans=[planner.byte_scan, planner.float_scan], isa=isa),
             )

@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 import nearkin
-from nearkin.selection import learning
+from nearkin.selection import metric_learning
 
 SOURCE = str(Path(nearkin.__file__).parent)
 RANDOM = np.random.default_rng(0)
@@ -96,7 +96,7 @@ def test_partial_fit(model, layout, earlier_parts):
     ],
 )
 def test_fitting_again(model, monkeypatch):
-    monkeypatch.setattr(learning, "ROUNDS", 0)
+    monkeypatch.setattr(metric_learning, "ROUNDS", 0)
     frame, model = pd.DataFrame(np.c_[X, X[:, 0] / 2], columns=list("abc")), clone(model)
     new, old = state_of(model.fit(frame, Y)), state_of(model.fit(X[:8], Y[:8]))
     for line in itertools.count():

@@ -112,22 +112,22 @@ FORKING = """
 @needs_fork
 def test_a_fork_after_a_search_and_in_the_middle_of_a_build():
     code = """
-    from nearkin.search import tree
+    from nearkin.search import kdtree
 
     X = np.random.default_rng(0).random((40_000, 3))
     used, fresh = (nearkin.KNeighborsClassifier(n_jobs=3).fit(X, X[:, 0] > 0.5) for _ in "ab")
     expected = used.predict(X)
     assert in_fork(lambda: (used.predict(X) == expected).all()) == 0
 
-    building, forked, build = threading.Event(), threading.Event(), tree.build_nodes
+    building, forked, build = threading.Event(), threading.Event(), kdtree.build_nodes
 
     def held_up(*given):
-        tree.build_nodes = build
+        kdtree.build_nodes = build
         building.set()
         forked.wait()
         return build(*given)
 
-    tree.build_nodes = held_up
+    kdtree.build_nodes = held_up
     threading.Thread(target=fresh.predict, args=[X]).start()
     building.wait()
     status = in_fork(lambda: (fresh.predict(X) == expected).all())
@@ -140,7 +140,7 @@ def test_a_fork_after_a_search_and_in_the_middle_of_a_build():
 @needs_fork
 def test_a_fork_while_another_thread_compiles(tmp_path):
     code = """
-    from nearkin.distances.spread import moments
+    from nearkin.metrics.moments import moments
     from nearkin.kernels.numba_internals import announcing_compilation
 
     compiling, given = threading.Event(), (np.arange(3.0)[:, None], np.empty(0))

@@ -8,13 +8,14 @@ import threading
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from scipy import sparse
+from scipy.sparse import csr_array
 
-from nearkin import NearestNeighbors, threads
-from nearkin.search import costs, cpu_scan, exhaustive, plan, sparse_pairs, tree
-from nearkin.search.byte_codes import ByteQuantizer
+from nearkin import NearestNeighbors
+from nearkin.search import brute, costs, kdtree, planner, scan, sparse
+from nearkin.search.bounds import Screen
+from nearkin.search.quantize import ByteQuantizer
 from nearkin.search.results import nearest_rows
-from nearkin.search.screen import Screen
+from nearkin.support import threads
 from tests import oracle
 from tests.paths import PATHS, built
 from tests.processes import PATIENCE, finished, output_of, started
@@ -32,10 +33,10 @@ def test_searching_in_short_steps_changes_nothing(monkeypatch, path):
 @pytest.mark.parametrize(
     ("settings", "rows", "owner", "name"),
     [
-        ({"p": 0.01}, X, exhaustive, "measure_all"),
-        ({"algorithm": "brute"}, X, cpu_scan, "scan_kernel"),
-        ({"algorithm": "kd_tree"}, X, tree, "shortlist"),
-        ({"p": 3}, sparse.csr_array(np.tile(X[:600], 700)), sparse_pairs, "_measure_all"),
+        ({"p": 0.01}, X, brute, "measure_all"),
+        ({"algorithm": "brute"}, X, scan, "scan_kernel"),
+        ({"algorithm": "kd_tree"}, X, kdtree, "shortlist"),
+        ({"p": 3}, csr_array(np.tile(X[:600], 700)), sparse, "_measure_all"),
     ],
 )
 def test_each_thread_stops_at_its_next_step(monkeypatch, settings, rows, owner, name):
@@ -105,7 +106,7 @@ def test_a_long_library_call_is_not_waited_for():
 
 def test_a_build_that_was_interrupted_starts_afresh(monkeypatch):
     rows = low_rank(lambda random, shape: random.standard_normal(shape), 9000, 64)
-    index = built(rows, EUCLIDEAN, plan.scan)
+    index = built(rows, EUCLIDEAN, planner.scan)
 
     add = Screen.add
 
@@ -127,7 +128,7 @@ def test_ctrl_c_while_the_compiler_starts_up():
     code = """
     import _thread, signal, sys, threading
     import numpy as np
-    from nearkin.distances.spread import moments
+    from nearkin.metrics.moments import moments
 
     def interrupt_in_an_import(frame, event, argument):
         is_half_done = hasattr(sys.modules.get("numba.cpython.unicode"), "unbox_unicode_str")
@@ -156,11 +157,11 @@ def test_the_command_stops_and_leaves_the_old_model(tmp_path):
     code = """
     import signal, sys
     from nearkin.cli import main
-    from nearkin.search import exhaustive
+    from nearkin.search import brute
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    measure = exhaustive.measure_all
-    exhaustive.measure_all = lambda *given: (measure(*given), print("searching", flush=True))
+    measure = brute.measure_all
+    brute.measure_all = lambda *given: (measure(*given), print("searching", flush=True))
     main(sys.argv[1:])
     """
     process = started(code, "fit", tmp_path / "rows.npz", "-p", 0.01, "-o", tmp_path / "model")

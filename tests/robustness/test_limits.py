@@ -43,7 +43,7 @@ CAPPED = """
     from scipy.sparse import csr_array
     import nearkin
     from nearkin.tables.layout import ReadOptions
-    from nearkin.tables.reading import read_table
+    from nearkin.tables.read import read_table
 
     wide, y, many = np.eye(6, 50_000), [0, 1] * 3, np.arange(40_000)
     read = lambda name: read_table(os.path.join(sys.argv[1], name), ReadOptions())

@@ -13,7 +13,7 @@ pytest.importorskip("resource")
 # effect, it kills the process there instead.
 FAILING = """
     import resource, signal, sys
-    from nearkin import files
+    from nearkin.support import files
     from nearkin.cli import main
 
     replacing = files.replacing

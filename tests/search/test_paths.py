@@ -7,18 +7,18 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from nearkin import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
-from nearkin.distances import metrics
 from nearkin.kernels import cpu
-from nearkin.search import plan
-from nearkin.search.finder import Points
+from nearkin.metrics import definitions
+from nearkin.search import planner
+from nearkin.search.bounds import Screen
 from nearkin.search.index import Index
 from nearkin.search.options import STRATEGIES
 from nearkin.search.results import nearest_rows
-from nearkin.search.screen import Screen
+from nearkin.search.searcher import Points
 from tests import awkward, oracle
 from tests.paths import PATHS, built, forced, scans
 
-EUCLIDEAN = metrics.minkowski(2.0)
+EUCLIDEAN = definitions.minkowski(2.0)
 SEEDS = range(10)
 
 
@@ -85,9 +85,11 @@ def low_rank(kind, rows, columns):
 def test_the_projected_scan(kind, isa, columns):
     X = low_rank(kind, 5200, columns)
     points = Points(X, np.arange(len(X), dtype=np.int32), EUCLIDEAN)
-    assert plan.projected_scan(points, 1, isa).make()
+    assert planner.projected_scan(points, 1, isa).make()
     queries = np.vstack([X[:4], (X[4:10] + X[10:16]) / 2, X[:2] * 1e6, X[:1] + 1])
-    check(X, queries, 7, partial(scans, plans=[plan.projected_scan, plan.float_scan], isa=isa))
+    check(
+        X, queries, 7, partial(scans, plans=[planner.projected_scan, planner.float_scan], isa=isa)
+    )
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -119,7 +121,7 @@ def test_magnitudes_whose_squares_leave_float64(path, scale):
 def test_values_at_the_end_of_float64(path, scale, p):
     X, queries = np.split(np.random.default_rng(0).standard_normal((606, 12)) * scale, [600])
     found, measured = (
-        nearest_rows(built(X, metrics.minkowski(p), one), queries, 4, 1)
+        nearest_rows(built(X, definitions.minkowski(p), one), queries, 4, 1)
         for one in (path, "exhaustive")
     )
     assert_array_equal(found, measured)

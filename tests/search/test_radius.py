@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from nearkin import NearestNeighbors
-from nearkin.distances import metrics
+from nearkin.metrics import definitions
 from nearkin.search.results import rows_within
 from tests import awkward, oracle
 from tests.paths import PATHS, built
@@ -16,7 +16,7 @@ def test_rows_on_the_rim_are_inside(kind, path):
         X, queries, _ = awkward.draw(kind, seed)
         distances = oracle.euclidean(queries, X)
         radii = np.sort(distances)[np.arange(len(queries)), np.arange(len(queries)) ** 3 % len(X)]
-        index = built(X, metrics.minkowski(2.0), path)
+        index = built(X, definitions.minkowski(2.0), path)
         lines, rows = (distances <= radii[:, None]).nonzero()
         for by_distance in (False, True):
             found = rows_within(index, queries, radii, by_distance, 2)

@@ -5,17 +5,17 @@ from functools import partial
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
-from nearkin.distances import metrics
 from nearkin.kernels import cpu
-from nearkin.labels import encode_labels
-from nearkin.search import plan
-from nearkin.search.census import UNWEIGHTED
+from nearkin.metrics import definitions
+from nearkin.search import planner
+from nearkin.search.duplicates import UNWEIGHTED
 from nearkin.search.index import Index
 from nearkin.search.results import nearest_rows, rows_within
-from nearkin.sparse import as_sparse
+from nearkin.support.labels import encode_labels
+from nearkin.support.sparse import as_sparse
 from nearkin.voting.classify import Outputs, classify
-from nearkin.voting.electorate import ClassTargets
 from nearkin.voting.rules import checked_vote_settings
+from nearkin.voting.targets import ClassTargets
 from tests import awkward, oracle
 from tests.paths import PATHS, built, scans
 from tests.search.test_paths import low_rank
@@ -23,7 +23,8 @@ from tests.seeds import batches, check_each, pick
 
 WEIGHTINGS = ["uniform", "uniform", "distance", "inverse_square", "gaussian", "epanechnikov"]
 PROJECTED = [
-    partial(scans, plans=[plan.projected_scan, plan.float_scan], isa=isa) for isa in cpu.available()
+    partial(scans, plans=[planner.projected_scan, planner.float_scan], isa=isa)
+    for isa in cpu.available()
 ]
 
 
@@ -32,18 +33,18 @@ def draw_distance(random, columns):
     kind = pick(random, ["euclidean", "euclidean", "p", "p", "weighted", "W", "cosine", "hamming"])
     p = float(pick(random, [0.3, 0.5, 1, 1, 1.5, 2, 3, 7, 40, np.inf, np.inf]))
     if kind == "euclidean":
-        return metrics.minkowski(2.0), oracle.euclidean, {"rtol": 0}
+        return definitions.minkowski(2.0), oracle.euclidean, {"rtol": 0}
     if kind == "cosine":
-        return metrics.cosine(columns), oracle.cosine, {"atol": 1e-13}
+        return definitions.cosine(columns), oracle.cosine, {"atol": 1e-13}
     if kind == "hamming":
-        return metrics.hamming(columns), oracle.hamming, {"rtol": 0}
+        return definitions.hamming(columns), oracle.hamming, {"rtol": 0}
     if kind == "W":
         root = random.standard_normal((columns, columns))
         W = root @ root.T + np.eye(columns)
-        return metrics.from_p(W, columns), partial(oracle.quadratic, W=W), {"rtol": 1e-11}
+        return definitions.from_p(W, columns), partial(oracle.quadratic, W=W), {"rtol": 1e-11}
     weights = random.integers(0, 5, columns) / 2 if kind == "weighted" else None
     formula = partial(oracle.minkowski, p=p, weights=1.0 if weights is None else weights)
-    return metrics.minkowski(p, weights), formula, {"rtol": 1e-11}
+    return definitions.minkowski(p, weights), formula, {"rtol": 1e-11}
 
 
 def draw_search(random):
@@ -51,7 +52,7 @@ def draw_search(random):
     kind = pick(random, awkward.KINDS)
     if random.random() < 0.005:
         table, path = low_rank(kind, 5204, 40), pick(random, PROJECTED)
-        distance = metrics.minkowski(2.0), oracle.euclidean, {"rtol": 0}
+        distance = definitions.minkowski(2.0), oracle.euclidean, {"rtol": 0}
     else:
         shape = pick(random, awkward.ROW_COUNTS[1:]) + 4, pick(random, awkward.COLUMN_COUNTS[:-2])
         table, path = kind(random, shape), pick(random, [*PATHS, "tree", "sparse"])

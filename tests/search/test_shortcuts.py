@@ -7,15 +7,15 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from nearkin import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
-from nearkin.arrays import evenly_spaced
 from nearkin.kernels import cpu
-from nearkin.labels import encode_labels
-from nearkin.search import byte_grid, driver, plan, scan
-from nearkin.search.byte_grid import GridChooser
-from nearkin.search.finder import Points
+from nearkin.search import batches, planner, quantize, scan
+from nearkin.search.quantize import GridChooser
+from nearkin.search.searcher import Points
+from nearkin.support.arrays import evenly_spaced
+from nearkin.support.labels import encode_labels
 from nearkin.voting.classify import Outputs, classify
-from nearkin.voting.electorate import ClassTargets
 from nearkin.voting.rules import checked_vote_settings
+from nearkin.voting.targets import ClassTargets
 from tests import awkward
 from tests.paths import PATHS, built, scans
 from tests.search.test_paths import EUCLIDEAN, check
@@ -31,7 +31,7 @@ def test_a_wrong_guess_at_the_limit_is_made_good(monkeypatch, kind, path):
         check(*awkward.draw(kind, seed), path)
 
 
-@pytest.mark.parametrize("run", byte_grid.RUNS)
+@pytest.mark.parametrize("run", quantize.RUNS)
 @pytest.mark.parametrize("zoom", [1.4, 50])
 @pytest.mark.parametrize("kind", awkward.KINDS)
 @every_isa
@@ -48,7 +48,7 @@ def test_any_grid_keeps_the_neighbours(monkeypatch, kind, zoom, run, isa):
 @every_isa
 def test_a_rehearsed_grid_keeps_the_neighbours(kind, isa):
     X, queries = np.split(kind(np.random.default_rng(0), (9020, 37)), [9000])
-    check(X, queries, 5, partial(scans, plans=[plan.byte_scan, plan.float_scan], isa=isa))
+    check(X, queries, 5, partial(scans, plans=[planner.byte_scan, planner.float_scan], isa=isa))
 
 
 @pytest.mark.parametrize("isa", cpu.FASTEST_FIRST, ids=lambda isa: isa.name)
@@ -56,8 +56,8 @@ def test_heavy_tails_get_a_finer_grid_than_the_one_that_holds_them(isa):
     """Choosing a grid runs no tile, so any CPU can do it for any instruction set."""
     X = np.random.default_rng(0).lognormal(0, 2, (20_000, 64)).astype(np.float32)
     points = Points(X, np.arange(len(X), dtype=np.int32), EUCLIDEAN)
-    *earlier, codes = plan.byte_scan(points, 1, isa).make().make().screen.stages
-    sample = earlier[-1].apply(X[evenly_spaced(len(X), plan.GRID_ROWS)], as_query=False)[0]
+    *earlier, codes = planner.byte_scan(points, 1, isa).make().make().screen.stages
+    sample = earlier[-1].apply(X[evenly_spaced(len(X), planner.GRID_ROWS)], as_query=False)[0]
     holding = GridChooser(sample, 2.0, codes.tile, 1.0).coarsest_gain(codes.run)
     assert codes.gain > 1.3 * holding
 
@@ -84,12 +84,12 @@ def test_equal_queries_are_searched_once_and_all_answered(monkeypatch, answer, d
     random = np.random.default_rng(0)
     X, queries = np.split(np.asfortranarray(random.integers(12, size=(7000, 3)), dtype), [4000])
     job = partial(ANSWERS[answer], X, random.integers(3, size=4000), queries)
-    sizes, take = [], driver.take_float64
+    sizes, take = [], batches.take_float64
     monkeypatch.setattr(
-        driver, "take_float64", lambda *given: sizes.append(len(given[1])) or take(*given)
+        batches, "take_float64", lambda *given: sizes.append(len(given[1])) or take(*given)
     )
     pooled, searched = job(), sum(sizes)
-    monkeypatch.setattr(driver, "FEWEST_TO_POOL", np.inf)
+    monkeypatch.setattr(batches, "FEWEST_TO_POOL", np.inf)
     assert_array_equal(pooled, job())
     assert searched < 0.6 * (sum(sizes) - searched)
 

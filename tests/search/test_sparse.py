@@ -15,10 +15,10 @@ from nearkin import (
     load,
     save,
 )
+from nearkin.model import archive
 from nearkin.search.options import make_index
 from nearkin.search.results import nearest_rows, rows_within
-from nearkin.sparse import as_sparse
-from nearkin.storage import archive
+from nearkin.support.sparse import as_sparse
 from tests import awkward, oracle
 
 METRICS = {

@@ -10,8 +10,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from nearkin import KNeighborsClassifier, MetricLearner
-from nearkin.search.census import NO_GROUPS
-from nearkin.selection.learning import Problem
+from nearkin.search.duplicates import NO_GROUPS
+from nearkin.selection.metric_learning import Problem
 
 
 def hidden_in_noise(rows, seed=0, columns=12):

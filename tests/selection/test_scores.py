@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn import metrics
 
-from nearkin.selection.scores import SCORERS
-from nearkin.voting.tally import Outcome
+from nearkin.selection.scoring import SCORERS
+from nearkin.voting.counting import Outcome
 
 REFERENCES = {
     "accuracy": lambda y, p: metrics.accuracy_score(y, p.argmax(1)),

@@ -5,14 +5,14 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from nearkin import KNeighborsClassifier, leave_one_out
-from nearkin.distances import metrics
-from nearkin.labels import encode_labels
-from nearkin.search.census import NO_GROUPS
+from nearkin.metrics import definitions
+from nearkin.search.duplicates import NO_GROUPS
 from nearkin.search.index import Index
 from nearkin.selection.sweep import Voting, sweep
 from nearkin.selection.trials import Trial
+from nearkin.support.labels import encode_labels
 from nearkin.voting.classify import Outputs
-from nearkin.voting.weightings import BY_NAME
+from nearkin.voting.weights import BY_NAME
 from tests import awkward
 from tests.paths import PATHS
 
@@ -44,7 +44,7 @@ def test_every_k_weighting_and_tie_rule(kind, ties, tie_break, is_grouped):
     expected = [refitted(X, y, groups, ks, weights=name, **voting._asdict()) for name in BY_NAME]
     for plan in PATHS.values():
         index = Index(
-            X, metrics.minkowski(2.0), strategy=plan, groups=groups if is_grouped else NO_GROUPS
+            X, definitions.minkowski(2.0), strategy=plan, groups=groups if is_grouped else NO_GROUPS
         )
         index.build(1)
         trial, outputs = Trial(index, known, None, None, slice(None)), Outputs(True, known.codes)

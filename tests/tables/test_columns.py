@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.pipeline import make_pipeline
 
 from nearkin import KNeighborsClassifier, TableEncoder
-from nearkin.labels import encode_labels
-from nearkin.tables.deciding import infer_schema
+from nearkin.support.labels import encode_labels
 from nearkin.tables.frames import as_table
+from nearkin.tables.infer import infer_schema
 from nearkin.tables.leaks import leaks
 from nearkin.tables.values import Conventions
 

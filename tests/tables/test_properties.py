@@ -9,9 +9,9 @@ from numpy.testing import assert_array_equal
 
 from nearkin.jobs.dataset import ColumnOptions, prepare
 from nearkin.tables.layout import ReadOptions
-from nearkin.tables.reading import read_slices, read_table
+from nearkin.tables.read import read_slices, read_table
 from nearkin.tables.values import Conventions
-from nearkin.tables.writing import write_rows
+from nearkin.tables.write import write_rows
 from tests.seeds import batches, check_each, pick
 from tests.tables import random_tables as tables
 from tests.tables.test_reading import labels_of

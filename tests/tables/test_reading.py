@@ -11,9 +11,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from nearkin.jobs.dataset import ColumnOptions, prepare
-from nearkin.tables import decoding, parquet
+from nearkin.tables import formats
+from nearkin.tables import read as reading
 from nearkin.tables.layout import ReadOptions
-from nearkin.tables.reading import read_table
+from nearkin.tables.read import read_table
 from nearkin.tables.values import Conventions
 
 
@@ -112,8 +113,8 @@ SAVED_AS = {
 @pytest.mark.parametrize("in_slices", [False, True])
 def test_a_file_as_people_save_it(read, iris, iris_text, monkeypatch, name, in_slices):
     if in_slices:
-        monkeypatch.setattr(decoding, "BLOCK_BYTES", 700)
-        monkeypatch.setattr(parquet, "SLICE_CELLS", 100)
+        monkeypatch.setattr(reading, "BLOCK_BYTES", 700)
+        monkeypatch.setattr(formats, "SLICE_CELLS", 100)
     dataset = read(SAVED_AS[name](iris_text))
     assert (dataset.schema.outputs(), dataset.schema.label) == (["sl", "sw", "pl", "pw"], "c")
     assert_array_equal(dataset.data.values, iris[0])
@@ -140,7 +141,7 @@ def test_formats_without_names(read, iris, iris_text):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
 def test_accents_that_come_late_and_cells_of_several_lines(read, monkeypatch, encoding):
-    monkeypatch.setattr(decoding, "BLOCK_BYTES", 512)
+    monkeypatch.setattr(reading, "BLOCK_BYTES", 512)
     text = "x,note,c\n" + '1.5,"two\nlines, ""quoted""",tea\n' * 60 + "2.5,plain,café\n" * 60
     dataset = read(text.encode(encoding))
     assert labels_of(dataset) == ["tea"] * 60 + ["café"] * 60

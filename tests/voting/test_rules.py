@@ -3,12 +3,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nearkin import KNeighborsClassifier
-from nearkin.distances import metrics
-from nearkin.labels import encode_labels
-from nearkin.search.census import UNWEIGHTED
+from nearkin.metrics import definitions
+from nearkin.search.duplicates import UNWEIGHTED
+from nearkin.support.labels import encode_labels
 from nearkin.voting.classify import Outputs, classify
-from nearkin.voting.electorate import ClassTargets
 from nearkin.voting.rules import checked_vote_settings
+from nearkin.voting.targets import ClassTargets
 from tests import awkward, oracle
 from tests.paths import PATHS, built
 
@@ -53,7 +53,7 @@ def test_votes_are_the_oracles_on_every_path(kind, weights, ties, is_weighted):
         is_clear = (weights == "uniform") | (np.diff(np.sort(probabilities))[:, -1] > 1e-9)
         for path in PATHS:
             index = built(
-                X, metrics.minkowski(2.0), path, sample_weight if is_weighted else UNWEIGHTED
+                X, definitions.minkowski(2.0), path, sample_weight if is_weighted else UNWEIGHTED
             )
             found = vote(index, y, queries, n_neighbors=k, **rules)
             assert_allclose(found[1], probabilities, rtol=1e-14)
@@ -68,7 +68,7 @@ def test_neither_row_order_nor_pooled_twins_change_a_bit(kind, weights):
     queries, order = kind(random, (30, 3)) + 0.5, random.permutation(400)
     params = {"n_neighbors": 7, "weights": weights}
     unpooled = KNeighborsClassifier(**params).fit(X[order], y[order], sample_weight[order])
-    pooled = vote(built(X, metrics.minkowski(2.0), "tree", sample_weight), y, queries, **params)
+    pooled = vote(built(X, definitions.minkowski(2.0), "tree", sample_weight), y, queries, **params)
     assert_array_equal(unpooled.predict_proba(queries), pooled[1])
     assert_array_equal(unpooled.predict(queries), pooled[1].argmax(axis=1))
 

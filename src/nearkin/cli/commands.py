@@ -108,10 +108,10 @@ def predict(
     model: str, table: str, output: str | None, proba: bool, explain: bool, **given: Any
 ) -> None:
     """Write TABLE as delimited text, with MODEL's prediction and its share of the vote."""
-    from nearkin.files import replacing
     from nearkin.jobs.model import load_model
     from nearkin.jobs.predicting import Extras, predict_into
-    from nearkin.tables.reading import read_slices
+    from nearkin.support.files import replacing
+    from nearkin.tables.read import read_slices
 
     refuse_overwriting(output, model, table)
     suffix = Path(output or "").suffix.casefold()

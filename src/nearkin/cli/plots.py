@@ -35,8 +35,8 @@ plot.command_class = options.Command
 
 
 def _save(path: str, draw: Callable[[Any], Any]) -> None:
-    from nearkin.files import replacing
     from nearkin.plot import canvas
+    from nearkin.support.files import replacing
 
     kind = Path(path).suffix.casefold().removeprefix(".")
     if kind not in canvas.FORMATS:
@@ -77,7 +77,7 @@ def regions(output: str, columns: str | None, ks: Any, ps: Any, **given: Any) ->
     Settings that are not given are chosen by leave-one-out on those columns.
     """
     from nearkin.jobs.training import Wishes
-    from nearkin.report.regions import draw_regions
+    from nearkin.plot.tables import draw_regions
 
     refuse_overwriting(output, given["table"])
     Progress()

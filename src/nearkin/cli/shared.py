@@ -52,7 +52,7 @@ def reading_options(given: dict[str, Any], names: list[str]) -> tuple["ReadOptio
 
 def read_dataset(given: dict[str, Any]) -> "Dataset":
     from nearkin.jobs.dataset import ColumnOptions, prepare
-    from nearkin.tables.reading import read_table
+    from nearkin.tables.read import read_table
 
     how, conventions = reading_options(given, [])
     how = dataclasses.replace(how, keeps_text=conventions.decimal == ",")
@@ -91,7 +91,7 @@ def connect(address: str) -> None:
 def refuse_overwriting(output: str | None, *inputs: str | None) -> None:
     if output is None or output == "-" or not Path(output).is_file():
         return
-    from nearkin.tables.parquet import files_of
+    from nearkin.tables.formats import files_of
 
     for source in (one for given in filter(None, inputs) for one in files_of(given) or [given]):
         with contextlib.suppress(OSError):  # Standard input need not be a file.

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.arrays import Array
 from nearkin.jobs.auditing import Suspect
 from nearkin.jobs.dataset import Dataset
 from nearkin.jobs.testing import TestResult
 from nearkin.jobs.training import SCALES, Training
-from nearkin.labels import confusion_counts
+from nearkin.support.arrays import Array
+from nearkin.support.labels import confusion_counts
 from nearkin.tables.table import counted, listed
 
 # A confusion matrix with more classes than this is unreadable in a terminal, and huge in JSON.

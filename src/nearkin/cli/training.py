@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 def train_and_show(given: dict[str, Any], output: str | None) -> None:
     from nearkin.cli import summary
     from nearkin.jobs import testing, training
-    from nearkin.storage import archive
-    from nearkin.tables.reading import read_table
+    from nearkin.model import archive
+    from nearkin.tables.read import read_table
 
     report = given["report"]
     _check_outputs(given, output)
@@ -75,8 +75,8 @@ def _model_of(found: "Training", content: "Record | None") -> "TableModel":
 
 
 def _write_report(path: str, training: "Training", test: "TestResult | None", table: str) -> None:
-    from nearkin.files import replacing
-    from nearkin.report.page import page
+    from nearkin.plot.report import page
+    from nearkin.support.files import replacing
 
     text = page(training, test, "standard input" if table == "-" else Path(table).name)
     with replacing(path) as stream:

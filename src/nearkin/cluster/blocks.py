@@ -14,10 +14,10 @@ import numpy as np
 from dask.delayed import Delayed, optimize
 from numpy.typing import DTypeLike
 
-from nearkin import lazy, threads
-from nearkin.arrays import Array
-from nearkin.inputs import as_numbers, is_lazy, require_table_shape
-from nearkin.sparse import is_sparse
+from nearkin.support import lazy, threads
+from nearkin.support.arrays import Array
+from nearkin.support.sparse import is_sparse
+from nearkin.support.validation import as_numbers, is_lazy, require_table_shape
 
 # Queries are cut into blocks that are cheap to send, beside a shard, and worth a task.
 BLOCK_BYTES = 2**23

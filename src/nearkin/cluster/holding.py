@@ -13,25 +13,25 @@ from typing import Any
 import dask
 import numpy as np
 
-from nearkin import labels, mapped, threads
-from nearkin.arrays import Array
 from nearkin.cluster import blocks
 from nearkin.cluster.blocks import Blocks, task
 from nearkin.cluster.shards import Shards
 from nearkin.cluster.shortlists import Merged
 from nearkin.cluster.votes import Classes, end_to_end, gathered_groups
-from nearkin.inputs import as_borrowed_rows
-from nearkin.search.census import UNWEIGHTED
+from nearkin.metrics.transforms import Transform, fit_scale_in_parts
+from nearkin.search.duplicates import UNWEIGHTED
 from nearkin.search.index import Index
 from nearkin.selection.grid import Space
-from nearkin.selection.scaling import Transform, fit_scale_in_parts
 from nearkin.selection.sweep import Voting, count_all, held_out_outcomes
 from nearkin.selection.trials import Data, LeavingOut, Means, index_in, row_contents, transformed
-from nearkin.sparse import as_dense
+from nearkin.support import labels, mapped, threads
+from nearkin.support.arrays import Array
+from nearkin.support.sparse import as_dense
+from nearkin.support.validation import as_borrowed_rows
 from nearkin.voting.classify import Outputs
-from nearkin.voting.electorate import ClassTargets
-from nearkin.voting.tally import Outcome
-from nearkin.voting.weightings import Weighting
+from nearkin.voting.counting import Outcome
+from nearkin.voting.targets import ClassTargets
+from nearkin.voting.weights import Weighting
 
 # Blocks are brought to the client this many at a time.
 FETCHED_BLOCKS = 4

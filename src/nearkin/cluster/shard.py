@@ -4,17 +4,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin import labels
-from nearkin.arrays import Array
 from nearkin.cluster import shortlists
 from nearkin.cluster.shortlists import Shortlist
-from nearkin.distances.metrics import Metric
-from nearkin.search.census import UNWEIGHTED, add_by_key
-from nearkin.search.driver import Request
+from nearkin.metrics.definitions import Metric
+from nearkin.search.batches import Request
+from nearkin.search.duplicates import UNWEIGHTED, add_by_key
 from nearkin.search.options import make_index
 from nearkin.search.totals import Totals
-from nearkin.sparse import Rows, SparseRows
-from nearkin.voting.electorate import ClassTargets
+from nearkin.support import labels
+from nearkin.support.arrays import Array
+from nearkin.support.sparse import Rows, SparseRows
+from nearkin.voting.targets import ClassTargets
 
 
 class Summary(NamedTuple):

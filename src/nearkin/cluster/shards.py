@@ -10,21 +10,21 @@ import dask
 import numpy as np
 from dask.delayed import Delayed
 
-from nearkin import labels, threads
-from nearkin.arrays import Array
 from nearkin.cluster import blocks
 from nearkin.cluster.blocks import Blocks, task
 from nearkin.cluster.shard import Place, Queries, Shard, Summary, shard_of, summary_of
 from nearkin.cluster.shortlists import Merged, Shortlist
-from nearkin.distances.metrics import Metric
-from nearkin.inputs import as_queries
-from nearkin.labels import Labels
-from nearkin.search.census import NO_GROUPS, UNWEIGHTED
-from nearkin.search.driver import Request
+from nearkin.metrics.definitions import Metric
+from nearkin.search.batches import Request
+from nearkin.search.duplicates import NO_GROUPS, UNWEIGHTED
 from nearkin.search.options import checked_threads
 from nearkin.search.totals import NO_WEIGHT, Totals, added_up
-from nearkin.sparse import SparseRows, as_dense
-from nearkin.voting.electorate import ClassTargets
+from nearkin.support import labels, threads
+from nearkin.support.arrays import Array
+from nearkin.support.labels import Labels
+from nearkin.support.sparse import SparseRows, as_dense
+from nearkin.support.validation import as_queries
+from nearkin.voting.targets import ClassTargets
 
 # Shortlists meet this many at a time.
 FAN_IN = 8

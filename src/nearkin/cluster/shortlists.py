@@ -6,21 +6,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import Array, ranges
-from nearkin.distances.metrics import Metric
 from nearkin.kernels import accurate
 from nearkin.kernels.compiling import kernel
-from nearkin.labels import Labels
-from nearkin.search.census import UNWEIGHTED, RowWeights, row_by_row, weight_of
+from nearkin.metrics.definitions import Metric
+from nearkin.search.batches import Request, Search
 from nearkin.search.collector import Collector, compact, consider
-from nearkin.search.driver import Request, Search
-from nearkin.search.finder import Points, Searcher
-from nearkin.search.ladder import Plan, Planner
+from nearkin.search.duplicates import (
+    NONE,
+    UNWEIGHTED,
+    Duplicates,
+    RowWeights,
+    look_up,
+    row_by_row,
+    weight_of,
+)
+from nearkin.search.planner import Plan, Planner
 from nearkin.search.results import Neighbourhoods, collected
-from nearkin.search.twins import NONE, Duplicates, look_up
-from nearkin.sparse import Rows
-from nearkin.voting.ballots import ClassCounts, class_count_at
-from nearkin.voting.electorate import ClassTargets
+from nearkin.search.searcher import Points, Searcher
+from nearkin.support.arrays import Array, ranges
+from nearkin.support.labels import Labels
+from nearkin.support.sparse import Rows
+from nearkin.voting.counting import ClassCounts, class_count_at
+from nearkin.voting.targets import ClassTargets
 
 
 class Shortlist(NamedTuple):

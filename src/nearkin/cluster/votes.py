@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 import dask
 import numpy as np
 
-from nearkin import labels
-from nearkin.arrays import Array
 from nearkin.cluster import blocks
 from nearkin.cluster.blocks import Blocks, Output, task
 from nearkin.cluster.shards import Shards
 from nearkin.cluster.shortlists import Delegates, Merged
-from nearkin.inputs import on_host
 from nearkin.selection.leave_one_out import LeaveOneOutResult, hits_and_misses, share_of_hits
+from nearkin.support import labels
+from nearkin.support.arrays import Array
+from nearkin.support.validation import on_host
 from nearkin.voting.classify import Outputs, classify
-from nearkin.voting.electorate import ClassTargets
+from nearkin.voting.counting import Outcome
 from nearkin.voting.rules import VoteSettings
-from nearkin.voting.tally import Outcome
+from nearkin.voting.targets import ClassTargets
 
 
 class Classes(NamedTuple):

@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin.arrays import Array
-from nearkin.estimators import checks, compatibility
-from nearkin.inputs import checked_count, is_lazy
+from nearkin.estimators import checks
 from nearkin.search import results
-from nearkin.search.driver import Request
+from nearkin.search.batches import Request
 from nearkin.search.index import Index
 from nearkin.search.options import (
     SEARCH_PARAMS,
@@ -20,7 +18,9 @@ from nearkin.search.options import (
     make_index,
     queries_for,
 )
-from nearkin.sparse import Rows, SparseRows
+from nearkin.support.arrays import Array
+from nearkin.support.sparse import Rows, SparseRows
+from nearkin.support.validation import checked_count, is_lazy
 
 
 class NeighborsMixin:
@@ -57,7 +57,7 @@ class NeighborsMixin:
         from nearkin.estimators import lazy
 
         self._check_counts()
-        compatibility.check_settings(self, X)
+        checks.check_settings(self, X)
         return lazy.shards_for(self, X, y, sample_weight)
 
     def _needs_dask(self, X: Any) -> bool:
@@ -83,7 +83,7 @@ class NeighborsMixin:
         index = make_index(
             X, sample_weight, **{name: getattr(self, name) for name in SEARCH_PARAMS}
         )
-        compatibility.check_settings(self, X)
+        checks.check_settings(self, X)
         return index
 
     def _adopt(self, index: Index, X: Any) -> None:
@@ -93,7 +93,7 @@ class NeighborsMixin:
         distance = {"p": self.p, "metric": self.metric, "metric_params": self.metric_params}
         self._distance = distance if index.metric.calls_python else copy.deepcopy(distance)
         self.n_samples_fit_, self.n_features_in_ = index.shape
-        self.effective_metric_, self.effective_metric_params_ = compatibility.effective_metric(self)
+        self.effective_metric_, self.effective_metric_params_ = checks.effective_metric(self)
 
     def _additions(self, X: Any, sample_weight: Any) -> tuple[Rows, Array]:
         self._require_in_memory("partial_fit")
@@ -126,7 +126,7 @@ class NeighborsMixin:
         queries = queries_for(self._index, X)
         checks.check_width(self, queries)
         if isinstance(queries, SparseRows) and not isinstance(self._index.values, SparseRows):
-            compatibility.check_sparse_queries(self.algorithm)
+            checks.check_sparse_queries(self.algorithm)
         return queries
 
     def kneighbors(

@@ -1,4 +1,4 @@
-"""Checks of input that follow scikit-learn's conventions for estimators."""
+"""The checks, warnings and attributes that scikit-learn's conventions ask of an estimator."""
 
 import numbers
 import warnings
@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 import sklearn
 from sklearn.exceptions import DataConversionWarning
+from sklearn.neighbors import VALID_METRICS
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
-from nearkin import labels
-from nearkin.arrays import Array
-from nearkin.inputs import is_lazy
-from nearkin.labels import Labels
-from nearkin.sparse import Rows
+from nearkin.metrics.definitions import is_matrix
+from nearkin.support import labels
+from nearkin.support.arrays import Array
+from nearkin.support.labels import Labels
+from nearkin.support.sparse import Rows, is_sparse
+from nearkin.support.validation import is_lazy
 
 
 def check_names(model: Any, X: Any, *, reset: bool = False) -> None:
@@ -86,3 +88,63 @@ def seed_from(random_state: Any) -> int:
     if isinstance(random_state, numbers.Integral) and int(random_state) >= 0:
         return int(random_state)
     return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+# The refusals, warnings and attributes that programs written for scikit-learn rely on.
+#
+# The engine could run most of these combinations. They are refused so that a program behaves alike
+# under both libraries.
+
+
+TREES = ("kd_tree", "ball_tree")
+
+
+def effective_metric(model: Any) -> tuple[Any, dict[str, Any]]:
+    params = dict(model.metric_params or {})
+    if model.metric != "minkowski":
+        return model.metric, params
+    p, w = params.pop("p", model.p), params.pop("w", None)
+    names = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
+    if w is None and not is_matrix(p) and p in names:
+        return names[p], params
+    return "minkowski", params | {"p": p, "w": w}
+
+
+def check_settings(model: Any, X: Any) -> None:
+    if "p" in (model.metric_params or {}) and model.p is not None:
+        warnings.warn(
+            "Parameter p is found in metric_params. The corresponding parameter from __init__ is "
+            "ignored.",
+            SyntaxWarning,
+            stacklevel=5,
+        )
+    if model.algorithm in TREES:
+        _check_tree(model.algorithm, *effective_metric(model))
+        if is_sparse(X):
+            warnings.warn("cannot use tree with sparse input: using brute force", stacklevel=5)
+
+
+def _check_tree(algorithm: str, metric: Any, params: dict[str, Any]) -> None:
+    is_valid = metric in VALID_METRICS[algorithm] or (algorithm == "ball_tree" and callable(metric))
+    if not is_valid and not hasattr(metric, "pairwise"):
+        raise ValueError(f"Metric {metric!r} not valid for {algorithm=}. Use algorithm='auto'.")
+    if metric != "minkowski" or is_matrix(params["p"]):
+        return
+    if params["p"] < 1:
+        raise ValueError(
+            f'algorithm="{algorithm}" does not support 0 < p < 1 for the Minkowski metric. To '
+            'resolve this problem either set p >= 1 or algorithm="brute".'
+        )
+    if algorithm == "kd_tree" and params["w"] is not None:
+        raise ValueError(
+            "algorithm='kd_tree' is not valid for metric='minkowski' with a weight parameter 'w'. "
+            "Use algorithm='auto'."
+        )
+
+
+def check_sparse_queries(algorithm: Any) -> None:
+    """For a model of dense rows."""
+    if algorithm in TREES:
+        raise ValueError(
+            f"{algorithm} does not work with sparse matrices. Use algorithm='auto' or dense rows."
+        )

@@ -5,22 +5,22 @@ from typing import Any, Self
 import numpy as np
 from sklearn import neighbors
 
-from nearkin import labels
 from nearkin.estimators import checks
 from nearkin.estimators.atomic import atomic
 from nearkin.estimators.base import NeighborsMixin
 from nearkin.estimators.docstrings import documented
 from nearkin.estimators.scoring import ScoringMixin
-from nearkin.inputs import is_lazy
-from nearkin.labels import Labels
-from nearkin.lazy import in_memory
 from nearkin.search.options import checked_threads
-from nearkin.voting.booth import SingleQueryPool
+from nearkin.support import labels
+from nearkin.support.labels import Labels
+from nearkin.support.lazy import in_memory
+from nearkin.support.validation import is_lazy
 from nearkin.voting.classify import Outputs, classify
-from nearkin.voting.electorate import ClassTargets
+from nearkin.voting.counting import Outcome
 from nearkin.voting.explain import explain
 from nearkin.voting.rules import VoteSettings, checked_vote_settings
-from nearkin.voting.tally import Outcome
+from nearkin.voting.single_query import SingleQueryPool
+from nearkin.voting.targets import ClassTargets
 
 
 @documented

@@ -9,13 +9,13 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin.arrays import Array
 from nearkin.estimators.atomic import atomic
-from nearkin.selection.scaling import Transform, fit_scale
-from nearkin.sparse import as_dense
-from nearkin.tables.deciding import infer_schema
-from nearkin.tables.encoding import Schema
+from nearkin.metrics.transforms import Transform, fit_scale
+from nearkin.support.arrays import Array
+from nearkin.support.sparse import as_dense
 from nearkin.tables.frames import as_table
+from nearkin.tables.infer import infer_schema
+from nearkin.tables.schema import Schema
 from nearkin.tables.table import Table
 from nearkin.tables.values import Conventions
 

@@ -8,7 +8,6 @@ from typing import Any
 import dask
 import numpy as np
 
-from nearkin.arrays import Array
 from nearkin.cluster import blocks
 from nearkin.cluster.blocks import Blocks, Output, constant, task
 from nearkin.cluster.holding import ChunkedRows, transformed_block
@@ -16,11 +15,12 @@ from nearkin.cluster.shards import Shards, task_threads
 from nearkin.cluster.shortlists import Merged
 from nearkin.cluster.votes import Classes
 from nearkin.estimators import checks
-from nearkin.inputs import as_numbers, is_lazy
-from nearkin.search.driver import Request
+from nearkin.metrics.transforms import LinearMap, Transform
+from nearkin.search.batches import Request
 from nearkin.search.options import SEARCH_PARAMS, queries_for
-from nearkin.selection.scaling import LinearMap, Transform
-from nearkin.sparse import is_sparse
+from nearkin.support.arrays import Array
+from nearkin.support.sparse import is_sparse
+from nearkin.support.validation import as_numbers, is_lazy
 
 
 def shards_for(model: Any, X: Any, y: Any, sample_weight: Any) -> Shards:

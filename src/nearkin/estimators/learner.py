@@ -10,16 +10,22 @@ from sklearn.base import (
 )
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin import labels
-from nearkin.arrays import Array
 from nearkin.estimators import checks
 from nearkin.estimators.atomic import atomic
-from nearkin.inputs import as_borrowed_rows, as_numbers, as_queries, checked_choice, checked_count
-from nearkin.lazy import in_memory
+from nearkin.metrics.transforms import LinearMap
 from nearkin.search.options import checked_threads
-from nearkin.selection import learning
-from nearkin.selection.scaling import LinearMap
-from nearkin.sparse import as_dense
+from nearkin.selection import metric_learning
+from nearkin.support import labels
+from nearkin.support.arrays import Array
+from nearkin.support.lazy import in_memory
+from nearkin.support.sparse import as_dense
+from nearkin.support.validation import (
+    as_borrowed_rows,
+    as_numbers,
+    as_queries,
+    checked_choice,
+    checked_count,
+)
 
 
 class MetricLearner(TransformerMixin, BaseEstimator):
@@ -74,12 +80,12 @@ class MetricLearner(TransformerMixin, BaseEstimator):
     @atomic
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Rows that share a value of `groups` are not taken as each other's neighbours."""
-        is_diagonal = checked_choice(self.kind, "kind", learning.KINDS) == "diagonal"
+        is_diagonal = checked_choice(self.kind, "kind", metric_learning.KINDS) == "diagonal"
         thread_count = checked_threads(self.n_jobs)
         X, y, groups = in_memory(X, y, groups)
         values = as_dense(as_borrowed_rows(as_numbers(X, "X"), thread_count))
         known = checks.one_column_of_labels(self, y, len(values))
-        mapping = learning.learn(
+        mapping = metric_learning.learn(
             values,
             known.codes,
             labels.encode_groups(groups, len(values)),

@@ -4,8 +4,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from nearkin.inputs import is_lazy
 from nearkin.selection.leave_one_out import LeaveOneOutResult, in_memory
+from nearkin.support.validation import is_lazy
 from nearkin.voting.rules import checked_vote_settings
 
 

@@ -5,16 +5,16 @@ from typing import Any, Self
 import numpy as np
 from sklearn import neighbors
 
-from nearkin import labels
-from nearkin.arrays import Array
 from nearkin.estimators import checks
 from nearkin.estimators.atomic import atomic
 from nearkin.estimators.base import NeighborsMixin
 from nearkin.estimators.docstrings import documented
 from nearkin.estimators.scoring import ScoringMixin
-from nearkin.inputs import as_numbers, require_finite
-from nearkin.lazy import in_memory
 from nearkin.search.options import checked_threads
+from nearkin.support import labels
+from nearkin.support.arrays import Array
+from nearkin.support.lazy import in_memory
+from nearkin.support.validation import as_numbers, require_finite
 from nearkin.voting.regress import NumericTargets, regress
 from nearkin.voting.rules import checked_vote_settings
 

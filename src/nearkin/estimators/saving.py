@@ -14,8 +14,9 @@ from nearkin.estimators.regressor import KNeighborsRegressor
 from nearkin.estimators.tuned import KNeighborsClassifierCV
 from nearkin.estimators.unsupervised import NearestNeighbors
 from nearkin.kernels.devices import device_name
-from nearkin.selection.scaling import LinearMap
-from nearkin.storage import archive, records
+from nearkin.metrics.transforms import LinearMap
+from nearkin.model import archive
+from nearkin.storage import records
 from nearkin.storage.records import Record
 from nearkin.voting.regress import NumericTargets
 

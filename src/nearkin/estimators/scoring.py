@@ -5,8 +5,8 @@ from typing import Any
 from sklearn.base import is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 
-from nearkin.inputs import on_host
-from nearkin.lazy import in_memory
+from nearkin.support.lazy import in_memory
+from nearkin.support.validation import on_host
 
 
 class ScoringMixin:

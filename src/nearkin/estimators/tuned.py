@@ -8,21 +8,21 @@ from sklearn import model_selection
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin import labels
 from nearkin.estimators import checks
 from nearkin.estimators.atomic import atomic
 from nearkin.estimators.classifier import KNeighborsClassifier
 from nearkin.estimators.scoring import ScoringMixin
-from nearkin.inputs import as_borrowed_rows, as_queries, is_lazy, on_host
 from nearkin.kernels.devices import device_name
-from nearkin.lazy import in_memory
+from nearkin.metrics.transforms import LinearMap, Transform
 from nearkin.search.options import checked_threads
 from nearkin.selection.choice import Choice, Setting, choose
 from nearkin.selection.grid import DEFAULT_P, DEFAULT_SCALES, DEFAULT_WEIGHTS, checked_grid
-from nearkin.selection.scaling import LinearMap, Transform
 from nearkin.selection.sweep import Voting
 from nearkin.selection.trials import Data, LeavingOut, Means, Split, Splitting, transformed
-from nearkin.sparse import SparseRows, for_scipy_users
+from nearkin.support import labels
+from nearkin.support.lazy import in_memory
+from nearkin.support.sparse import SparseRows, for_scipy_users
+from nearkin.support.validation import as_borrowed_rows, as_queries, is_lazy, on_host
 
 
 class KNeighborsClassifierCV(ScoringMixin, ClassifierMixin, BaseEstimator):

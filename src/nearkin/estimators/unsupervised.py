@@ -6,14 +6,14 @@ from typing import Any, Self
 import numpy as np
 from sklearn import neighbors
 
-from nearkin.arrays import Array
 from nearkin.estimators.atomic import atomic
 from nearkin.estimators.base import NeighborsMixin
 from nearkin.estimators.docstrings import documented
-from nearkin.inputs import as_numbers, is_lazy
 from nearkin.search import results
-from nearkin.search.driver import Request
+from nearkin.search.batches import Request
 from nearkin.search.options import checked_threads
+from nearkin.support.arrays import Array
+from nearkin.support.validation import as_numbers, is_lazy
 
 
 @documented

@@ -2,14 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from nearkin.arrays import Array
 from nearkin.jobs.dataset import Dataset
 from nearkin.jobs.training import Wishes
 from nearkin.selection.audit import audit_held_out
 from nearkin.selection.grid import Space
-from nearkin.voting.electorate import ClassTargets
+from nearkin.support.arrays import Array
 from nearkin.voting.explain import Explanation, explain
 from nearkin.voting.rules import checked_vote_settings
+from nearkin.voting.targets import ClassTargets
 
 
 class Suspect(NamedTuple):

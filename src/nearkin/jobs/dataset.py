@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin import threads
-from nearkin.arrays import Array
 from nearkin.kernels.devices import CPU
-from nearkin.search.census import NO_GROUPS
+from nearkin.search.duplicates import NO_GROUPS
 from nearkin.selection.trials import Data, LeavingOut, Means
-from nearkin.tables.classes import LabelColumn, find_label, read_classes
-from nearkin.tables.deciding import infer_schema
-from nearkin.tables.encoding import Schema
+from nearkin.support import threads
+from nearkin.support.arrays import Array
+from nearkin.tables.infer import LabelColumn, find_label, infer_schema, read_classes
+from nearkin.tables.schema import Schema
 from nearkin.tables.spelling import MISSING, DistinctCells
 from nearkin.tables.table import Table, counted
 from nearkin.tables.values import MISSING_SPELLINGS, Conventions

@@ -9,22 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from nearkin import threads
-from nearkin.arrays import Array
+from nearkin.metrics.transforms import Transform
+from nearkin.model import archive
 from nearkin.search.index import Index
-from nearkin.selection.scaling import Transform
 from nearkin.selection.trials import transformed
-from nearkin.sparse import Rows
-from nearkin.storage import archive, records
+from nearkin.storage import records
 from nearkin.storage.records import Record
-from nearkin.tables.columns import Column, NumericColumn
-from nearkin.tables.encoding import Schema
+from nearkin.support import threads
+from nearkin.support.arrays import Array
+from nearkin.support.sparse import Rows
+from nearkin.tables.schema import Column, NumericColumn, Schema
 from nearkin.tables.table import require_width, unique_names
 from nearkin.voting.classify import Outputs, classify
-from nearkin.voting.electorate import ClassTargets
+from nearkin.voting.counting import Outcome
 from nearkin.voting.explain import Explanation, explain
 from nearkin.voting.rules import VoteSettings, checked_vote_settings
-from nearkin.voting.tally import Outcome
+from nearkin.voting.targets import ClassTargets
 
 
 @dataclass(frozen=True)

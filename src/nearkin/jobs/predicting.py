@@ -7,12 +7,12 @@ from typing import IO, NamedTuple
 import numpy as np
 import polars as pl
 
-from nearkin import threads
-from nearkin.arrays import Array
 from nearkin.jobs.model import TableModel
+from nearkin.support import threads
+from nearkin.support.arrays import Array
 from nearkin.tables.table import Table, counted, unique_names
 from nearkin.tables.values import Conventions, NumberReader
-from nearkin.tables.writing import write_rows
+from nearkin.tables.write import write_rows
 from nearkin.voting.classify import Outputs, blank_outcome
 from nearkin.voting.explain import Explanation
 

@@ -10,8 +10,6 @@ import dask
 import numpy as np
 import polars as pl
 
-from nearkin import threads
-from nearkin.arrays import Array, ceil_div
 from nearkin.cluster import blocks, votes
 from nearkin.cluster.blocks import Blocks, constant, task
 from nearkin.cluster.holding import ShardedLeavingOut, chunked_rows
@@ -19,18 +17,20 @@ from nearkin.cluster.shards import current_client
 from nearkin.jobs.dataset import ColumnOptions, Dataset, labelled, prepare, read_groups
 from nearkin.jobs.model import TableModel
 from nearkin.jobs.training import Training
-from nearkin.search.census import NO_GROUPS
+from nearkin.search.duplicates import NO_GROUPS
 from nearkin.selection.trials import Data, Means
-from nearkin.sparse import Rows
-from nearkin.tables.encoding import Schema
-from nearkin.tables.parquet import Parquet, files_of, is_parquet
+from nearkin.support import threads
+from nearkin.support.arrays import Array, ceil_div
+from nearkin.support.sparse import Rows
+from nearkin.tables.formats import Parquet, files_of, is_parquet
+from nearkin.tables.schema import Schema
 from nearkin.tables.spelling import DistinctCells
 from nearkin.tables.table import Table
 from nearkin.tables.values import MISSING_SPELLINGS, Conventions
 from nearkin.voting.classify import Outputs, classify
-from nearkin.voting.electorate import ClassTargets
+from nearkin.voting.counting import Outcome
 from nearkin.voting.rules import checked_vote_settings
-from nearkin.voting.tally import Outcome
+from nearkin.voting.targets import ClassTargets
 
 # What each column is, is decided on evenly spaced rows with up to this many cells.
 SAMPLE_CELLS = 2**24

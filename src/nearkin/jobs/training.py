@@ -7,22 +7,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from nearkin.arrays import Array
 from nearkin.jobs.dataset import Dataset
-from nearkin.search.census import UNWEIGHTED
+from nearkin.search.duplicates import UNWEIGHTED
 from nearkin.selection.bootstrap import Expectation
 from nearkin.selection.choice import Choice, Setting, choose
 from nearkin.selection.grid import DEFAULT_P, DEFAULT_WEIGHTS, checked_grid
 from nearkin.selection.sweep import Voting, held_out_winners
 from nearkin.selection.trials import LeavingOut
-from nearkin.sparse import as_dense
 from nearkin.storage import records
 from nearkin.storage.records import Record
+from nearkin.support.arrays import Array
+from nearkin.support.sparse import as_dense
+from nearkin.support.threads import interruptible
 from nearkin.tables.leaks import leaks
 from nearkin.tables.spelling import DistinctCells
 from nearkin.tables.table import listed
-from nearkin.threads import interruptible
-from nearkin.voting.electorate import ClassTargets
+from nearkin.voting.targets import ClassTargets
 
 # On the command line, "standard" leaves columns of 0s and 1s alone, as categories are among them.
 SCALES = {"none": None, "standard": "nonbinary"}

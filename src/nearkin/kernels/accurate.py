@@ -4,9 +4,9 @@ With about 106 bits in hand, the rounded total does not depend on the order of t
 how they were grouped. That is what keeps votes independent of the order of the training rows.
 """
 
-from nearkin.arrays import Array
 from nearkin.kernels.compiling import inlined, unsigned
 from nearkin.kernels.scalars import fused_multiply_add
+from nearkin.support.arrays import Array
 
 Sum = tuple[float, float]
 ZERO: Sum = (0.0, 0.0)

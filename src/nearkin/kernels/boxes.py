@@ -9,9 +9,8 @@ from llvmlite import ir
 from numba import types
 
 from nearkin.kernels import terms
-from nearkin.kernels.memory import Memory, primitive
 from nearkin.kernels.numba_internals import cgutils
-from nearkin.kernels.vectors import F32, I32, I64, Vector, constant, fold, spread
+from nearkin.kernels.vectors import F32, I32, I64, Memory, Vector, constant, fold, primitive, spread
 
 FANOUT = 16
 LEAF_ROWS = 32

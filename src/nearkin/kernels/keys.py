@@ -9,10 +9,9 @@ from typing import NamedTuple
 from llvmlite import ir
 from numba import types
 
-from nearkin.arrays import Array
 from nearkin.kernels.compiling import inlined, routine, signed, unsigned
-from nearkin.kernels.memory import Memory, primitive
-from nearkin.kernels.vectors import F64, I1, I64, Vector, constant, fold
+from nearkin.kernels.vectors import F64, I1, I64, Memory, Vector, constant, fold, primitive
+from nearkin.support.arrays import Array
 
 KEY_BLOCK = 16
 NO_KEY = 0x7FF0 << 48  # Infinity.

@@ -14,12 +14,11 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from nearkin import threads
-from nearkin.arrays import Array, aligned_empty, ceil_div
 from nearkin.kernels import cpu
 from nearkin.kernels.compiling import kernel_variant, screening_kernel, unsigned
-from nearkin.kernels.memory import Memory, primitive
-from nearkin.kernels.vectors import I64, Vector, constant, fold
+from nearkin.kernels.vectors import I64, Memory, Vector, constant, fold, primitive
+from nearkin.support import threads
+from nearkin.support.arrays import Array, aligned_empty, ceil_div
 
 # A tile of the product is this many rows by two vectors, which fits in 16 registers.
 TILE_ROWS = 6

@@ -20,7 +20,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from nearkin.kernels.cache import EntryFiles
-from nearkin.threads import run_on_another_thread
+from nearkin.support.threads import run_on_another_thread
 
 
 def jit(function: Callable[..., Any], *, is_helper: bool = False, **options: Any) -> Any:

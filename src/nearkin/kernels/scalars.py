@@ -3,11 +3,10 @@
 from llvmlite import ir
 from numba import types
 
-from nearkin.arrays import CACHE_LINE, Array
 from nearkin.kernels.compiling import inlined, signed
-from nearkin.kernels.memory import Memory, primitive
 from nearkin.kernels.numba_internals import cgutils
-from nearkin.kernels.vectors import F32, I1, I8, I32
+from nearkin.kernels.vectors import F32, I1, I8, I32, Memory, primitive
+from nearkin.support.arrays import CACHE_LINE, Array
 
 
 @primitive(types.int64)

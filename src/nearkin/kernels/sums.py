@@ -13,9 +13,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from nearkin.kernels.memory import Memory, primitive
 from nearkin.kernels.numba_internals import cgutils
-from nearkin.kernels.vectors import F64, I64, Vector, constant, fold, spread
+from nearkin.kernels.vectors import F64, I64, Memory, Vector, constant, fold, primitive, spread
 
 LANES = 8
 
@@ -74,3 +73,21 @@ count_unequal = _over_columns(lambda x, y: x.compare("!=", y).choose(x.filled(1)
 # A comparison with NaN is false, so these pass over columns where either row has a difference.
 count_known = _over_columns(lambda x, y: abs(x - y).compare(">=", 0).choose(x.filled(1), 0))
 sum_of_known_squared_differences = _over_columns(lambda x, y: _square(x - y).max(0))
+
+
+UPDATE_LANES = 4
+
+
+@primitive(types.none)
+def move_scaled_difference(
+    builder: ir.IRBuilder, x: Memory, y: Memory, factor: ir.Value, to: Memory, source: Memory
+) -> None:
+    """Adds factor * (x - y) to one row and takes it from another."""
+    columns = x.shape[0]
+    whole = builder.and_(columns, I64(-UPDATE_LANES))
+    for start, stop, lanes in ((I64(0), whole, UPDATE_LANES), (whole, columns, 1)):
+        with cgutils.for_range_slice(builder, start, stop, I64(lanes)) as (column, _):
+            difference = x.at(column).load(lanes) - y.at(column).load(lanes)
+            term = spread(builder, factor, lanes) * difference
+            to.at(column).store(to.at(column).load(lanes) + term)
+            source.at(column).store(source.at(column).load(lanes) - term)

@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from nearkin.arrays import Array
-from nearkin.distances import metrics, quadratic
-from nearkin.inputs import as_numbers, require_finite
+from nearkin.metrics import definitions, quadratic
 from nearkin.plot import canvas
 from nearkin.selection.grid import listed_p
+from nearkin.support.arrays import Array
+from nearkin.support.validation import as_numbers, require_finite
 
 GALLERY = [
     *(quarters / 4 for quarters in range(1, 21)),
@@ -30,9 +30,9 @@ class Contours(NamedTuple):
 
 def unit_curve(p: Any) -> Array:
     """Points at distance 1 from the origin. A row of NaN parts two branches."""
-    if metrics.is_matrix(p):
+    if definitions.is_matrix(p):
         return _conic(quadratic.checked_form(p, 2))
-    power = metrics.checked_p(p)
+    power = definitions.checked_p(p)
     # Even steps in the angle miss the spikes of a small p, and even steps in |x|^p the sides of a
     # large one. So take both.
     shares = np.linspace(0, 1, POINTS_A_QUARTER)
@@ -91,7 +91,7 @@ def contours(
     reach = 1.15 * radii[-1] * max(map(reach_of, curves))
     lines: list[Line2D] = []
     for number, (one, curve, panel) in enumerate(zip(ps, curves, axes, strict=True)):
-        colour = canvas.colour_of(number if is_overlay else metrics.is_matrix(one) * 5)
+        colour = canvas.colour_of(number if is_overlay else definitions.is_matrix(one) * 5)
         style = ("-", "--", ":")[number // len(canvas.COLOURS) % 3 if is_overlay else 0]
         for radius in radii:
             lines += panel.plot(*(middle + radius * curve).T, style, color=colour, lw=1.5)

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from nearkin.distances.metrics import is_matrix
+from nearkin.metrics.definitions import is_matrix
 
 # Okabe and Ito's colours, and three of Paul Tol's, which stay apart for colour-blind readers. Past
 # ten classes they repeat with other markers.

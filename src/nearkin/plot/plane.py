@@ -9,20 +9,20 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
 from matplotlib.lines import Line2D
 
-from nearkin import lazy
-from nearkin.arrays import Array
-from nearkin.distances import metrics
-from nearkin.inputs import as_numbers, as_queries, checked_choice
-from nearkin.labels import Labels, single_labels
+from nearkin.metrics import definitions
+from nearkin.metrics.transforms import SCALES, Transform, fit_scale, standard_scaling
 from nearkin.plot import canvas
 from nearkin.search.index import Index
 from nearkin.search.options import make_index
 from nearkin.selection.leave_one_out import in_memory
-from nearkin.selection.scaling import SCALES, Transform, fit_scale, standard_scaling
-from nearkin.sparse import as_dense
+from nearkin.support import lazy
+from nearkin.support.arrays import Array
+from nearkin.support.labels import Labels, single_labels
+from nearkin.support.sparse import as_dense
+from nearkin.support.validation import as_numbers, as_queries, checked_choice
 from nearkin.tables.table import listed
-from nearkin.voting.electorate import ClassTargets
 from nearkin.voting.rules import checked_vote_settings
+from nearkin.voting.targets import ClassTargets
 
 # Beyond this many, a sample of the rows is drawn. Votes still come from all of them.
 MOST_POINTS = 3000
@@ -89,7 +89,7 @@ def best_pair(table: Array, codes: Array) -> list[int]:
 def fit_plane(plane: Plane, p: Any, scale: str | None, class_weight: Any = None) -> Fit:
     if scale is not None:
         checked_choice(scale, "scale", [name for name in SCALES if name])
-    if metrics.is_matrix(p) and np.shape(p) != (2, 2):
+    if definitions.is_matrix(p) and np.shape(p) != (2, 2):
         raise ValueError("For a plot of two columns W must be 2 x 2. Pass a model to see a slice.")
     transform = fit_scale(scale, plane.points)
     index = make_index(transform.apply(plane.points), p=p)

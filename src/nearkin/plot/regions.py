@@ -11,13 +11,13 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
 
-from nearkin import threads
-from nearkin.arrays import Array
-from nearkin.inputs import checked_count
 from nearkin.plot import canvas
 from nearkin.plot import plane as planes
 from nearkin.plot.plane import Fit, Plane
 from nearkin.selection.grid import listed_p, listed_values
+from nearkin.support import threads
+from nearkin.support.arrays import Array
+from nearkin.support.validation import checked_count
 from nearkin.voting.classify import Outputs, classify
 from nearkin.voting.rules import VoteSettings, checked_vote_settings
 

@@ -9,13 +9,13 @@ from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from nearkin.arrays import Array
-from nearkin.labels import confusion_counts, single_labels
-from nearkin.lazy import in_memory
 from nearkin.plot import canvas
 from nearkin.plot.plane import name_of_weights
 from nearkin.selection.choice import Choice
 from nearkin.selection.grid import Space
+from nearkin.support.arrays import Array
+from nearkin.support.labels import confusion_counts, single_labels
+from nearkin.support.lazy import in_memory
 
 # Of more classes than this, a confusion matrix shows those with the most errors.
 MOST_CLASSES = 30

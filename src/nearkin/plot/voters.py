@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from nearkin.inputs import as_numbers, require_finite
+from nearkin.metrics.transforms import Scaling
 from nearkin.plot import balls, canvas
 from nearkin.plot import plane as planes
 from nearkin.search.results import nearest_rows
-from nearkin.selection.scaling import Scaling
+from nearkin.support.validation import as_numbers, require_finite
 from nearkin.voting.classify import Outputs, classify
 from nearkin.voting.explain import Explanation, explain
 from nearkin.voting.rules import checked_vote_settings

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nearkin.kernels.cpu import InstructionSet
 from nearkin.kernels.terms import SQUARES
 from nearkin.kernels.tiles import NARROW_RUN, Tile, float_tile
-from nearkin.search.finder import Points
+from nearkin.search.searcher import Points
 
 # The time spent in Python by one search of a tree, and of a scan.
 TREE_CALL = 200_000

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from nearkin.arrays import Array, ceil_div
-from nearkin.kernels import devices, gpu_sweep
+from nearkin.kernels import devices, gpu
 from nearkin.kernels.compiling import kernel
-from nearkin.kernels.gpu_sweep import COLUMN_MULTIPLE, NEVER, TILE, Block, Survivors
+from nearkin.kernels.gpu import COLUMN_MULTIPLE, NEVER, TILE, Block, Survivors
 from nearkin.kernels.keys import KEY_BLOCK, Candidates, make_key
 from nearkin.kernels.tiles import Tile
-from nearkin.mapped import empty_beside
 from nearkin.search import costs
+from nearkin.search.bounds import Screen
 from nearkin.search.collector import ABANDONED, RETRY, Collector, give_up_slots
 from nearkin.search.scan import Pass, Scan, empty_lists, for_products, padded, product_bias
-from nearkin.search.screen import Screen
+from nearkin.support.arrays import Array, ceil_div
+from nearkin.support.mapped import empty_beside
 
 # The codes go to the device, and to the kernel, in blocks of up to this size. With 64 columns or
 # more that is within the 65,535 tiles of rows that one launch can have.
@@ -94,7 +94,7 @@ class _GpuPass:
             highest.new_empty((len(highest), self.capacity, 2)), torch.zeros_like(highest)
         )
         for block, first_slot in self.scan.parts(self.reached, stop * TILE):
-            gpu_sweep.scan_to(self.queries, highest, block, first_slot, lists)
+            gpu.scan_to(self.queries, highest, block, first_slot, lists)
         self._take_over(lists)
         self.reached = stop * TILE
         return True

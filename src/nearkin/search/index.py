@@ -8,21 +8,19 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from nearkin.arrays import Array
-from nearkin.distances.metrics import Metric
-from nearkin.growing import AppendBuffer, RowAppendBuffer
-from nearkin.inputs import require_row_count
 from nearkin.kernels.devices import CPU, checked_device, obstacle_to
+from nearkin.metrics.definitions import Metric
 from nearkin.search import costs
-from nearkin.search.census import NO_GROUPS, UNWEIGHTED
-from nearkin.search.driver import Request, Search
-from nearkin.search.finder import Points
-from nearkin.search.ladder import Plan, Planner
-from nearkin.search.plan import Strategy, automatic, gpu_scan, sparse
+from nearkin.search.batches import Request, Search
+from nearkin.search.duplicates import NO_GROUPS, UNWEIGHTED, Duplicates, find_duplicates
+from nearkin.search.planner import Plan, Planner, Strategy, automatic, gpu_scan, sparse
+from nearkin.search.searcher import Points
 from nearkin.search.totals import added_up, totals_of
-from nearkin.search.twins import Duplicates, find_duplicates
-from nearkin.sparse import Rows, SparseRows
-from nearkin.threads import Locks
+from nearkin.support.appending import AppendBuffer, RowAppendBuffer
+from nearkin.support.arrays import Array
+from nearkin.support.sparse import Rows, SparseRows
+from nearkin.support.threads import Locks
+from nearkin.support.validation import require_row_count
 
 # Measuring a stored cell of a sparse row costs as much as this many dense columns.
 SPARSE_CELL_COST = 40

@@ -3,23 +3,23 @@
 import numbers
 from typing import Any
 
-from nearkin import threads
-from nearkin.arrays import Array
-from nearkin.distances import catalogue
-from nearkin.inputs import as_queries, as_training_rows, checked_choice
 from nearkin.kernels.devices import CPU, checked_device
-from nearkin.labels import checked_weights, encode_groups
-from nearkin.search import plan
-from nearkin.search.census import UNWEIGHTED
+from nearkin.metrics import registry
+from nearkin.search import planner
+from nearkin.search.duplicates import UNWEIGHTED
 from nearkin.search.index import Index
 from nearkin.search.totals import NO_WEIGHT
-from nearkin.sparse import Rows, is_sparse
+from nearkin.support import threads
+from nearkin.support.arrays import Array
+from nearkin.support.labels import checked_weights, encode_groups
+from nearkin.support.sparse import Rows, is_sparse
+from nearkin.support.validation import as_queries, as_training_rows, checked_choice
 
-STRATEGIES: dict[str, plan.Strategy] = {
-    "auto": plan.automatic,
-    "ball_tree": plan.automatic,
-    "kd_tree": plan.tree,
-    "brute": plan.scan,
+STRATEGIES: dict[str, planner.Strategy] = {
+    "auto": planner.automatic,
+    "ball_tree": planner.automatic,
+    "kd_tree": planner.tree,
+    "brute": planner.scan,
 }
 
 # The estimators' parameters that `make_index` takes.
@@ -60,7 +60,7 @@ def make_index(
     weights = _row_weights(sample_weight, len(values))
     if len(weights) and not (is_part or weights.any()):
         raise ValueError(NO_WEIGHT)
-    record = catalogue.resolve(metric, p, metric_params, values, weights)
+    record = registry.resolve(metric, p, metric_params, values, weights)
     if record.check_rows:
         record.check_rows(values)
     if record.is_precomputed and len(values) != values.shape[1]:

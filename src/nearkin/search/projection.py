@@ -8,11 +8,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nearkin.arrays import Array
-from nearkin.distances.embeddings import row_norms
 from nearkin.kernels.linalg import RightFactor, leading_eigenvectors, orthonormal_rows, product
-from nearkin.search.finder import Points
-from nearkin.search.rehearsal import PROBE_ROWS, Calibration, nearest_differences
+from nearkin.metrics.embeddings import row_norms
+from nearkin.search.quantize import PROBE_ROWS, Calibration, nearest_differences
+from nearkin.search.searcher import Points
+from nearkin.support.arrays import Array
 
 SAMPLE_ROWS = 1280
 DIRECTIONS = (16, 32, 48, 64, 96, 128)

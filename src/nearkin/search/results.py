@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import Array, ranges
-from nearkin.search.driver import Batch, Request, Search
+from nearkin.search.batches import Batch, Request, Search
 from nearkin.search.index import Searchable
-from nearkin.sparse import Rows
+from nearkin.support.arrays import Array, ranges
+from nearkin.support.sparse import Rows
 
 
 def nearest_rows(

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import Array
-from nearkin.search.census import UNWEIGHTED, WEIGHT_TOLERANCE, add_by_key
-from nearkin.search.driver import Request
+from nearkin.search.batches import Request
+from nearkin.search.duplicates import UNWEIGHTED, WEIGHT_TOLERANCE, add_by_key
+from nearkin.support.arrays import Array
 
 NO_WEIGHT = "Every sample weight is zero, so there are no rows to learn from."
 

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nearkin import labels
-from nearkin.arrays import Array
-from nearkin.inputs import as_borrowed_rows, checked_count
-from nearkin.lazy import in_memory
 from nearkin.search.options import checked_threads
 from nearkin.selection.bootstrap import first_best
 from nearkin.selection.grid import DEFAULT_SCALES, checked_grid
 from nearkin.selection.sweep import Voting, held_out_outcomes
 from nearkin.selection.trials import Data, LeavingOut, Means
+from nearkin.support import labels
+from nearkin.support.arrays import Array
+from nearkin.support.lazy import in_memory
+from nearkin.support.validation import as_borrowed_rows, checked_count
 from nearkin.voting.classify import Outputs
 
 # The k that predicts best is too small here: one wrong neighbour would make a row look wrong.

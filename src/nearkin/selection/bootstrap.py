@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import Array
 from nearkin.kernels.compiling import kernel
 from nearkin.kernels.linalg import product
+from nearkin.support.arrays import Array
 
 RESAMPLES = 500
 CONFIDENCE, NORMAL_QUANTILE = 0.95, 1.96

@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin import threads
-from nearkin.arrays import Array, ceil_div
-from nearkin.distances.quadratic import require_few_columns
+from nearkin.metrics.quadratic import require_few_columns
+from nearkin.metrics.transforms import Transform
 from nearkin.selection import bootstrap
 from nearkin.selection.bootstrap import Expectation, Rated, Units
 from nearkin.selection.grid import ParameterGrid, Space
-from nearkin.selection.scaling import Transform
-from nearkin.selection.scores import SCORERS, Scorer, scorer_for
+from nearkin.selection.scoring import SCORERS, Scorer, scorer_for
 from nearkin.selection.sweep import Voting, held_out_outcomes
 from nearkin.selection.trials import LeavingOut
+from nearkin.support import threads
+from nearkin.support.arrays import Array, ceil_div
 from nearkin.voting.classify import Outputs
-from nearkin.voting.electorate import ClassTargets
+from nearkin.voting.targets import ClassTargets
 
 # If a sweep's predictions would take more than this, it searches again for the rest of its ks.
 MOST_BYTES = 2**29

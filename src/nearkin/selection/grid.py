@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import Array
-from nearkin.distances import metrics
-from nearkin.inputs import checked_count
-from nearkin.selection.scaling import SCALES
-from nearkin.voting.weightings import UNIFORM, Weighting, resolve_weighting
+from nearkin.metrics import definitions
+from nearkin.metrics.transforms import SCALES
+from nearkin.support.arrays import Array
+from nearkin.support.validation import checked_count
+from nearkin.voting.weights import UNIFORM, Weighting, resolve_weighting
 
 LARGEST_DEFAULT_K = 50
 MOST_VALUES = 100_000  # To try for one parameter.
@@ -30,7 +30,7 @@ class Space(NamedTuple):
     def __str__(self) -> str:
         if self.is_learned:
             return "learned distance"
-        p = "W" if metrics.is_matrix(self.p) else self.p
+        p = "W" if definitions.is_matrix(self.p) else self.p
         distance = f"p={p}" if self.metric == "minkowski" else f"metric={self.metric}"
         return f"{distance}, scale={self.scale}"
 
@@ -79,7 +79,7 @@ def listed_values(given: Any, name: str) -> list[Any]:
 def listed_p(given: Any) -> list[Any]:
     values = listed_values(given, "p")
     # A sequence of rows is one matrix, and a sequence of matrices is a grid.
-    if all(metrics.is_matrix(value) and np.ndim(value) == 1 for value in values):
+    if all(definitions.is_matrix(value) and np.ndim(value) == 1 for value in values):
         return [given]
     return values
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nearkin.arrays import Array
+from nearkin.support.arrays import Array
 
 MEMORY = 10
 SUFFICIENT_DECREASE = 1e-4  # Armijo's share of the decrease that the slope promises.

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from nearkin import labels, lazy
-from nearkin.arrays import Array
-from nearkin.search.census import UNWEIGHTED, add_by_key
+from nearkin.search.duplicates import UNWEIGHTED, add_by_key
 from nearkin.search.options import checked_threads, make_index
+from nearkin.support import labels, lazy
+from nearkin.support.arrays import Array
 from nearkin.voting.classify import Outputs, classify
-from nearkin.voting.electorate import ClassTargets
 from nearkin.voting.rules import VoteSettings
+from nearkin.voting.targets import ClassTargets
 
 # Up to this many classes, probabilities take no more room than a search for them would be worth.
 FEW_CLASSES = 256

@@ -6,17 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import Array
-from nearkin.search.driver import Request, Search
+from nearkin.search.batches import Request, Search
 from nearkin.search.index import Searchable
 from nearkin.selection.grid import Space, checked_grid
 from nearkin.selection.trials import LeavingOut, Trial
+from nearkin.support.arrays import Array
 from nearkin.voting.classify import Outputs, blank_outcome, hold_votes
-from nearkin.voting.electorate import ClassTargets
-from nearkin.voting.places import EntryWeighting
-from nearkin.voting.rules import checked_vote_settings
-from nearkin.voting.tally import Outcome
-from nearkin.voting.weightings import Weighting
+from nearkin.voting.counting import Outcome
+from nearkin.voting.rules import EntryWeighting, checked_vote_settings
+from nearkin.voting.targets import ClassTargets
+from nearkin.voting.weights import Weighting
 
 
 class Voting(NamedTuple):

@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import Array
-from nearkin.distances import catalogue
-from nearkin.distances.spread import content_order
-from nearkin.inputs import require_finite
 from nearkin.kernels.devices import CPU, checked_device
-from nearkin.labels import Labels
-from nearkin.search.census import NO_GROUPS, UNWEIGHTED
+from nearkin.metrics import registry
+from nearkin.metrics.moments import content_order
+from nearkin.metrics.transforms import Transform, fit_scale
+from nearkin.search.duplicates import NO_GROUPS, UNWEIGHTED
 from nearkin.search.index import Index
 from nearkin.selection.grid import Space
-from nearkin.selection.learning import learn
-from nearkin.selection.scaling import Transform, fit_scale
-from nearkin.sparse import Rows, SparseRows, as_dense
+from nearkin.selection.metric_learning import learn
+from nearkin.support.arrays import Array
+from nearkin.support.labels import Labels
+from nearkin.support.sparse import Rows, SparseRows, as_dense
+from nearkin.support.validation import require_finite
 
 # Under leave-one-out, a learned distance is judged on rows whose labels it was not learned from.
 OUTER_FOLDS = 5
@@ -66,7 +66,7 @@ def transformed(transform: Transform, rows: Rows, thread_count: int = 1) -> Rows
 
 
 def index_in(space: Space, rows: Rows, groups: Array = NO_GROUPS, device: str = CPU) -> Index:
-    metric = catalogue.resolve(space.metric, space.p, None, rows, UNWEIGHTED)
+    metric = registry.resolve(space.metric, space.p, None, rows, UNWEIGHTED)
     if metric.check_rows:
         metric.check_rows(rows)
     return Index(rows, metric, groups=groups, device=checked_device(device))

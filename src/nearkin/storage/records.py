@@ -11,20 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.arrays import Array
-from nearkin.distances import formulas, metrics, quadratic
-from nearkin.inputs import as_numbers, require_finite
-from nearkin.labels import Labels
+from nearkin.metrics import definitions, formulas, quadratic
+from nearkin.metrics.transforms import LinearMap, Scaling, SparseScaling, Transform, Unchanged
 from nearkin.search.index import Index
 from nearkin.search.options import SEARCH_PARAMS, make_index
 from nearkin.selection.bootstrap import Expectation
 from nearkin.selection.choice import Choice, Setting
 from nearkin.selection.grid import Space
-from nearkin.selection.scaling import LinearMap, Scaling, SparseScaling, Transform, Unchanged
-from nearkin.sparse import for_scipy_users
-from nearkin.tables.columns import CategoricalColumn, NumericColumn
-from nearkin.tables.encoding import Schema
-from nearkin.voting.electorate import ClassTargets
+from nearkin.support.arrays import Array
+from nearkin.support.labels import Labels
+from nearkin.support.sparse import for_scipy_users
+from nearkin.support.validation import as_numbers, require_finite
+from nearkin.tables.schema import CategoricalColumn, NumericColumn, Schema
+from nearkin.voting.targets import ClassTargets
 
 Record = dict[str, Any]
 
@@ -165,7 +164,7 @@ def to_index(record: Record, params: Record) -> Index:
     index = make_index(rows, record["sample_weight"], **{name: params[name] for name in names})
     if record["estimated_form"] is not None and index.estimate_metric:
         form = quadratic.checked_form(record["estimated_form"], rows.shape[1])
-        metric = metrics.quadratic_form(form)
+        metric = definitions.quadratic_form(form)
         index.known_metric = dataclasses.replace(metric, estimate=index.estimate_metric)
     return index
 

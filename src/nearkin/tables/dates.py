@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from nearkin.arrays import Array
+from nearkin.support.arrays import Array
 from nearkin.tables.spelling import factorised
 from nearkin.tables.table import Table
 from nearkin.tables.values import Reading, filled_sample, is_missing, sample_of, with_strays

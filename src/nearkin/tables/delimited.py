@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from nearkin.arrays import Array
+from nearkin.support.arrays import Array
 from nearkin.tables.layout import Layout, ReadOptions, Row, find_layout, is_figure, usual_width
 from nearkin.tables.table import Table, unique_names
 

@@ -1,17 +1,67 @@
-"""Reads the binary formats: spreadsheets and NumPy's npz."""
+"""Reads the formats other than delimited text: spreadsheets, npz, Parquet, ARFF and LIBSVM."""
 
+import contextlib
+import csv
 import datetime
+import glob
+import gzip
+import re
+import zipfile
+from collections.abc import Collection, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import polars as pl
 
-from nearkin.arrays import Array
+from nearkin.support.arrays import Array
 from nearkin.tables.delimited import SNIFFED_ROWS, table_from_rows
-from nearkin.tables.layout import ReadOptions, Row, find_layout
-from nearkin.tables.packing import reading_with_library
-from nearkin.tables.table import Table, listed, matching_names, require_width
+from nearkin.tables.layout import Layout, ReadOptions, Row, find_layout
+from nearkin.tables.table import Table, listed, matching_names, require_size, require_width
+
+# A file may unpack to the larger of these: a size, and a multiple of its own.
+ALLOWED_BYTES, ALLOWED_RATIO = 2**30, 200
+BLOCK_BYTES = 2**22
+
+
+@contextlib.contextmanager
+def reading_with_library(kind: str) -> Iterator[None]:
+    """Libraries meet a damaged file with errors of any type. A panic in Rust is no Exception."""
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit, MemoryError):
+        raise
+    except BaseException as error:
+        raise ValueError(
+            f"The {kind} file cannot be read, and may be damaged or cut short: {error}"
+        ) from None
+
+
+def _require_allowed(size: int, packed_size: int) -> None:
+    if size > max(ALLOWED_BYTES, ALLOWED_RATIO * packed_size):
+        raise ValueError(
+            f"The file unpacks to more than the limit of 1 GiB and {ALLOWED_RATIO} times its size. "
+            "If it is what you expect, unpack it yourself, or save it without compression."
+        )
+
+
+def gunzip(stream: IO[bytes], out: IO[bytes], packed_size: int) -> None:
+    with gzip.open(stream) as unpacked:
+        while True:
+            with reading_with_library("gzip"):
+                block = unpacked.read(BLOCK_BYTES)
+            if not block:
+                return
+            _require_allowed(out.tell() + len(block), packed_size)
+            out.write(block)
+
+
+def zip_members(stream: IO[bytes], packed_size: int) -> list[str]:
+    with reading_with_library("zip"), zipfile.ZipFile(stream) as archive:
+        members = archive.infolist()
+    _require_allowed(sum(member.file_size for member in members), packed_size)
+    return [member.filename for member in members]
 
 
 def read_sheet(stream: IO[bytes], options: ReadOptions) -> Table:
@@ -84,3 +134,172 @@ def read_npz(stream: IO[bytes]) -> Table:
     unused = [name for key, name in names.items() if key not in found]
     notes = [f"did not use the arrays {listed(unused)}"] * bool(unused)
     return Table(frame, np.arange(len(X)), "Row", notes, frame.columns)
+
+
+# Parquet is read in slices of about this many cells.
+SLICE_CELLS = 2**22
+
+# What pandas and Dask call an unnamed index when they write it as a column.
+INDEX_COLUMN = r"^__(index_level_\d+|null_dask_index)__$"
+
+
+def files_of(source: str | Path) -> list[str] | None:
+    """In the order of the numbers in their names. None if the source is one ordinary file."""
+    path = Path(source)
+    if path.is_dir():
+        found = [one for one in path.rglob("*") if not _is_hidden(one.relative_to(path))]
+    elif path.exists() or not glob.has_magic(str(source)):
+        return None
+    else:
+        found = [Path(one) for one in glob.glob(str(source), recursive=True)]
+    files = [one for one in found if one.is_file() and not _is_hidden(Path(one.name))]
+    if others := [one for one in files if not is_parquet(one)]:
+        raise ValueError(
+            f"Several files are read as one table only if all are Parquet, and {others[0]} is not."
+        )
+    if not files:
+        raise ValueError(f"There is no Parquet file in {source}.")
+    return sorted((str(one.absolute()) for one in files), key=_natural_order)
+
+
+def _is_hidden(path: Path) -> bool:
+    """Writers leave such files as _SUCCESS and .crc beside the data."""
+    return any(name.startswith(("_", ".")) and "=" not in name for name in path.parts)
+
+
+def is_parquet(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return stream.read(4) == b"PAR1"
+
+
+def _natural_order(name: str) -> list[str | int]:
+    return [
+        int(part) if place % 2 else part for place, part in enumerate(re.split(r"([0-9]+)", name))
+    ]
+
+
+class Parquet:
+    """A folder named like `colour=red` gives its files that column."""
+
+    def __init__(self, source: IO[bytes] | list[str]) -> None:
+        self.source = source
+        with reading_with_library("Parquet"):
+            self.names = self._scan().collect_schema().names()
+            self.row_count: int = self._scan().select(pl.len()).collect().item()
+        require_width(len(self.names))
+
+    def _scan(self) -> pl.LazyFrame:
+        is_many = isinstance(self.source, list)
+        return pl.scan_parquet(self.source, glob=False, hive_partitioning=is_many).select(
+            pl.exclude(INDEX_COLUMN)
+        )
+
+    def rows(self, rows: slice, columns: list[str] | None = None) -> Table:
+        """The slice may have a step."""
+        with reading_with_library("Parquet"):
+            scan = self._scan().slice(rows.start, rows.stop - rows.start)
+            if columns is not None:
+                scan = scan.select(pl.nth([*map(self.names.index, columns)]))
+            frame = scan.gather_every(rows.step or 1).collect()
+        lines = np.arange(frame.height) * (rows.step or 1) + rows.start + 1
+        return Table(frame, lines, "Row", header=frame.columns)
+
+    def slices(self, is_held_whole: bool) -> Iterator[Table]:
+        if is_held_whole:
+            require_size(self.row_count, len(self.names))
+        step = max(SLICE_CELLS // max(len(self.names), 1), 1)
+        for start in range(0, max(self.row_count, 1), step):
+            yield self.rows(slice(start, start + step))
+
+
+# LIBSVM rows are made dense this many cells at a time.
+TEXT_SLICE_CELLS = 2**22
+
+_ATTRIBUTE = re.compile(r"""@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(\S.*)""", re.IGNORECASE)
+_LIBSVM_LINE = re.compile(r"[^\s:,;]+(\s+qid:\d+)?(\s+\d+:[^\s:,;]+)*")
+
+
+def _numbered_lines(blocks: Iterator[str], comment: str) -> Iterator[list[tuple[int, str]]]:
+    """For each block, the lines that are neither empty nor comments."""
+    start = 1
+    for block in blocks:
+        lines = list(enumerate(map(str.strip, block.split("\n")[:-1]), start))
+        start += len(lines)
+        yield [(number, line) for number, line in lines if line and line[0] != comment]
+
+
+def is_arff(head: str) -> bool:
+    return re.match(r"(\s*%.*\n)*\s*@relation\b", head, re.IGNORECASE) is not None
+
+
+def read_arff(blocks: Iterator[str]) -> Iterator[Table]:
+    kinds: list[tuple[str, str]] = []
+    is_data = False
+    for lines in _numbered_lines(blocks, "%"):
+        rows = []
+        for number, line in lines:
+            if is_data:
+                rows.append(Row(number, _arff_cells(number, line)))
+            elif match := _ATTRIBUTE.fullmatch(line):
+                kinds.append((match[1].strip("'\""), match[2]))
+            is_data |= line.casefold().startswith("@data")
+        if not (is_data and kinds):
+            raise ValueError("The ARFF file has no @attribute lines followed by @data.")
+        table = table_from_rows(rows, Layout(len(kinds), [name for name, _ in kinds], 0, []))
+        named = zip(table.frame.columns, kinds, strict=True)
+        yield replace(table, categorical=[name for name, (_, kind) in named if kind[0] == "{"])
+
+
+def _arff_cells(number: int, line: str) -> list[str]:
+    if line.startswith("{"):
+        raise ValueError(f"Line {number} is sparse ARFF. Save the file as plain ARFF or LIBSVM.")
+    if "%" in line:  # Outside quotes it starts a comment, unless it ends a word such as 50%.
+        line = re.sub(r"""('(?:\\.|[^'])*'|"[^"]*")|\s+%.*""", r"\1", line)
+    quote = '"' if re.search(r'(^|,)\s*"', line) else "'"
+    return next(csv.reader([line], quotechar=quote, escapechar="\\", skipinitialspace=True))
+
+
+def is_libsvm(head: str, known_names: Collection[str]) -> bool:
+    lines = [line.partition("#")[0].strip() for line in head.split("\n")[:-1][:50]]
+    if known_names and all(re.fullmatch(r"x\d+", name) for name in known_names):
+        return any(re.search(r"(^|\s)\d+:", line) for line in lines[:2]) and "," not in lines[0]
+    # With one pair on each line, they might be times of day.
+    has_pairs = any(line.count(":") > 1 or re.search(r"\s1:(?!\d\d$)", line) for line in lines)
+    return has_pairs and all(_LIBSVM_LINE.fullmatch(line) for line in lines[:2] if line)
+
+
+def read_libsvm(blocks: Iterator[str], is_held_whole: bool) -> Iterator[Table]:
+    """Each slice has the columns up to the highest that it uses."""
+    row_count = widest = 0
+    for lines in _numbered_lines(blocks, "#"):
+        parsed = [_libsvm_row(*line) for line in lines]
+        used = [column for _, cells in parsed for column in cells]
+        first, width = min(min(used, default=1), 1), max(used, default=1) + 1
+        require_width(width)
+        row_count, widest = row_count + len(lines), max(widest, width)
+        if is_held_whole:
+            require_size(row_count, widest)
+        step = TEXT_SLICE_CELLS // width
+        for start in range(0, len(parsed), step):
+            part = parsed[start : start + step]
+            X = np.zeros((len(part), width))
+            for row, (_, cells) in zip(X, part, strict=True):
+                row[list(cells)] = list(cells.values())
+            frame = pl.from_numpy(
+                X[:, first:], [f"x{j}" for j in range(first, width)], orient="row"
+            )
+            frame.insert_column(0, pl.Series("label", [label for label, _ in part]))
+            numbers = np.array([number for number, _ in lines[start : start + step]])
+            yield Table(frame, numbers, header=frame.columns, label="label", absent_is_zero=True)
+
+
+def _libsvm_row(number: int, line: str) -> tuple[str, dict[int, float]]:
+    label, *pairs = line.partition("#")[0].split()
+    try:
+        split = [pair.split(":") for pair in pairs if not pair.startswith("qid:")]
+        cells = {int(column): float(value) for column, value in split}
+        if ":" not in label and len(cells) == len(split) and min(cells, default=0) >= 0:
+            return label, cells
+    except ValueError:
+        pass
+    raise ValueError(f"Line {number} is not a label and then column:value pairs: {line!r:.70}")

@@ -1,5 +1,6 @@
 """Makes tables of the data frames and arrays that programs pass."""
 
+import os
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -7,9 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from nearkin.inputs import as_numbers, is_missing, on_host, require_table_shape
-from nearkin.sparse import is_sparse
-from nearkin.tables.forks import require_own_polars
+from nearkin.support.sparse import is_sparse
+from nearkin.support.validation import as_numbers, is_missing, on_host, require_table_shape
 from nearkin.tables.table import Table, unique_names
 
 
@@ -71,3 +71,22 @@ def _from_numpy(column: Any) -> pl.Series:
     return pl.Series(
         numbers.astype(np.float64) if kind == "f" else numbers.copy(), nan_to_null=True
     )
+
+
+# Refuses to use Polars in a fork of a process that has used it, where it would wait for ever.
+#
+# Polars starts its threads once, and a fork inherits its record of them but not the threads.
+
+
+_users: list[int] = []  # The first process to ask, which every fork of it inherits.
+
+
+def require_own_polars() -> None:
+    if not _users:
+        _users.append(os.getpid())
+    if _users[0] != os.getpid():
+        raise RuntimeError(
+            "TableEncoder cannot run in a fork of a process that has used it, because Polars "
+            "would hang. Start workers with joblib or multiprocessing's 'spawn' or 'forkserver', "
+            "encode the table before the fork, or only load the model before it."
+        )

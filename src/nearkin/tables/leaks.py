@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from nearkin.arrays import Array, evenly_spaced
-from nearkin.labels import Labels
-from nearkin.tables.columns import CategoricalColumn
-from nearkin.tables.encoding import Schema
+from nearkin.support.arrays import Array, evenly_spaced
+from nearkin.support.labels import Labels
+from nearkin.tables.schema import CategoricalColumn, Schema
 
 MOST_ROWS = 5000
 FEWEST_ROWS = 30

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from nearkin.arrays import Array
+from nearkin.support.arrays import Array
 from nearkin.tables.values import is_missing
 
 MISSING, UNSEEN = -1, -2

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from nearkin.arrays import Array
+from nearkin.support.arrays import Array
 
 MOST_COLUMNS = 20_000
 MOST_CELLS = 2**32  # Of a table that is held whole: 34 GB as float64.

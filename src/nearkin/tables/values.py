@@ -8,7 +8,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 import polars as pl
 
-from nearkin.arrays import Array, evenly_spaced
+from nearkin.support.arrays import Array, evenly_spaced
 from nearkin.tables.table import Table
 
 # In lower case. The first kind are missing values in any column, while "none" may well be a category.

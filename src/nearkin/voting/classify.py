@@ -5,18 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import Array
-from nearkin.search.driver import Batch, Search
+from nearkin.search.batches import Batch, Search
 from nearkin.search.index import Searchable
-from nearkin.sparse import Rows
-from nearkin.voting import tally
-from nearkin.voting.ballots import ClassCounts
-from nearkin.voting.electorate import ClassTargets
-from nearkin.voting.places import EntryWeighting
-from nearkin.voting.poll import Poll, no_votes_error
-from nearkin.voting.rules import VoteSettings
-from nearkin.voting.sheet import new_accumulator
-from nearkin.voting.tally import Outcome, VoteInputs
+from nearkin.support.arrays import Array
+from nearkin.support.sparse import Rows
+from nearkin.voting import counting
+from nearkin.voting.counting import ClassCounts, Outcome, VoteInputs, new_accumulator
+from nearkin.voting.rules import EntryWeighting, Poll, VoteSettings, no_votes_error
+from nearkin.voting.targets import ClassTargets
 
 
 class Outputs(NamedTuple):
@@ -64,11 +60,11 @@ def hold_votes(
     def vote(batch: Batch) -> None:
         for inputs, outcome in counts:
             scratch = new_accumulator(outcome.probabilities.shape[2], batch.collector.rows.shape[1])
-            tally.count_votes(batch, inputs, scratch, outcome)
+            counting.count_votes(batch, inputs, scratch, outcome)
 
     search.run(vote)
     for _, outcome in counts:
-        if outcome.winners.min() == tally.NO_WINNER:
+        if outcome.winners.min() == counting.NO_WINNER:
             raise no_votes_error(int(outcome.winners.argmin()) // len(ks))
     return [outcome for _, outcome in counts]
 

@@ -5,15 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nearkin.arrays import Array, ranges
-from nearkin.search.census import RowWeights
-from nearkin.search.driver import Batch
+from nearkin.search.batches import Batch
+from nearkin.search.duplicates import NONE, RowWeights
 from nearkin.search.index import Index
-from nearkin.search.twins import NONE
-from nearkin.sparse import Rows
-from nearkin.voting.electorate import ClassTargets
-from nearkin.voting.poll import Poll, no_votes_error
-from nearkin.voting.rules import VoteSettings
+from nearkin.support.arrays import Array, ranges
+from nearkin.support.sparse import Rows
+from nearkin.voting.rules import Poll, VoteSettings, no_votes_error
+from nearkin.voting.targets import ClassTargets
 
 
 @dataclass(frozen=True, eq=False)

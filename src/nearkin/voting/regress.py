@@ -6,20 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.arrays import Array
-from nearkin.growing import AppendBuffer
 from nearkin.kernels import accurate
 from nearkin.kernels.accurate import Sum
 from nearkin.kernels.compiling import inlined, kernel, unsigned
-from nearkin.search.census import RowWeights, sums_by_dup_group, weight_of
-from nearkin.search.driver import Batch
+from nearkin.search.batches import Batch
+from nearkin.search.duplicates import (
+    NONE,
+    Duplicates,
+    RowWeights,
+    look_up,
+    sums_by_dup_group,
+    weight_of,
+)
 from nearkin.search.index import Index
-from nearkin.search.twins import NONE, Duplicates, look_up
-from nearkin.sparse import Rows
-from nearkin.voting.places import entry_weight
-from nearkin.voting.poll import Poll, no_votes_error
-from nearkin.voting.rules import VoteSettings
-from nearkin.voting.shares import Shares
+from nearkin.support.appending import AppendBuffer
+from nearkin.support.arrays import Array
+from nearkin.support.sparse import Rows
+from nearkin.voting.rules import Poll, Shares, VoteSettings, entry_weight, no_votes_error
 
 
 class NumericTargets:

@@ -1,0 +1,169 @@
+"""The exact distances. Every neighbour that is returned was measured by `measure`."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.kernels import sums
+from nearkin.kernels.compiling import inlined, routine, unsigned
+from nearkin.kernels.scalars import prefetch_row
+from nearkin.support.arrays import CACHE_LINE, Array
+
+EUCLIDEAN, MINKOWSKI, QUADRATIC, SQUARED, COSINE, HAMMING, HAVERSINE, NAN_EUCLIDEAN = range(8)
+
+# A sum of powers outside this range may have lost terms to underflow or overflow.
+SAFE_LOW, SAFE_HIGH = 1e-280, 1e300
+
+# 1 - cosine cancels, which leaves rounding errors of up to about this size, however small it is.
+COSINE_RESOLUTION = 2.0**-48
+
+# More than this, and the requests only queue up.
+PREFETCHED_LINES = 24
+
+
+class Formula(NamedTuple):
+    kind: int
+    p: float = 2.0
+    root: float = 0.5  # The power to which a Minkowski sum is raised.
+    weights: Array = np.empty(0)  # One for each column, or none.
+    matrix: Array = np.empty((0, 0))
+    columns: int = 0  # For Hamming. Sparse rows arrive without their zeros.
+
+
+def running_sums(formula: Formula) -> int:
+    """How many sums the columns are dealt out to."""
+    return sums.LANES if formula.p in (1, 2) else 1
+
+
+@inlined
+def measure(formula: Formula, x: Array, y: Array) -> float:
+    if formula.kind == EUCLIDEAN:
+        total = sums.sum_of_squared_differences(x, y)
+        if total > SAFE_LOW:
+            return math.sqrt(total)
+    return _measure_any(formula, x, y)
+
+
+@inlined
+def measure_rows(formula: Formula, values: Array, rows: Array, y: Array, out: Array) -> None:
+    """Wide rows come from memory more slowly than they are measured, so the next is sent for."""
+    is_wide = values.strides[0] > 2 * CACHE_LINE
+    for position in range(len(rows)):
+        if is_wide and position + 1 < len(rows):
+            prefetch_row(values, rows[position + 1], 2, PREFETCHED_LINES)
+        out[position] = measure(formula, values[unsigned(rows[position])], y)
+
+
+@routine
+def _measure_any(formula: Formula, x: Array, y: Array) -> float:
+    if formula.kind == QUADRATIC:
+        return _quadratic(formula.matrix, x, y)
+    if formula.kind == SQUARED:
+        return sums.sum_of_squared_differences(x, y)
+    if formula.kind == COSINE:
+        return _cosine(x, y)
+    if formula.kind == HAMMING:
+        return sums.count_unequal(x, y) / formula.columns
+    if formula.kind == HAVERSINE:
+        return _haversine(x, y)
+    if formula.kind == NAN_EUCLIDEAN:
+        known = sums.count_known(x, y)
+        return (
+            math.sqrt(sums.sum_of_known_squared_differences(x, y) / known * len(x))
+            if known
+            else np.inf
+        )
+    return _minkowski(formula, x, y)
+
+
+@inlined
+def _minkowski(formula: Formula, x: Array, y: Array) -> float:
+    p, weights = formula.p, formula.weights
+    if p == math.inf:
+        return (
+            _largest_scaled_difference(formula, x, y)
+            if len(weights)
+            else sums.largest_difference(x, y)
+        )
+    if p == 1:
+        if len(weights):
+            return sums.weighted_sum_of_absolute_differences(x, y, weights)
+        return sums.sum_of_absolute_differences(x, y)
+    total = 0.0
+    if p == 2 and len(weights):
+        total = sums.weighted_sum_of_squared_differences(x, y, weights)
+    elif p != 2:
+        for j in range(len(x)):
+            total += abs(x[j] - y[j]) ** p * (weights[j] if len(weights) else 1.0)
+    if p < 1 or SAFE_LOW < total < SAFE_HIGH:
+        return math.sqrt(total) if p == 2 else total**formula.root
+    return _rescaled_minkowski(formula, x, y)
+
+
+@inlined
+def _scaled_difference(formula: Formula, x: Array, y: Array, j: int) -> float:
+    difference: float = abs(x[j] - y[j])
+    if len(formula.weights) == 0:
+        return difference
+    return difference * formula.weights[j] ** formula.root if formula.weights[j] > 0 else 0.0
+
+
+@inlined
+def _largest_scaled_difference(formula: Formula, x: Array, y: Array) -> float:
+    largest = 0.0
+    for j in range(len(x)):
+        largest = max(largest, _scaled_difference(formula, x, y, j))
+    return largest
+
+
+@inlined
+def _rescaled_minkowski(formula: Formula, x: Array, y: Array) -> float:
+    """In units of the largest difference the sum lies between 1 and the number of columns."""
+    largest = _largest_scaled_difference(formula, x, y)
+    if largest == 0:
+        return 0.0
+    total = 0.0
+    for j in range(len(x)):
+        total += (_scaled_difference(formula, x, y, j) / largest) ** formula.p
+    return largest * total**formula.root
+
+
+@inlined
+def _quadratic(matrix: Array, x: Array, y: Array) -> float:
+    # Scaling one side by a power of two changes no digit, and keeps the sum in range.
+    _, exponent = math.frexp(sums.largest_difference(x, y))
+    half = max(exponent, -1000) // 2
+    unit = math.ldexp(1.0, -2 * half)
+    total = 0.0
+    for i in range(len(x)):
+        total += (x[i] - y[i]) * unit * sums.weighted_sum_of_differences(x, y, matrix[i])
+    # Rounding can take a singular form just below zero.
+    return math.ldexp(math.sqrt(max(total, 0.0)), half)
+
+
+@inlined
+def unit_scale(x: Array) -> float:
+    """A power of two that brings a row's largest value near 1."""
+    return math.ldexp(1.0, -max(math.frexp(sums.largest_size(x))[1], -1000))
+
+
+@inlined
+def _cosine(x: Array, y: Array) -> float:
+    xx, yy = sums.sum_of_products(x, x), sums.sum_of_products(y, y)
+    if min(xx, yy) > 1e-140 and max(xx, yy) < 1e140:
+        xy = sums.sum_of_products(x, y)
+    else:
+        a, b = unit_scale(x), unit_scale(y)
+        xx, yy = sums.sum_of_scaled_products(x, a, x, a), sums.sum_of_scaled_products(y, b, y, b)
+        xy = sums.sum_of_scaled_products(x, a, y, b)
+    # One root of the product, because sqrt(xx * xx) is exactly xx.
+    distance = min(1 - xy / math.sqrt(xx * yy), 2.0) if xx * yy > 0 else 1.0
+    return distance if distance > COSINE_RESOLUTION else 0.0
+
+
+@inlined
+def _haversine(x: Array, y: Array) -> float:
+    north, east = math.sin((x[0] - y[0]) / 2), math.sin((x[1] - y[1]) / 2)
+    share = north * north + math.cos(np.float64(x[0])) * math.cos(y[0]) * east * east
+    return 2 * math.asin(math.sqrt(min(max(share, 0.0), 1.0)))

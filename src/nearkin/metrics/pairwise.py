@@ -1,0 +1,77 @@
+"""Distances that SciPy or the user computes, for a block of pairs at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nearkin.metrics.formulas import COSINE_RESOLUTION
+from nearkin.support.arrays import Array
+from nearkin.support.sparse import Rows, SparseRows, as_dense, as_sparse
+
+# (queries, training rows) -> a matrix of distances
+Pairwise = Callable[[Rows, Rows], Array]
+
+# These see only whether a value is zero.
+BOOLEAN = frozenset({"dice", "jaccard", "rogerstanimoto", "russellrao", "sokalsneath", "yule"})
+SCIPY_NAMES = BOOLEAN | {"braycurtis", "canberra", "correlation"}
+ANGULAR = ("cosine", "correlation")
+
+
+def by_scipy(name: str, params: dict[str, Any], queries: Rows, rows: Rows) -> Array:
+    from scipy.spatial.distance import cdist  # Slow to import, and seldom needed.
+
+    first, second = as_dense(queries), as_dense(rows)
+    if name in BOOLEAN:
+        first, second = first != 0, second != 0
+    distances: Array = cdist(first, second, "cityblock" if name == "braycurtis" else name, **params)
+    if name == "braycurtis":
+        # As in scikit-learn, the divisor adds up |x| + |y|. SciPy's |x + y| cancels on signed data.
+        sizes = [(abs(one) * params.get("w", 1.0)).sum(axis=1) for one in (first, second)]
+        np.divide(distances, sizes[0][:, None] + sizes[1], out=distances, where=distances > 0)
+    elif name in ANGULAR:
+        distances[distances <= COSINE_RESOLUTION] = 0
+    # Between equal rows SciPy may leave rounding noise, or 0 / 0.
+    is_doubtful = ~(distances > 1e-12) & (distances != 0)
+    for query in is_doubtful.any(axis=1).nonzero()[0]:
+        (near,) = is_doubtful[query].nonzero()
+        distances[query, near[(second[near] == first[query]).all(axis=1)]] = 0
+    return distances
+
+
+def by_indefinite(matrix: Array, complaint: str, queries: Rows, rows: Rows) -> Array:
+    distances = by_scipy("mahalanobis", {"VI": matrix}, queries, rows)
+    if np.isnan(distances).any():
+        raise ValueError(complaint)
+    return distances
+
+
+def by_function(
+    function: Callable[..., Any], params: dict[str, Any], queries: Rows, rows: Rows
+) -> Array:
+    """Calls `function(query, row)` with 1-D arrays, or with 1 x n matrices for sparse rows."""
+    if isinstance(rows, SparseRows):
+        first, second = list(as_sparse(queries).to_scipy()), list(rows.to_scipy())
+    else:
+        first, second = list(as_dense(queries)), list(rows)
+    found = [[function(query, row, **params) for row in second] for query in first]
+    return np.array(found, np.float64).reshape(len(first), len(second))
+
+
+def by_object(metric: Any, queries: Rows, rows: Rows) -> Array:
+    """For scikit-learn's DistanceMetric objects."""
+    distances: Array = metric.pairwise(as_dense(queries), as_dense(rows))
+    return distances
+
+
+def refuse(message: str, queries: Rows, rows: Rows) -> Array:
+    raise ValueError(message)
+
+
+def require_distances(given: Rows) -> None:
+    values = given.cells.values if isinstance(given, SparseRows) else given
+    if values.size and values.min() < 0:
+        raise ValueError(
+            "Negative values in data passed to precomputed distance matrix. It must hold "
+            f"distances, but has {values.min():g}."
+        )

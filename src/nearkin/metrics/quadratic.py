@@ -1,0 +1,89 @@
+"""Checks the matrix of a quadratic form, and factors it for the screens."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nearkin.metrics.embeddings import EPSILON, Factoring
+from nearkin.support.arrays import Array
+from nearkin.support.threads import holding_off_forks, interruptible
+from nearkin.support.validation import as_numbers, require_finite
+
+# With every entry in this range, and the limit on the rows' values, no term overflows.
+LARGEST_ENTRY = 1e100
+# Of a form that is estimated or learned: its matrix then takes 0.5 GB.
+MOST_COLUMNS = 8192
+
+
+class IndefiniteError(ValueError):
+    pass
+
+
+def require_few_columns(columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise ValueError(
+            f"A distance is estimated or learned for up to {MOST_COLUMNS:,} columns, and the rows "
+            f"have {columns:,}. Reduce them first, as with PCA."
+        )
+
+
+def checked_form(matrix: ArrayLike, columns: int, name: str = "W") -> Array:
+    """The symmetric part of a positive semidefinite matrix, which has the same quadratic form."""
+    given = as_numbers(matrix, name)
+    if given.shape != (columns, columns):
+        shape = " x ".join(map(str, given.shape)) or "a single number"
+        raise ValueError(
+            f"{name} must be {columns} x {columns} for rows of {columns} columns, but is {shape}."
+        )
+    require_finite(given, name, limit=LARGEST_ENTRY)
+    form = given.astype(np.float64, order="C")
+    form = (form + form.T) / 2
+
+    # A singular matrix that was computed has eigenvalues just either side of zero.
+    rounding = columns * float(np.finfo(given.dtype).eps if given.dtype.kind == "f" else EPSILON)
+    diagonal = form.diagonal()
+    eigenvalues = _eigenvalues(with_unit_diagonal(form)[0])
+    if (
+        diagonal.min() < -rounding * diagonal.max()
+        or eigenvalues[0] < -max(rounding, 1e-11) * eigenvalues[-1]
+    ):
+        raise IndefiniteError(
+            f"{name} is not positive semidefinite (its smallest eigenvalue is "
+            f"{_eigenvalues(form)[0]:.3g}), so some squared distances would be negative."
+        )
+    return form
+
+
+@interruptible
+def _eigenvalues(form: Array) -> Array:
+    with holding_off_forks:
+        return np.linalg.eigvalsh(form)
+
+
+def with_unit_diagonal(form: Array) -> tuple[Array, Array]:
+    """Takes the columns' units out of the form, so that one tolerance fits every column."""
+    diagonal = form.diagonal()
+    scales = np.sqrt(np.where(diagonal > 0, diagonal, abs(form).max() or 1.0))
+    return form / scales / scales[:, None], scales
+
+
+@interruptible
+def factor(form: Array) -> Factoring:
+    """With h the scaled difference and L the factor, |L'h|^2 <= the form as measured + slack * |h|^2."""
+    columns = len(form)
+    unit_form, scales = with_unit_diagonal(form)
+    rounding = 8 * (columns + 2) ** 2 * EPSILON  # Of the exact formula, and of the lines here.
+    with holding_off_forks:
+        eigenvalues, vectors = np.linalg.eigh(unit_form)
+        kept = eigenvalues > rounding
+        root = vectors[:, kept] * np.sqrt(eigenvalues[kept])
+        if kept.all():  # The symmetric root shares the spread evenly among the columns.
+            root = root @ vectors.T
+        elif not kept.any():
+            root = np.zeros((columns, 1))
+        slack = float(np.linalg.norm(unit_form - root @ root.T)) + rounding
+        product_error = (columns + 4) * EPSILON * float(np.linalg.norm(root))
+
+    if eigenvalues[0] > 1e3 * slack:
+        # |h|^2 <= |L'h|^2 / (lowest eigenvalue - slack), so the slack is a relative error.
+        return Factoring(scales, root, 1 + slack / eigenvalues[0], product_error)
+    return Factoring(scales, root, 1.0, product_error + slack**0.5)

@@ -1,0 +1,165 @@
+"""Maps that are applied to the rows before they are searched.
+
+Each treats a row alike whatever other rows come with it, so that a training row maps onto itself.
+"""
+
+import dataclasses
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from nearkin.kernels import sums
+from nearkin.kernels.compiling import kernel
+from nearkin.kernels.linalg import product
+from nearkin.metrics.moments import EachPart, moments, moments_in_parts
+from nearkin.search.duplicates import UNWEIGHTED, add_by_key
+from nearkin.support import threads
+from nearkin.support.arrays import Array
+from nearkin.support.sparse import Rows, SparseRows, as_dense, as_sparse, positions_among
+
+SCALES = (None, "standard", "nonbinary")
+
+
+class Transform(Protocol):
+    def apply(self, rows: Rows, thread_count: int = 1) -> Rows: ...
+
+
+class Unchanged:
+    def apply(self, rows: Rows, thread_count: int = 1) -> Rows:
+        return rows
+
+
+class Scaling(NamedTuple):
+    centres: Array | None  # None keeps zeros in place.
+    divisors: Array
+
+    def apply(self, rows: Rows, thread_count: int = 1) -> Rows:
+        if self.centres is None and isinstance(rows, SparseRows):
+            values = rows.cells.values / self.divisors[rows.cells.columns]
+            return dataclasses.replace(rows, cells=rows.cells._replace(values=values))
+        given, scaled = as_dense(rows), np.empty(rows.shape)
+        centres = 0.0 if self.centres is None else self.centres
+
+        def scale(block: slice) -> None:
+            np.subtract(given[block], centres, out=scaled[block], dtype=np.float64)
+            with np.errstate(over="ignore"):
+                scaled[block] /= self.divisors
+
+        threads.run_each(scale, threads.row_blocks(*rows.shape), thread_count)
+        return scaled
+
+
+class SparseScaling(NamedTuple):
+    """For rows with too many columns to keep a divisor for each. The others are divided by 1."""
+
+    columns: Array  # Ascending.
+    divisors: Array
+
+    def apply(self, rows: Rows, thread_count: int = 1) -> Rows:
+        rows = as_sparse(rows)
+        places = positions_among(self.columns, rows.cells.columns)
+        values = rows.cells.values / np.append(self.divisors, 1.0)[places]
+        return dataclasses.replace(rows, cells=rows.cells._replace(values=values))
+
+
+def standard_scaling(rows: Rows) -> Scaling:
+    """To a standard deviation of 1 and, unless the rows are sparse, a mean of 0."""
+    if isinstance(rows, SparseRows):
+        centres, deviations = None, _sparse_deviations(rows)
+    else:
+        centres, deviations, _ = moments(rows, UNWEIGHTED)
+    return _standardising(centres, deviations)
+
+
+def _standardising(centres: Array | None, deviations: Array) -> Scaling:
+    return Scaling(centres, np.where(deviations > 0, deviations, 1.0))
+
+
+def _sparse_deviations(rows: SparseRows) -> Array:
+    _, columns, values = rows.cells
+
+    def column_sums(amounts: Array) -> Array:
+        totals = np.zeros((rows.width, 2))
+        add_by_key(columns, UNWEIGHTED, amounts, totals)
+        return totals.sum(axis=1)
+
+    means = column_sums(values) / len(rows)
+    zeros = len(rows) - np.bincount(columns, minlength=rows.width)
+    squares = column_sums((values - means[columns]) ** 2) + zeros * means**2
+    deviations = np.sqrt(squares / len(rows))
+    return np.where(deviations > 1e-15 * abs(means), deviations, 0)  # Else it is only rounding.
+
+
+def fit_scale(scale: str | None, rows: Rows) -> Transform:
+    if scale is None:
+        return Unchanged()
+    if isinstance(rows, SparseRows) and (used := rows.used_columns()) is not None:
+        cells = rows.cells._replace(columns=positions_among(used, rows.cells.columns))
+        return SparseScaling(used, _fit_scaling(scale, SparseRows(cells, len(used))).divisors)
+    return _fit_scaling(scale, rows)
+
+
+def _fit_scaling(scale: str, rows: Rows) -> Scaling:
+    scaling = standard_scaling(rows)
+    return _sparing(scaling, _is_binary(rows)) if scale == "nonbinary" else scaling
+
+
+def fit_scale_in_parts(scale: str | None, each: EachPart) -> Transform:
+    """As `fit_scale` would for all the parts together."""
+    if scale is None:
+        return Unchanged()
+    scaling = _standardising(*moments_in_parts(each)[:2])
+    return _sparing(scaling, np.all(each(_is_binary), axis=0)) if scale == "nonbinary" else scaling
+
+
+def _sparing(scaling: Scaling, is_binary: Array) -> Scaling:
+    """Standardised, a rare category would be far from everything."""
+    scaling.divisors[is_binary] = 1
+    if scaling.centres is not None:
+        scaling.centres[is_binary] = 0
+    return scaling
+
+
+def _is_binary(rows: Rows, weights: Array = UNWEIGHTED) -> Array:
+    """For each column, whether it holds only 0s and 1s."""
+    if isinstance(rows, SparseRows):
+        _, columns, values = rows.cells
+        return np.bincount(columns, (values != 0) & (values != 1), rows.width) == 0
+    blocks = (rows[block] for block in threads.row_blocks(*rows.shape))
+    return np.all([((block == 0) | (block == 1)).all(axis=0) for block in blocks], axis=0)
+
+
+class LinearMap(NamedTuple):
+    """`scaling`, and then a product with each row of `components`."""
+
+    scaling: Scaling
+    components: Array
+
+    def apply(self, rows: Rows, thread_count: int = 1) -> Array:
+        mapped = np.empty((len(rows), len(self.components)))
+
+        def map_block(block: slice) -> None:
+            taken = rows[np.arange(block.start, block.stop)]
+            _multiply(as_dense(self.scaling.apply(taken)), self.components, mapped[block])
+
+        threads.run_each(map_block, threads.row_blocks(*rows.shape), thread_count)
+        return mapped
+
+    def in_users_units(self) -> Array:
+        components: Array = self.components / self.scaling.divisors
+        return components
+
+    def matrix(self) -> Array:
+        return product(self.in_users_units().T, self.in_users_units())
+
+    def feature_weights(self) -> Array:
+        weights: Array = (self.components**2).sum(axis=0)
+        return weights / (weights.mean() or 1.0)
+
+
+@kernel
+def _multiply(rows: Array, components: Array, out: Array) -> None:
+    """Unlike `product`, it rounds alike on every CPU, so a saved model answers alike on each."""
+    for row in range(len(rows)):
+        for j in range(len(components)):
+            out[row, j] = sums.sum_of_products(rows[row], components[j])

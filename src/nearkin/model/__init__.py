@@ -1,0 +1,1 @@
+"""The model, and its file. Nothing here needs scikit-learn."""

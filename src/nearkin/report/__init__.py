@@ -1,1 +1,0 @@
-"""Pictures of a table, and the page that `nearkin evaluate --report` writes."""

@@ -1,0 +1,187 @@
+"""Runs batches of queries through a planner of searchers, on several threads."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.search.collector import (
+    ABANDONED,
+    DONE,
+    RETRY,
+    Collector,
+    give_up_slots,
+    initial_capacity,
+    new_collector,
+    short_slots,
+)
+from nearkin.search.duplicates import NO_GROUPS, NONE, RowWeights, find_duplicates
+from nearkin.search.planner import Planner, without_index
+from nearkin.search.searcher import Points, Searcher
+from nearkin.support import threads
+from nearkin.support.arrays import Array, ceil_div
+from nearkin.support.sparse import Rows, SparseRows, as_dense, take_float64
+
+# Entries that one batch may hold. This, not the number of tied rows, bounds the memory.
+BATCH_ENTRIES = 2**19
+
+# With fewer queries than this, looking for equal ones would not pay.
+FEWEST_TO_POOL = 2048
+
+TOO_FEW_FOUND = "A search found fewer neighbours than there are. This is a fault in nearkin."
+
+
+class Request(NamedTuple):
+    k: float = math.inf
+    radius: float | Array = math.inf  # One for all, or one for each query.
+    keep_ties: bool = (
+        False  # Also the rows tied with the k-th. A duplicate group is then one entry.
+    )
+    weighted: bool = False  # Whether k counts the rows' weights, or the rows.
+    only: Array | None = None  # When training rows are the queries, which. None for all.
+    groups: Array | None = None  # For other queries, the group that each is withheld with.
+    unit: float = 1.0  # The weight that counts as one row. `Totals.checked` sets it.
+    least: float = 0.0  # The weight that every query is sure to find. `Totals` sets this too.
+
+
+class Batch(NamedTuple):
+    """Finished queries: line `slots[i]` of `collector` holds the neighbours of query `queries[i]`."""
+
+    collector: Collector
+    slots: Array
+    queries: Array
+
+
+Consumer = Callable[[Batch], None]
+
+
+class Search:
+    """One request for some queries. `run` hands the results over a batch at a time."""
+
+    def __init__(
+        self,
+        planner: Planner,
+        unindexed: Points,
+        row_weights: RowWeights,
+        queries: Rows | None,
+        request: Request,
+        thread_count: int,
+    ) -> None:
+        self.planner = planner
+        self.unindexed = without_index(unindexed) if len(unindexed.rows) else None
+        self.row_weights = row_weights = row_weights._replace(unit=request.unit)
+        self.resolution = unindexed.metric.resolution
+        self.queries = unindexed.values if queries is None else queries
+        self.held_out = np.arange(len(self.queries)) if queries is None else None
+        if request.only is not None:
+            self.queries, self.held_out = self.queries[request.only], request.only
+        self.count = self.queries.shape[0]
+        if request.groups is not None:  # The queries pose as further rows, with only a group.
+            self.held_out = len(row_weights.groups) + np.arange(self.count)
+            self.row_weights = row_weights._replace(
+                groups=np.concatenate([row_weights.groups, request.groups])
+            )
+        self.request = request
+        self.thread_count = 1 if unindexed.metric.calls_python else thread_count
+        # Sparse queries for dense rows are made dense a batch at a time.
+        self.densifies = unindexed.metric.has_formula and isinstance(unindexed.values, np.ndarray)
+        self.initial_capacity = initial_capacity(request.k, unindexed.values.shape[0])
+
+    def run(self, consume: Consumer) -> None:
+        """`consume` sees each query once, on any thread and in any order."""
+        waiting = np.arange(self.count)
+        if self.unindexed and not self.planner.covered:
+            if len(self._run_searcher(self.unindexed, waiting, consume)):
+                raise RuntimeError(TOO_FEW_FOUND)
+            return
+        if self._may_repeat():
+            waiting, consume = self._without_repeats(consume)
+        place = -1
+        while len(waiting):
+            if not any(self.planner.plans[place + 1 :]):
+                raise RuntimeError(TOO_FEW_FOUND)
+            place, searcher = self.planner.choose(place + 1, len(waiting))
+            waiting = self._run_searcher(searcher, waiting, consume)
+
+    def _may_repeat(self) -> bool:
+        """Where training rows repeat, so do queries, and equal ones have equal neighbours."""
+        is_alike = self.held_out is None and not isinstance(self.request.radius, np.ndarray)
+        is_many = self.count >= FEWEST_TO_POOL and isinstance(self.queries, np.ndarray)
+        return is_alike and is_many and len(self.planner.duplicates.representatives) > 0
+
+    def _without_repeats(self, consume: Consumer) -> tuple[Array, Consumer]:
+        """The distinct queries, and a consumer that passes their results on to all."""
+        values = as_dense(self.queries)
+        values = np.ascontiguousarray(values, np.result_type(values, np.float32))
+        every = np.arange(self.count, dtype=np.int32)
+        distinct, duplicates = find_duplicates(values, every, NO_GROUPS, self.thread_count)
+
+        def consume_all(batch: Batch) -> None:
+            slots, queries = duplicates.with_members(batch.slots, batch.queries)
+            for part in threads.split(len(slots), BATCH_ENTRIES // batch.collector.rows.shape[1]):
+                consume(Batch(batch.collector, slots[part], queries[part]))
+
+        return distinct.astype(np.intp), consume_all if len(duplicates.representatives) else consume
+
+    def _run_searcher(self, searcher: Searcher, waiting: Array, consume: Consumer) -> Array:
+        """Returns the queries that the searcher abandons."""
+        if not isinstance(self.queries, SparseRows):
+            waiting = searcher.in_visiting_order(self.queries, waiting, self.thread_count)
+        statuses = np.empty(self.count, np.int8)
+        is_failing = False
+
+        def run_batch(queries: Array) -> None:
+            nonlocal is_failing
+            if is_failing:
+                statuses[queries] = ABANDONED
+                return
+            collector = self._collect(searcher, queries, capacity)
+            statuses[queries] = reached = collector.states["status"]
+            (slots,) = (reached == DONE).nonzero()
+            consume(Batch(collector, slots, queries[slots]))
+            if len(slots) < len(queries):
+                is_failing |= bool(np.mean(reached == ABANDONED) > 0.5)
+
+        capacity, unfinished = self.initial_capacity, waiting
+        while len(unfinished):
+            threads.run_each(
+                run_batch, self._batches(searcher, unfinished, capacity), self.thread_count
+            )
+            capacity, unfinished = capacity * 8, unfinished[statuses[unfinished] == RETRY]
+        return waiting[statuses[waiting] == ABANDONED]
+
+    def _batches(self, searcher: Searcher, queries: Array, capacity: int) -> list[Array]:
+        most = max(1, min(searcher.batch_size, BATCH_ENTRIES // capacity))
+        if len(queries) <= min(most, searcher.fewest_to_share):
+            return [queries]
+        # As many batches for every thread, so that they finish together.
+        count = ceil_div(len(queries), most * self.thread_count) * self.thread_count
+        size = max(ceil_div(len(queries), count), min(searcher.smallest_batch, most))
+        return [queries[part] for part in threads.split(len(queries), size)]
+
+    def _collect(self, searcher: Searcher, queries: Array, capacity: int) -> Collector:
+        request = self.request
+        radius = (
+            request.radius[queries] if isinstance(request.radius, np.ndarray) else request.radius
+        )
+        held_out = np.full(len(queries), NONE) if self.held_out is None else self.held_out[queries]
+        collector = new_collector(
+            radius,
+            held_out,
+            float(request.k),
+            request.keep_ties,
+            self.row_weights,
+            capacity,
+            self.resolution,
+        )
+        collector = collector._replace(is_first_try=capacity == self.initial_capacity)
+        points = take_float64(self.queries, queries)
+        points = as_dense(points) if self.densifies else points
+        searcher.collect(points, collector)
+        if self.unindexed and searcher is not self.unindexed:
+            self.unindexed.collect(points, collector)
+        # Whatever has gone wrong, a short line goes to the next searcher and never to a consumer.
+        if len(short := short_slots(collector, request.least)):
+            give_up_slots(collector, short, ABANDONED)
+        return collector

@@ -1,0 +1,130 @@
+"""Searchers that measure every row: by formula, through SciPy or a function, or from a matrix."""
+
+import math
+
+import numpy as np
+
+from nearkin.kernels.compiling import inlined, kernel
+from nearkin.metrics.formulas import Formula
+from nearkin.search import costs
+from nearkin.search.collector import (
+    OFFER_BATCH,
+    Collector,
+    compact,
+    consider,
+    is_due,
+    measure_and_offer,
+)
+from nearkin.search.searcher import Points, Searcher
+from nearkin.support import threads
+from nearkin.support.arrays import Array
+from nearkin.support.sparse import CsrArrays, Rows, SparseRows, take_float64
+
+# A batch has at least as many queries as make it worth fetching the rows.
+SHARED_FETCH = 4
+
+
+class Exhaustive(Searcher):
+    def __init__(self, points: Points) -> None:
+        self.points = points
+        columns = points.values.shape[1] * points.metric.column_cost
+        self.query_time = costs.exhaustive(len(points.rows), columns).query
+        self.fewest_to_share = int(costs.WORTH_SHARING / self.query_time) + 1
+        self.batch_size = max(self.fewest_to_share, SHARED_FETCH)
+
+    def collect(self, queries: Array, collector: Collector) -> None:
+        values, rows, metric, *_ = self.points
+        share = costs.LONGEST_CALL / (self.query_time * len(queries))
+        for some in threads.steps(len(rows), int(share * len(rows))):
+            measure_all(values, rows[some], metric.formula, queries, collector)
+
+
+@kernel
+def measure_all(
+    values: Array, rows: Array, formula: Formula, queries: Array, collector: Collector
+) -> None:
+    for start in range(0, len(rows), OFFER_BATCH):
+        some = rows[start : start + OFFER_BATCH]
+        for query in range(len(queries)):
+            measure_and_offer(collector, query, formula, values, some, queries[query])
+            if is_due(collector, query) or start + OFFER_BATCH >= len(rows):
+                compact(collector, query)
+
+
+# A block of training rows has about this many values, and a batch this many given distances.
+BLOCK_VALUES = 2**17
+
+
+class Blockwise(Searcher):
+    batch_size = 64
+    fewest_to_share = 4
+
+    def __init__(self, points: Points) -> None:
+        self.points = points
+
+    def collect(self, queries: Rows, collector: Collector) -> None:
+        values, rows, metric = self.points.values, self.points.rows, self.points.metric
+        assert metric.pairwise is not None
+        for block in threads.steps(len(rows), max(BLOCK_VALUES // (values.shape[1] + 32), 64)):
+            distances = metric.pairwise(queries, take_float64(values, rows[block]))
+            _offer_matrix(np.ascontiguousarray(distances, np.float64), rows[block], collector)
+
+
+class Precomputed(Searcher):
+    """A query is its distances to the training rows. A sparse one lists only some of them."""
+
+    def __init__(self, points: Points) -> None:
+        self.rows = points.rows
+        self.batch_size = self.fewest_to_share = 4 * BLOCK_VALUES // len(points.values) + 16
+
+    def collect(self, queries: Rows, collector: Collector) -> None:
+        is_complete = len(self.rows) == queries.shape[1]
+        if not isinstance(queries, SparseRows):
+            _offer_matrix(
+                queries if is_complete else queries.take(self.rows, 1), self.rows, collector
+            )
+            return
+        cells = queries.cells
+        if not is_complete:
+            is_kept = np.isin(cells.columns, self.rows)
+            starts = np.concatenate([[0], is_kept.cumsum()])[cells.starts]
+            cells = CsrArrays(starts, cells.columns[is_kept], cells.values[is_kept])
+        _offer_cells(cells, collector)
+        if collector.k < math.inf:
+            _require_enough(collector, np.diff(cells.starts))
+
+
+def _require_enough(collector: Collector, stored: Array) -> None:
+    """As in scikit-learn, a training row that is a query needs one more cell, for itself."""
+    own = int(collector.states["held_out"][0] >= 0)
+    is_short = collector.states["limit"] == math.inf
+    if len(collector.row_weights.weights) == 0:
+        is_short |= stored < collector.k + own
+    if is_short.any():
+        raise ValueError(
+            f"{math.ceil(collector.k) + own} neighbors per samples are required, but some samples "
+            f"have only {stored[is_short].min()} in the precomputed graph"
+            f"{', where one is kept for the row itself' * own}. Lower n_neighbors, or store more."
+        )
+
+
+@kernel
+def _offer_matrix(distances: Array, rows: Array, collector: Collector) -> None:
+    for query in range(len(distances)):
+        _offer_all(collector, query, distances[query], rows)
+
+
+@kernel
+def _offer_cells(cells: CsrArrays, collector: Collector) -> None:
+    for query in range(len(cells.starts) - 1):
+        start, stop = cells.starts[query], cells.starts[query + 1]
+        _offer_all(collector, query, cells.values[start:stop], cells.columns[start:stop])
+
+
+@inlined
+def _offer_all(collector: Collector, query: int, distances: Array, rows: Array) -> None:
+    for position in range(len(rows)):
+        distance = distances[position]
+        # A row whose distance is not defined comes after all the others.
+        consider(collector, query, math.inf if math.isnan(distance) else distance, rows[position])
+    compact(collector, query)

@@ -1,0 +1,552 @@
+"""The k-d tree: building it, traversing it, and forecasting what that costs."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.kernels import terms
+from nearkin.kernels.boxes import (
+    FANOUT,
+    LEAF_ROWS,
+    TAKEN,
+    estimate_boxes,
+    screen_leaf,
+    take_nearest,
+)
+from nearkin.kernels.compiling import inlined, kernel, routine, signed, unsigned
+from nearkin.kernels.keys import (
+    KEY_BLOCK,
+    NO_KEY,
+    Candidates,
+    estimate_of,
+    insert_keys,
+    keep_within,
+    lowest_to_front,
+    make_key,
+    slot_of,
+)
+from nearkin.kernels.scalars import lowest_bit
+from nearkin.search import costs, duplicates
+from nearkin.search.bounds import Screen
+from nearkin.search.collector import (
+    ABANDONED,
+    RETRY,
+    Collector,
+    give_up_slots,
+    new_collector,
+    start_again,
+)
+from nearkin.search.duplicates import NONE, Duplicates
+from nearkin.search.quantize import FloatQuantizer
+from nearkin.search.rerank import RerankStep, new_reranker, rerank
+from nearkin.search.searcher import Points, Searcher
+from nearkin.support import threads
+from nearkin.support.arrays import Array, aligned_empty, ceil_div, evenly_spaced
+from nearkin.support.mapped import empty_beside
+from nearkin.support.sparse import as_dense, take_float64
+
+# Builds a k-d tree whose nodes hold up to FANOUT children, four levels of cuts at once.
+#
+# Each child has the tight box of its rows. Boxes are computed from the rows, so a poor cut can only
+# cost time.
+
+
+LEAF = -1
+# With more rows than this, cutting the root takes too long for Ctrl-C to wait.
+MANY_ROWS = 2**24
+
+
+class Nodes(NamedTuple):
+    """Node 0 is the root. Child c of node n holds the slots cuts[n, c] to cuts[n, c + 1]."""
+
+    cuts: Array  # int32 (nodes, FANOUT + 1)
+    children: Array  # int32 (nodes, FANOUT): a node, or LEAF.
+    boxes: Array  # (nodes, columns, low and high, FANOUT). An empty child's box is inside out.
+    leaves: Array  # Flat. Each leaf holds its rows column by column, from first slot * columns.
+    depth: int
+
+
+def build_nodes(codes: Array, order: Array, thread_count: int) -> Nodes:
+    """A tree of the rows of `codes` that `order` lists. It is left listing them slot by slot."""
+    count, columns = len(order), codes.shape[1]
+    cut_levels = threads.interruptible(_cut_levels) if count > MANY_ROWS else _cut_levels
+    levels = cut_levels(codes, order, thread_count)
+    cuts = np.concatenate(levels)
+    is_node = np.diff(cuts) > LEAF_ROWS
+    children = np.where(is_node, is_node.cumsum().reshape(is_node.shape), LEAF).astype(np.int32)
+    boxes = empty_beside(codes, (len(cuts), columns, 2, FANOUT), codes.dtype)
+    leaves = empty_beside(codes, (count * columns + LEAF_ROWS,), codes.dtype)
+    leaves[count * columns :] = 0
+    nodes = Nodes(cuts, children, boxes, leaves, len(levels))
+
+    stop = len(cuts)
+    for level in reversed(levels):
+        start = stop - len(level)
+        parts = [(start + part.start, start + part.stop) for part in threads.split(len(level), 256)]
+        threads.run_each(lambda part: _fill(codes, order, nodes, *part), parts, thread_count)
+        stop = start
+    return nodes
+
+
+def _cut_levels(codes: Array, order: Array, thread_count: int) -> list[Array]:
+    """The cuts of each level of nodes. The nodes of one level share no rows."""
+    levels = []
+    spare = np.empty_like(order)
+    starts, stops = np.array([0]), np.array([len(order)])
+    while len(starts):
+        cuts = np.empty((len(starts), FANOUT + 1), np.int32)
+        cuts[:, 0], cuts[:, 1:] = starts, stops[:, None]
+        levels.append(cuts)
+        nodes_per_task = 2**15 * len(cuts) // int((stops - starts).sum())
+        threads.run_each(
+            lambda part: cut_nodes(
+                codes, order, spare, levels[-1][part], np.empty((2, codes.shape[1]))
+            ),
+            threads.split(len(cuts), nodes_per_task),
+            thread_count,
+        )
+        is_node = np.diff(cuts) > LEAF_ROWS
+        starts, stops = cuts[:, :-1][is_node], cuts[:, 1:][is_node]
+    return levels
+
+
+@kernel
+def _fill(codes: Array, order: Array, nodes: Nodes, first: int, stop: int) -> None:
+    """Writes the leaves and boxes of some nodes, whose children are already filled."""
+    columns = codes.shape[1]
+    for node in range(first, stop):
+        for child in range(FANOUT):
+            start, below = nodes.cuts[node, child], nodes.children[node, child]
+            size = nodes.cuts[node, child + 1] - start
+            for j in range(columns):
+                low, high = codes.dtype.type(np.inf), codes.dtype.type(-np.inf)
+                if below == LEAF:
+                    for member in range(size):
+                        value = codes[unsigned(order[unsigned(start + member)]), j]
+                        nodes.leaves[unsigned(start * columns + j * size + member)] = value
+                        low, high = min(low, value), max(high, value)
+                else:
+                    for member in range(FANOUT):
+                        low = min(low, nodes.boxes[below, j, 0, member])
+                        high = max(high, nodes.boxes[below, j, 1, member])
+                nodes.boxes[node, j, 0, child], nodes.boxes[node, j, 1, child] = low, high
+
+
+@kernel
+def cut_nodes(codes: Array, order: Array, spare: Array, cuts: Array, moments: Array) -> None:
+    """Cuts each node's largest child in two, until it has FANOUT children or only leaves."""
+    for node in range(len(cuts)):
+        edges = cuts[node]
+        for children in range(1, FANOUT):
+            largest = 0
+            for child in range(1, children):
+                if edges[child + 1] - edges[child] > edges[largest + 1] - edges[largest]:
+                    largest = child
+            start, stop = edges[largest], edges[largest + 1]
+            if stop - start <= LEAF_ROWS:
+                break
+            for child in range(children, largest, -1):
+                edges[child + 1] = edges[child]
+            edges[largest + 1] = start + _cut(codes, order[start:stop], spare[start:stop], moments)
+
+
+@inlined
+def _cut(codes: Array, order: Array, spare: Array, moments: Array) -> int:
+    """Parts the rows at the mean of the column that varies most in a sample. Returns where."""
+    column, mean = _widest_column(codes, order, moments)
+    for position in range(len(order)):
+        # A loop of its own: on some CPUs, loads wait until every earlier store has its address.
+        spare[position] = codes[unsigned(order[position]), unsigned(column)] < mean
+    below = above = unsigned(0)
+    for position in range(len(order)):
+        # No branch to mispredict, and both sides stay in ascending order for the cache's sake.
+        is_below = unsigned(spare[position])
+        order[below] = spare[above] = order[position]
+        below += is_below
+        above += unsigned(1) - is_below
+    for position in range(above):
+        order[below + unsigned(position)] = spare[position]
+    # Rows that look alike are parted anyhow, so that every cut makes progress.
+    return signed(below) if below and above else len(order) // 2
+
+
+@inlined
+def _widest_column(codes: Array, order: Array, moments: Array) -> tuple[int, float]:
+    columns, reference = codes.shape[1], codes[order[0]]
+    sums, squares = moments[0], moments[1]
+    for j in range(columns):
+        sums[j] = squares[j] = 0
+    size = min(8 + len(order) // 16, 128)
+    stride = len(order) / size
+    for draw in range(size):
+        row = codes[unsigned(order[unsigned((draw + 0.5) * stride)])]
+        for j in range(columns):
+            difference = row[j] - reference[j]
+            sums[j] += difference
+            squares[j] += difference * difference
+    widest, most = 0, -1.0
+    for j in range(columns):
+        spread = squares[j] * size - sums[j] * sums[j]
+        if spread > most:
+            widest, most = j, spread
+    return widest, reference[widest] + sums[widest] / size
+
+
+# A list up to this long is kept sorted. A longer one is only cut back now and then.
+LONGEST_SORTED = 64
+
+# As a rank, asks for all the rows within the cutoff. It needs a longer list.
+EVERY_ROW = 2**31
+
+
+class Traversal(NamedTuple):
+    nodes: Nodes
+    copies: Array  # For each slot the size of its duplicate group, up to 255. Empty if there are no duplicates.
+    family: int
+    p: float
+    margin: int  # Added to the k-th lowest estimate to guess the cutoff.
+    most_steps: int  # After this many, a call takes no further query.
+    lowest_guess: int = 0  # Even at distance 0 the cutoff leaves room for underflow.
+
+
+class Stack(NamedTuple):
+    """Scratch space."""
+
+    nodes: Array  # From the root to where the walk is.
+    boxes: Array  # For each of those, the estimates of the children not yet visited.
+    leaf: Array  # The estimates of a leaf's rows.
+    keys: Array  # The keys of those within the cutoff.
+
+
+@kernel
+def shortlist(
+    traversal: Traversal,
+    codes: Array,
+    query_slots: Array,
+    rank: int,
+    stack: Stack,
+    found: Candidates,
+    complete_below: Array,
+) -> tuple[int, int]:
+    """Lists every row whose estimate is below `complete_below[query]`, which it sets.
+
+    If they do not fit, that is 0. Returns how many of the lines it has done, and the number
+    of nodes and leaves visited.
+    """
+    done = steps = 0
+    while done < len(query_slots) and steps <= traversal.most_steps:
+        query = query_slots[done]
+        keys = found.keys[query]
+        is_sorted = len(keys) <= LONGEST_SORTED
+        for position in range(len(keys) if is_sorted else 0):
+            keys[position] = NO_KEY
+        cutoff, listed, visited = _descend(
+            traversal, codes[query], signed(found.thresholds[query]), rank, stack, keys
+        )
+        for position in range(len(keys) if is_sorted else 0):
+            listed += estimate_of(keys[position]) <= cutoff
+        found.counts[query], complete_below[query] = listed, cutoff + 1
+        done, steps = done + 1, steps + visited
+    return done, steps
+
+
+@inlined
+def _descend(
+    traversal: Traversal, code: Array, cutoff: int, rank: int, stack: Stack, keys: Array
+) -> tuple[int, int, int]:
+    """Returns the last cutoff, the length of an unsorted list, and the steps."""
+    nodes, steps, listed, next_cut = traversal.nodes, 0, 0, rank
+    depth = stack.nodes[0] = 0
+    estimate_boxes(nodes.boxes[0], code, traversal.family, traversal.p, stack.boxes[0])
+    while depth >= 0:
+        child = take_nearest(stack.boxes[unsigned(depth)], cutoff)
+        if child < 0:
+            depth -= 1
+            continue
+        steps += 1
+        node = unsigned(stack.nodes[unsigned(depth)])
+        below = nodes.children[node, unsigned(child)]
+        if below != LEAF:
+            depth += 1
+            stack.nodes[unsigned(depth)] = below
+            boxes = nodes.boxes[unsigned(below)]
+            estimate_boxes(boxes, code, traversal.family, traversal.p, stack.boxes[unsigned(depth)])
+            continue
+        start = signed(nodes.cuts[node, unsigned(child)])
+        size = nodes.cuts[node, unsigned(child + 1)] - start
+        survivors = screen_leaf(
+            nodes.leaves, start, size, code, traversal.family, traversal.p, cutoff, stack.leaf
+        )
+        if survivors and len(keys) <= LONGEST_SORTED:
+            cutoff = min(cutoff, _sort_in(traversal, keys, rank, survivors, stack, start))
+        elif survivors:
+            if listed + LEAF_ROWS > len(keys):
+                return -1, 0, steps
+            listed += _write_keys(keys[listed:], survivors, stack.leaf, start)[0]
+            if listed >= next_cut:
+                cutoff, listed = _cut_back(traversal, keys, listed, rank, cutoff)
+                next_cut = listed + rank // 2
+    if listed > rank:
+        cutoff, listed = _cut_back(traversal, keys, listed, rank, cutoff)
+    return cutoff, listed, steps
+
+
+@inlined
+def _guess_cutoff(traversal: Traversal, key_at_rank: int) -> int:
+    return max(estimate_of(key_at_rank) + traversal.margin, traversal.lowest_guess)
+
+
+@routine
+def _cut_back(
+    traversal: Traversal, keys: Array, listed: int, rank: int, cutoff: int
+) -> tuple[int, int]:
+    highest = 0
+    for position in range(lowest_to_front(keys, listed, rank)):
+        highest = max(highest, keys[position])
+    cutoff = min(cutoff, _guess_cutoff(traversal, highest))
+    return cutoff, keep_within(keys, 0, listed, cutoff)
+
+
+@inlined
+def _write_keys(out: Array, survivors: int, estimates: Array, first_slot: int) -> tuple[int, int]:
+    """Returns their number, and the lowest."""
+    count, lowest = 0, NO_KEY
+    while survivors:
+        lane = lowest_bit(survivors)
+        survivors &= survivors - 1
+        key = make_key(estimates[unsigned(lane)], first_slot + lane)
+        out[unsigned(count)], lowest = key, min(lowest, key)
+        count += 1
+    return count, lowest
+
+
+@inlined
+def _sort_in(
+    traversal: Traversal, keys: Array, rank: int, survivors: int, stack: Stack, first_slot: int
+) -> int:
+    """Returns a cutoff."""
+    count, lowest = _write_keys(stack.keys, survivors, stack.leaf, first_slot)
+    for start in range(0, len(keys), KEY_BLOCK):
+        if lowest < keys[unsigned(start + KEY_BLOCK - 1)]:
+            insert_keys(keys[start:], stack.keys, count)
+    # A row with the last key's estimate may have dropped off the list.
+    complete_to = estimate_of(keys[unsigned(len(keys) - 1)]) - 1
+    return min(complete_to, _guess_cutoff(traversal, _key_at_rank(keys, rank, traversal.copies)))
+
+
+@inlined
+def _key_at_rank(keys: Array, rank: int, copies: Array) -> int:
+    position = rank - 1
+    if len(copies):
+        position = 0
+        while keys[position] != NO_KEY and rank > copies[slot_of(keys[position])]:
+            rank -= copies[slot_of(keys[position])]
+            position += 1
+    return keys[unsigned(position)]
+
+
+@kernel
+def locate_queries(
+    traversal: Traversal, codes: Array, cell_slots: int, estimates: Array, regions: Array
+) -> None:
+    """For each query, roughly which run of `cell_slots` slots it is nearest to."""
+    nodes = traversal.nodes
+    for query in range(len(codes)):
+        node, start, size = 0, 0, cell_slots + 1
+        while node != LEAF and size > cell_slots:
+            estimate_boxes(
+                nodes.boxes[node], codes[query], traversal.family, traversal.p, estimates
+            )
+            child = take_nearest(estimates, TAKEN)
+            start = nodes.cuts[node, child]
+            size = nodes.cuts[node, child + 1] - start
+            node = nodes.children[node, child]
+        regions[query] = start // cell_slots
+
+
+# The k-d tree as a searcher.
+#
+# The walk lists the rows with the lowest estimates, and only those are measured. It prunes by a
+# guess at the final cutoff. If the real cutoff then turns out to reach anything that was pruned,
+# the query walks again with a longer list, so a wrong guess costs only time.
+
+
+# A list may be this many times as long as the collector's. Past that a query has a second try with
+# more room, and is then left to a scan.
+LONGEST_LIST = 4
+
+# Above this p, powers of the small differences between near neighbours underflow in float32. The largest
+# difference bounds them instead, which in few columns is nearly as tight.
+LARGEST_P = 4
+
+# A part of the tree this small stays in a core's own cache, so queries need no order within it.
+CACHED_BYTES = 64 * 1024
+
+
+class Tree(Searcher):
+    fewest_to_share = 512
+
+    def __init__(self, points: Points, thread_count: int) -> None:
+        assert points.metric.norm is not None
+        norm = points.metric.norm if points.metric.norm <= LARGEST_P else math.inf
+        self.screen = screen = Screen(points, norm)
+        floats = FloatQuantizer(screen.sample, norm, screen.sample.dtype, centred=False)
+        screen.add(floats)
+        if len(screen.stages) == 1 and floats.changes_nothing(points.values):
+            self.row_in_slot = points.rows.copy()
+            nodes = build_nodes(points.values, self.row_in_slot, thread_count)
+        else:
+            codes = empty_beside(
+                points.values, (len(points.rows), screen.sample.shape[1]), screen.sample.dtype
+            )
+            screen.encode_rows(points.rows, codes.__setitem__, thread_count)
+            order = np.arange(len(codes), dtype=np.int32)
+            nodes = build_nodes(codes, order, thread_count)
+            self.row_in_slot = points.rows.take(order)
+        margin = _margin(points.metric.norm, norm, screen.sample.shape[1])
+        copies, family = points.duplicates.copies(self.row_in_slot), terms.family_of(norm)
+        most_steps = int(costs.LONGEST_CALL / costs.tree_step(points))
+        self.traversal = Traversal(nodes, copies, family, norm, margin, most_steps)
+        self.batch_size = min(3072, costs.largest_batch(points))
+
+    def collect(self, queries: Array, collector: Collector) -> None:
+        self.count_steps(queries, collector)
+
+    def count_steps(self, queries: Array, collector: Collector) -> int:
+        """Collects, and returns how many nodes and leaves were visited."""
+        codes, bound = self.screen.encode_queries(queries)
+        reranker = new_reranker(self.screen.points, self.row_in_slot, queries, bound, is_float=True)
+        count = len(queries)
+        counts = np.zeros(count, np.int64)
+        thresholds, complete_below = np.empty((2, count), np.int32)
+        rerank(
+            reranker,
+            Candidates(np.empty((count, 0), np.int64), counts, thresholds),
+            collector,
+            RerankStep(0),
+        )
+        at_zero = min(bound.errors.min(), 1.0) ** bound.outer + bound.offsets[0]
+        traversal = self.traversal._replace(
+            lowest_guess=int(np.float32(4 * at_zero).view(np.int32))
+        )
+
+        def search(query_slots: Array, rank: int, length: int) -> tuple[Array, int]:
+            """Returns the lines whose lists turn out too short, and the steps taken."""
+            found = Candidates(aligned_empty((count, length), np.int64), counts, thresholds)
+            steps = _shortlist_all(traversal, codes, query_slots, rank, found, complete_below)
+            rerank(reranker, found, collector, RerankStep(length))
+            return query_slots[thresholds[query_slots] >= complete_below[query_slots]], steps
+
+        query_slots, steps = np.arange(count), 0
+        if collector.k == math.inf:
+            query_slots, steps = search(query_slots, EVERY_ROW, collector.rows.shape[1])
+            give_up_slots(collector, query_slots, RETRY)
+            return steps
+        rank = int(collector.k) + bool(collector.states["held_out"][0] >= 0)
+        while (
+            len(query_slots)
+            and (length := _list_length(rank)) <= LONGEST_LIST * collector.rows.shape[1]
+        ):
+            query_slots, taken = search(query_slots, rank, length)
+            start_again(collector, query_slots)
+            rank, steps = 2 * length, steps + taken
+        give_up_slots(collector, query_slots, RETRY if collector.is_first_try else ABANDONED)
+        return steps
+
+    def in_visiting_order(self, queries: Array, waiting: Array, thread_count: int) -> Array:
+        cells = min(self.traversal.nodes.leaves.nbytes // CACHED_BYTES, 2**14)
+        if cells < 8 or len(waiting) < 4 * cells:
+            return waiting
+        cell_slots = len(self.row_in_slot) // cells // 2 + 1
+        regions = np.empty(len(waiting), np.uint16)
+
+        def place(block: slice) -> None:
+            some = as_dense(take_float64(queries, waiting[block]))
+            codes, _ = self.screen.encode(some, as_query=False)
+            locate_queries(
+                self.traversal, codes, cell_slots, np.empty(FANOUT, np.int32), regions[block]
+            )
+
+        threads.run_each(
+            place, threads.row_blocks(len(waiting), 2 * queries.shape[1]), thread_count
+        )
+        return waiting.take(np.argsort(regions, kind="stable"))
+
+
+def _shortlist_all(
+    traversal: Traversal,
+    codes: Array,
+    query_slots: Array,
+    rank: int,
+    found: Candidates,
+    complete_below: Array,
+) -> int:
+    stack, steps = _new_stack(traversal.nodes.depth), 0
+    while len(query_slots):
+        threads.raise_if_cancelled()
+        done, taken = shortlist(traversal, codes, query_slots, rank, stack, found, complete_below)
+        query_slots, steps = query_slots[done:], steps + taken
+    return steps
+
+
+def _new_stack(depth: int) -> Stack:
+    estimates = aligned_empty((depth * FANOUT + LEAF_ROWS,), np.int32)
+    return Stack(
+        np.empty(depth, np.int64),
+        estimates[LEAF_ROWS:].reshape(depth, -1),
+        estimates[:LEAF_ROWS],
+        np.empty(LEAF_ROWS, np.int64),
+    )
+
+
+def _list_length(rank: int) -> int:
+    """Leaves some places for ties, and on an unsorted list for the rows between two cuts."""
+    length = ceil_div(rank + rank // 4 + 2, KEY_BLOCK) * KEY_BLOCK
+    return length if length <= LONGEST_SORTED else 2 * length + LEAF_ROWS
+
+
+def _margin(metric_norm: float, norm: float, columns: int) -> int:
+    """How far above the k-th estimate the cutoff is expected to lie, in steps of float32 bits."""
+    octaves = 2.0**-11
+    if terms.family_of(norm) == terms.POWERS:
+        octaves += 0.09 * (1 + norm)
+    elif norm != metric_norm:
+        octaves += math.log2(columns) / metric_norm
+    return int(octaves * 2**23)
+
+
+PROBES = 24
+ROWS_PER_LEAF = 20
+
+
+def fewest_steps(points: Points) -> float:
+    return 4 + math.log2(len(points.rows)) / 2
+
+
+def _sample_size(points: Points) -> int:
+    return max(min(2**19 // points.values.shape[1], len(points.rows) // 6, 4096), 512)
+
+
+def probing_time(points: Points) -> float:
+    return 500_000 + _sample_size(points) * (50 + 6 * points.values.shape[1])
+
+
+def expected_steps(points: Points) -> float:
+    """Judged by a small tree.
+
+    The more of it a query visits, the higher the rows' effective dimension, and the faster the
+    steps grow with the number of rows.
+    """
+    if len(points.rows) < 8 * PROBES:
+        return fewest_steps(points)
+    size = _sample_size(points)
+    sample = points.values[points.rows[evenly_spaced(len(points.rows), size)]]
+    rows = np.arange(PROBES, len(sample), dtype=np.int32)
+    small = Tree(Points(sample, rows, points.metric), 1)
+    everyone = duplicates.row_by_row(Duplicates(), duplicates.UNWEIGHTED)
+    collector = new_collector(math.inf, np.full(PROBES, NONE), 1.0, False, everyone, 64)
+    steps = small.count_steps(sample[:PROBES].astype(np.float64), collector) / PROBES
+    visited_share = min(steps / np.count_nonzero(np.diff(small.traversal.nodes.cuts)), 1.0)
+    growth: float = (len(points.rows) / len(rows)) ** (0.2 + 0.7 * visited_share)
+    return min(steps * growth * points.k**0.36, len(points.rows) / ROWS_PER_LEAF)

@@ -1,0 +1,283 @@
+"""Lists the ways to search some rows with their costs, and builds each once it pays."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from nearkin.kernels import cpu, terms, tiles
+from nearkin.kernels.cpu import InstructionSet
+from nearkin.kernels.tiles import Tile
+from nearkin.search import costs, duplicates, projection
+from nearkin.search.bounds import SAMPLE_ROWS, Screen
+from nearkin.search.brute import Blockwise, Exhaustive, Precomputed
+from nearkin.search.costs import Cost
+from nearkin.search.duplicates import Duplicates, RowWeights
+from nearkin.search.kdtree import Tree, expected_steps, fewest_steps, probing_time
+from nearkin.search.quantize import FloatQuantizer, GridChooser
+from nearkin.search.scan import CpuScan
+from nearkin.search.searcher import Points, Searcher
+from nearkin.search.sparse import Inverted, SparseExhaustive
+from nearkin.support import threads
+from nearkin.support.arrays import Array
+from nearkin.support.sparse import SparseRows
+
+
+@dataclass(eq=False)
+class Plan:
+    """A way to search. A closer look may replace it by a better-informed one, or by None."""
+
+    make: Callable[[], Searcher | Plan | None]
+    cost: Cost = Cost()  # noqa: RUF009
+    searcher: Searcher | None = None
+    forgone_savings: float = 0.0  # The time that it would have saved so far.
+
+    def price(self, query_count: int) -> float:
+        unpaid = 0.0 if self.searcher else max(self.cost.build - self.forgone_savings, 0.0)
+        return unpaid + self.cost.of_search(query_count)
+
+
+class Planner:
+    """For the rows below `covered`. Queries that one searcher abandons go on to a later plan.
+
+    A search takes the plan that is cheapest for it. What a plan would have saved counts towards
+    its building, so no pattern of calls costs much more than twice the best.
+    """
+
+    def __init__(self, duplicates: Duplicates, plans: list[Plan], covered: int) -> None:
+        self.duplicates = duplicates
+        self.covered = covered
+        self.plans: list[Plan | None] = list(plans)
+        self._locks = threads.Locks()
+        self._pooled: dict[bool, RowWeights] = {}
+
+    def choose(self, start: int, query_count: int) -> tuple[int, Searcher]:
+        """The place, from `start` on, and the searcher for this many queries."""
+        with self._locks.own():
+            while True:
+                open_plans = {
+                    place: plan for place, plan in enumerate(self.plans) if plan and place >= start
+                }
+                place = min(open_plans, key=lambda place: open_plans[place].price(query_count))
+                if searcher := open_plans[place].searcher:
+                    break
+                self._make(place, open_plans[place])
+            spent = open_plans[place].cost.of_search(query_count)
+            for plan in open_plans.values():
+                plan.forgone_savings += max(spent - plan.cost.of_search(query_count), 0.0)
+            return place, searcher
+
+    def _make(self, place: int, plan: Plan) -> None:
+        made = plan.make()
+        if not isinstance(made, Searcher):
+            if made:
+                made.forgone_savings = plan.forgone_savings
+            self.plans[place] = made
+            return
+        for later in filter(None, self.plans[place + 1 :]):
+            later.searcher, later.forgone_savings = (
+                None,
+                0.0,
+            )  # A stopgap would only take up memory.
+        plan.searcher = made
+
+    def row_weights(self, weights: Array, keep_ties: bool) -> RowWeights:
+        if not keep_ties:
+            return duplicates.row_by_row(self.duplicates, weights)
+        is_weighted = len(weights) > 0
+        if is_weighted not in self._pooled:
+            self._pooled[is_weighted] = duplicates.pooled(self.duplicates, weights)
+        return self._pooled[is_weighted]._replace(weights=weights)
+
+
+# Lists the ways to search some rows, with their costs, as the plans of a planner.
+#
+# The last plan never abandons a query.
+
+
+Strategy = Callable[[Points, int], list[Plan]]  # (points, threads)
+
+# Above this p the scan bounds a norm by the largest difference, as its powers leave float32's range.
+LARGEST_SCAN_P = 12
+
+# In up to this many columns a tree is not worth a probe.
+FEW_COLUMNS = 4
+
+GRID_ROWS = 512
+
+
+def without_index(points: Points) -> Searcher:
+    if points.metric.is_precomputed:
+        return Precomputed(points)
+    if points.metric.pairwise:
+        return Blockwise(points)
+    return (SparseExhaustive if isinstance(points.values, SparseRows) else Exhaustive)(points)
+
+
+def sparse(points: Points, thread_count: int) -> list[Plan]:
+    if points.metric.norm in (1, 2):
+        return [Plan(partial(Inverted, points)), *exhaustive(points, thread_count)]
+    return exhaustive(points, thread_count)
+
+
+def exhaustive(points: Points, thread_count: int) -> list[Plan]:
+    cost = costs.exhaustive(len(points.rows), points.values.shape[1] * points.metric.column_cost)
+    return [Plan(partial(without_index, points), cost)]
+
+
+def automatic(points: Points, thread_count: int) -> list[Plan]:
+    if points.metric.norm is None:
+        return exhaustive(points, thread_count)
+    make, cost = partial(Tree, points, thread_count), costs.tree(points, fewest_steps(points))
+    if points.values.shape[1] <= FEW_COLUMNS:
+        return [Plan(make, cost), *scan(points, thread_count)]
+
+    def probe() -> Plan:
+        return Plan(make, costs.tree(points, expected_steps(points)))
+
+    # A probe usually rules the tree out, so it waits until it is a small part of the time spent.
+    return [
+        Plan(probe, cost._replace(build=cost.build + 4 * probing_time(points))),
+        *scan(points, thread_count),
+    ]
+
+
+def tree(points: Points, thread_count: int) -> list[Plan]:
+    if points.metric.norm is None:
+        return exhaustive(points, thread_count)
+    return [Plan(partial(Tree, points, thread_count)), *scan(points, thread_count)]
+
+
+def scan(points: Points, thread_count: int) -> list[Plan]:
+    scans = () if points.metric.norm is None else (projected_scan, byte_scan, float_scan)
+    plans = (make(points, thread_count, cpu.fastest()) for make in scans)
+    return [*filter(None, plans), *exhaustive(points, thread_count)]
+
+
+def _scan_norm(points: Points) -> float:
+    assert points.metric.norm is not None
+    return points.metric.norm if points.metric.norm <= LARGEST_SCAN_P else math.inf
+
+
+def float_scan(points: Points, thread_count: int, isa: InstructionSet) -> Plan:
+    tile = tiles.float_tile(isa, terms.family_of(_scan_norm(points)))
+
+    def make() -> CpuScan:
+        screen = Screen(points, _scan_norm(points))
+        centred = screen.sample.dtype != np.float32  # Float32 rows are exact as they are.
+        screen.add(FloatQuantizer(screen.sample, screen.norm, np.float32, centred=centred))
+        return CpuScan(screen, tile, thread_count)
+
+    return Plan(make, costs.scan(points, points.values.shape[1], tile))
+
+
+def byte_scan(points: Points, thread_count: int, isa: InstructionSet) -> Plan | None:
+    tile = tiles.byte_tile(isa, terms.family_of(_scan_norm(points)))
+    if tile is None or points.values.shape[1] > tiles.MAX_BYTE_COLUMNS:
+        return None
+
+    def calibrate() -> Plan:
+        screen = _screen_for_bytes(points)
+        return _in_bytes(screen, _centre(screen), tile, thread_count)
+
+    return Plan(calibrate, costs.scan(points, points.values.shape[1], tile))
+
+
+def projected_scan(points: Points, thread_count: int, isa: InstructionSet) -> Plan | None:
+    tile = tiles.byte_tile(isa, terms.SQUARES)
+    is_large = len(points.rows) >= 4 * projection.SAMPLE_ROWS
+    columns = points.values.shape[1]
+    if not (tile and is_large and columns >= projection.FEWEST_COLUMNS and points.metric.norm == 2):
+        return None
+
+    def calibrate() -> Plan | None:
+        screen = Screen(points, 2.0, projection.SAMPLE_ROWS)
+        if screen.sample.shape[1] < projection.FEWEST_COLUMNS:
+            return None
+        unit = _centre(screen)
+        if not projection.is_promising(screen.sample):
+            return None
+        directions, candidate_ratio = projection.fastest_projection(
+            screen.sample, points, lambda *choice: cost_of(*choice).query
+        )
+        screen.add(directions)
+        make = partial(_in_bytes, screen, unit, tile, thread_count, candidate_ratio)
+        return Plan(make, cost_of(screen.sample.shape[1], candidate_ratio))
+
+    def cost_of(directions: int, candidate_ratio: float) -> costs.Cost:
+        return costs.scan(points, directions, tile, 2 * candidate_ratio)
+
+    hoped = cost_of(
+        min(max(columns // 4, projection.DIRECTIONS[0]), projection.DIRECTIONS[-1]), 1.0
+    )
+    return Plan(
+        calibrate, hoped._replace(build=hoped.build + 2 * projection.calibration_time(columns))
+    )
+
+
+def gpu_scan(points: Points, thread_count: int, device: str) -> Plan | None:
+    """It was asked for, so it has no cost, and comes before any other."""
+    tile = tiles.byte_tile(cpu.PORTABLE, terms.SQUARES)
+    if not tile or points.metric.norm != 2 or points.values.shape[1] > tiles.MAX_BYTE_COLUMNS:
+        return None
+
+    def make() -> Searcher:
+        from nearkin.search.gpu_scan import GpuScan  # It loads PyTorch.
+
+        screen = _screen_for_bytes(points)
+        unit = _centre(screen)
+        chooser = GridChooser(screen.sample, 2.0, tile, unit)
+        if _is_calibrated(points):  # Only the measuring takes the CPU's time.
+            codes, _ = chooser.fastest(
+                points, lambda candidate_ratio, _: max(candidate_ratio.mean(), 1.0)
+            )
+        else:
+            codes = chooser.codes(chooser.coarsest_gain())
+        screen.add(codes)
+        return GpuScan(screen, tile, thread_count, device)
+
+    return Plan(make)
+
+
+def _screen_for_bytes(points: Points) -> Screen:
+    return Screen(points, _scan_norm(points), GRID_ROWS if _is_calibrated(points) else 256)
+
+
+def _is_calibrated(points: Points) -> bool:
+    """With few rows, trying out grids would cost more than a poor one does."""
+    return len(points.rows) >= 16 * GRID_ROWS and points.metric.norm == 2
+
+
+def _centre(screen: Screen) -> float:
+    """Returns what the user's 1 becomes."""
+    floats = FloatQuantizer(screen.sample[:SAMPLE_ROWS], screen.norm, np.float32, centred=True)
+    screen.add(floats)
+    return floats.scale
+
+
+def _in_bytes(
+    screen: Screen, unit: float, tile: Tile, thread_count: int, candidate_ratio: float = 1.0
+) -> Plan:
+    """The stages so far let `candidate_ratio` times the neighbours through."""
+    screen = copy.copy(screen)  # After Ctrl-C, this may be called again with the same one.
+    points, columns = screen.points, screen.sample.shape[1]
+    chooser = GridChooser(screen.sample[:GRID_ROWS], screen.norm, tile, unit)
+    cost = costs.scan(points, columns, tile)
+
+    def pricing(added: Array, run: int) -> float:
+        measuring = added * candidate_ratio * costs.measuring(points)
+        capped = np.minimum(measuring, costs.abandoning(points, tile.isa))
+        return costs.scanning(points, columns, tile, run) + float(capped.mean())
+
+    if _is_calibrated(points):
+        codes, price = chooser.fastest(points, pricing)
+        cost = cost._replace(query=costs.selecting(points) + price)
+    else:
+        codes = chooser.codes(chooser.coarsest_gain())
+    screen.add(codes)
+    return Plan(partial(CpuScan, screen, tile, thread_count, codes.run), cost)

@@ -1,0 +1,297 @@
+"""The stages that round rows to float32 or 8-bit codes, and the choice of the 8-bit grid."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearkin.kernels.compiling import inlined, kernel, screening_kernel, screening_routine
+from nearkin.kernels.linalg import product
+from nearkin.kernels.tiles import NARROW_RUN, Tile, narrow_norm
+from nearkin.metrics import norms
+from nearkin.metrics.embeddings import middle_values, row_norms, sorted_columns
+from nearkin.search.searcher import Points
+from nearkin.support.arrays import Array, ceil_div
+
+# Clipping to this only shortens differences, and keeps every estimate finite in float32.
+LARGEST_CODE = 2.0**50
+
+
+class FloatQuantizer:
+    """Centres the rows if asked, and scales them by a power of two to a spread of about 1."""
+
+    def __init__(self, sample: Array, norm: float, dtype: Any, *, centred: bool) -> None:
+        self.norm = norm
+        self.dtype = np.dtype(dtype)
+        middle = middle_values(sample)
+        # Large offsets are clipped, so even a type that holds the rows exactly may need centring.
+        reach = abs(sample - middle).max(axis=1)
+        spread = float(np.median(reach)) or float(reach.max()) or 1.0
+        self.scale = math.ldexp(1.0, min(1 - math.frexp(spread)[1], 1000))
+        if norm in (0, 1, 2, math.inf) and 2**-16 < spread < 2**24:
+            self.scale = 1.0  # Near enough, and a tree can then use the rows as they are.
+        centred = centred or abs(middle).max() * self.scale > LARGEST_CODE / 2**10
+        self.centre = middle if centred else np.zeros_like(middle)
+        is_exact = not centred and np.can_cast(sample.dtype, self.dtype)
+        # A row's code is off by at most this share of itself. The queries pay for that.
+        self.row_rounding = 0.0 if is_exact else float(np.finfo(self.dtype).eps)
+        self.gain = norms.stretch(norm, self.scale)
+        if norm > 0:
+            self.gain *= 1 + norms.stretch(norm, self.row_rounding)
+
+    def changes_nothing(self, values: Array) -> bool:
+        is_plain = self.scale == 1 and self.row_rounding == 0
+        return is_plain and max(-float(values.min()), float(values.max())) <= LARGEST_CODE
+
+    def apply(self, values: Array, *, as_query: bool) -> tuple[Array, Array]:
+        codes = np.empty(values.shape, self.dtype)
+        _encode_floats(values, self.centre, self.scale, codes)
+        errors = np.zeros(len(values))
+        if not as_query:
+            return codes, errors
+        _largest_errors(values, self.centre, self.scale, codes, 2 * self.row_rounding, errors)
+        # The last term covers codes that underflow, and how terms.py counts a zero difference.
+        return codes, norms.longest(self.norm, values.shape[1], errors + 2.0**-120)
+
+
+@inlined
+def _unrounded(value: float, centre: float, scale: float) -> float:
+    return min(max((value - centre) * scale, -LARGEST_CODE), LARGEST_CODE)
+
+
+@kernel
+def _encode_floats(values: Array, centre: Array, scale: float, codes: Array) -> None:
+    for row in range(len(values)):
+        for j in range(len(centre)):
+            codes[row, j] = _unrounded(values[row, j], centre[j], scale)
+
+
+@kernel
+def _largest_errors(
+    values: Array, centre: Array, scale: float, codes: Array, rate: float, out: Array
+) -> None:
+    """For each row the largest, over its entries, of the rounding error plus `rate` * size."""
+    for row in range(len(values)):
+        largest = 0.0
+        for j in range(len(centre)):
+            exact = _unrounded(values[row, j], centre[j], scale)
+            largest = max(largest, abs(codes[row, j] - exact) + rate * abs(exact))
+        out[row] = largest
+
+
+# The stage that rounds float32 rows to 8-bit codes on one grid.
+#
+# Rows are first moved into a box, and for a narrow tile into a product of balls. Both moves are
+# projections onto convex sets, which never lengthen a difference, so only the rounding is an error.
+
+
+_LANE_SIGNS = np.tile(np.array([1, 1, -1, -1], np.float32), NARROW_RUN)
+
+
+class ByteGrid(NamedTuple):
+    gain: np.float32
+    origin: Array
+    limit: np.float32
+    radius: float
+    run_columns: int
+
+
+class ByteQuantizer:
+    def __init__(self, gain: float, origin: Array, norm: float, tile: Tile, run: int) -> None:
+        """A value's code is `value * gain - origin`, rounded."""
+        self.gain = float(np.float32(gain))
+        self.origin = origin.astype(np.float32)
+        self.norm, self.tile, self.run = norm, tile, run
+        # Float32 arithmetic misplaces an entry by under 2^-22 of its size before centring, and a
+        # ball's radius by under 2^-17 of itself.
+        misplaced = (float(abs(self.origin).max()) + 128) * 2.0**-22 + 128 * 2.0**-17
+        self.misplaced = misplaced * len(origin) ** (1 / norm)
+
+    def apply(self, values: Array, *, as_query: bool) -> tuple[Array, Array]:
+        columns, tile = values.shape[1], self.tile
+        codes = np.zeros(
+            (len(values), ceil_div(columns, tile.word_bytes) * tile.word_bytes), np.int8
+        )
+        errors = np.empty(len(values))
+        radius = narrow_norm(self.run) if tile.is_narrow else math.inf
+        grid = ByteGrid(
+            np.float32(self.gain), self.origin, np.float32(tile.code_limit), radius, 4 * self.run
+        )
+        _encode_bytes(values, grid, self.norm, np.empty(columns, np.float32), codes, errors)
+        return codes, errors * (1 + columns * 2.0**-23) + self.misplaced
+
+
+@screening_kernel
+def _encode_bytes(
+    values: Array, grid: ByteGrid, norm: float, placed: Array, codes: Array, errors: Array
+) -> None:
+    columns = len(placed)
+    for row in range(len(values)):
+        for start in range(0, columns, grid.run_columns):
+            _place_run(
+                values[row, start:],
+                grid.origin[start:],
+                grid,
+                placed[start : start + grid.run_columns],
+            )
+        squares = absolutes = np.float32(0)
+        for j in range(columns):
+            code = np.rint(placed[j])
+            codes[row, j] = np.int32(code)
+            squares += (code - placed[j]) * (code - placed[j])
+            absolutes += abs(code - placed[j])
+        errors[row] = (
+            math.sqrt(squares) if norm == 2 else absolutes if norm == 1 else min(absolutes, 0.5)
+        )
+
+
+@screening_routine
+def _place_run(values: Array, origin: Array, grid: ByteGrid, run: Array) -> None:
+    both = difference = np.float32(0)
+    for j in range(len(run)):
+        run[j] = place = min(max(values[j] * grid.gain - origin[j], -grid.limit), grid.limit)
+        both += place * place
+        difference += place * place * _LANE_SIGNS[j]
+    # Nearly twice the larger lane's squares, so most runs need no closer look.
+    if both + abs(difference) > 1.99 * grid.radius * grid.radius:
+        _move_into_balls(run, grid.radius)
+
+
+@screening_routine
+def _move_into_balls(run: Array, radius: float) -> None:
+    first = second = np.float32(0)
+    for j in range(len(run)):
+        square = run[j] * run[j]
+        first += np.float32(0) if j & 2 else square
+        second += square if j & 2 else np.float32(0)
+    if max(first, second) > radius * radius:
+        shrink_first = np.float32(radius / max(math.sqrt(first), radius))
+        shrink_second = np.float32(radius / max(math.sqrt(second), radius))
+        for j in range(len(run)):
+            run[j] *= shrink_second if j & 2 else shrink_first
+
+
+PROBE_ROWS = 64
+
+
+class Calibration:
+    def __init__(self, sample: Array) -> None:
+        self.distances = row_norms(nearest_differences(sample))
+
+    def candidate_ratio(self, codes: Array, errors: Array, gain: float, points: Points) -> Array:
+        """For each probe, a rough forecast of the rows that it would measure for each neighbour.
+
+        The k nearest of the whole table are nearer than the sample's nearest, so a loose bound lets
+        more rows through. The exponent is fitted to real and generated tables.
+        """
+        growth: float = (len(points.rows) / (len(codes) * points.k)) ** 0.45
+        reach = gain * self.distances * (1 + 1e-4) + errors[:PROBE_ROWS] + errors.max()
+        survivors = np.count_nonzero(_squared_distances(codes) <= reach[:, None] ** 2, axis=1)
+        return 1 + (survivors - 1).clip(0) * growth
+
+
+def nearest_differences(sample: Array) -> Array:
+    return sample[:PROBE_ROWS] - sample[PROBE_ROWS + _squared_distances(sample).argmin(axis=1)]
+
+
+def _squared_distances(rows: Array) -> Array:
+    """From each probe to each other row."""
+    rows = rows.astype(np.float32, copy=False)
+    squares = np.einsum("ij,ij->i", rows, rows)
+    products = product(rows[PROBE_ROWS:], rows[:PROBE_ROWS].T).T
+    return squares[:PROBE_ROWS, None] + squares[PROBE_ROWS:] - 2 * products
+
+
+# Chooses the grid of the 8-bit codes.
+#
+# A finer grid rounds less, but cuts more rows off at its edge. Either lets more rows through.
+
+
+# The coarsest grid leaves out this share of the sample at each end of a column, so outliers cannot
+# make it coarser. Its balls leave out as much.
+TAIL = 0.004
+
+# Finer grids to try, as multiples of the coarsest one's steps per unit.
+ZOOMS = (1.12, 1.4, 2, 3, 4.5, 7, 11, 18, 30, 50)
+
+# Shorter runs leave room for finer codes, and cost more to scan.
+RUNS = (NARROW_RUN, NARROW_RUN // 2, NARROW_RUN // 4)
+
+# (candidate ratio of each probe, run) -> the nanoseconds that a query would take
+Pricing = Callable[[Array, int], float]
+
+
+class GridChooser:
+    def __init__(self, sample: Array, norm: float, tile: Tile, unit: float) -> None:
+        """`unit` is what the user's 1 has become in the sample."""
+        self.sample, self.norm, self.tile, self.unit = sample, norm, tile, unit
+        ordered, self.tail = sorted_columns(sample), int(len(sample) * TAIL)
+        places = [self.tail, len(sample) // 2, -1 - self.tail]
+        self.low, self.middle, self.high = ordered[:, places].T.astype(np.float64)
+        self.half_width = (
+            float((self.high - self.low).max()) / 2 or float(np.ptp(ordered, axis=1).max()) or 1.0
+        )
+        self.is_whole = not np.modf(sample[:32] / np.float64(unit))[0].any()
+
+    def coarsest_gain(self, run: int = NARROW_RUN) -> float:
+        gain = min(self.tile.code_limit / self.half_width, 2.0**60)
+        if self.tile.is_narrow:
+            centred = self.sample - self._centre(self.half_width).astype(np.float32)
+            radius = float(np.sort(_lane_norms(centred, run))[-1 - self.tail])
+            gain = min(gain, narrow_norm(run) / radius) if radius else gain
+        return gain
+
+    def codes(self, gain: float, run: int = NARROW_RUN) -> ByteQuantizer:
+        # Whole numbers land on the grid with no error if each 1 is a whole number of steps.
+        if self.is_whole and 1 <= gain * self.unit < math.inf:
+            gain = math.floor(gain * self.unit) / self.unit
+        origin = np.rint(self._centre(self.tile.code_limit / gain) * gain)
+        return ByteQuantizer(gain, origin, self.norm, self.tile, run)
+
+    def _centre(self, half_width: float) -> Array:
+        """As near the median as a box that holds [low, high] allows, which keeps the codes small.
+
+        A box that is too small for that still holds the median.
+        """
+        holding = np.minimum(np.maximum(self.middle, self.high - half_width), self.low + half_width)
+        room = half_width * (1 if half_width >= self.half_width * (1 - 1e-9) else 0.5)
+        return holding.clip(self.middle - room, self.middle + room)
+
+    def fastest(self, points: Points, pricing: Pricing) -> tuple[ByteQuantizer, float]:
+        """Tries finer grids and shorter runs for as long as that helps. Also returns the price."""
+        calibration = Calibration(self.sample)
+
+        def priced(gain: float, run: int) -> tuple[float, ByteQuantizer]:
+            codes = self.codes(gain, run)
+            candidate_ratio = calibration.candidate_ratio(
+                *codes.apply(self.sample, as_query=False), codes.gain, points
+            )
+            return pricing(candidate_ratio, run), codes
+
+        first = self.coarsest_gain()
+        lowest, best = priced(first, NARROW_RUN)
+        zoom = 1.0
+        for candidate in ZOOMS:
+            if lowest < 1.1 * pricing(np.zeros(1), NARROW_RUN):
+                break
+            price, codes = priced(first * candidate, NARROW_RUN)
+            if price < 0.98 * lowest:
+                lowest, best, zoom = price, codes, candidate
+            elif price > 1.2 * lowest:
+                break
+        for run in RUNS[1:] if self.tile.is_narrow else ():
+            if lowest < 1.15 * pricing(np.zeros(1), run):
+                break
+            price, codes = priced(self.coarsest_gain(run) * zoom, run)
+            if price < lowest:
+                lowest, best = price, codes
+        return best, lowest
+
+
+def _lane_norms(values: Array, run: int) -> Array:
+    """For each row, the largest norm of the entries that share a 16-bit lane."""
+    columns = np.arange(values.shape[1])
+    lane = columns // (4 * run) * 2 + columns // 2 % 2
+    membership = lane[:, None] == np.arange(lane.max() + 1)
+    return np.sqrt(product(values**2, membership).max(axis=1))

@@ -1,0 +1,222 @@
+"""Learns a linear map under which rows are near others of their class.
+
+The map starts from plain standardising and is tied to that start by a penalty. The penalty is of
+fixed size while the loss grows with the rows, so small tables stay near plain scaling.
+"""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nearkin.kernels import sums
+from nearkin.kernels.compiling import kernel, unsigned
+from nearkin.kernels.linalg import RightFactor, leading_eigenvectors, product
+from nearkin.kernels.scalars import prefetch_row
+from nearkin.kernels.sums import move_scaled_difference
+from nearkin.metrics import definitions, quadratic
+from nearkin.metrics.moments import content_order
+from nearkin.metrics.transforms import LinearMap, standard_scaling
+from nearkin.search.duplicates import NO_GROUPS
+from nearkin.search.index import Index
+from nearkin.search.results import nearest_rows
+from nearkin.selection.lbfgs import minimise
+from nearkin.support import threads
+from nearkin.support.arrays import Array, ceil_div
+from nearkin.support.sparse import as_dense
+
+KINDS = ("full", "diagonal")
+
+NEIGHBOURS = 50
+ROUNDS = 4  # Each looks for the neighbours anew.
+STEPS = 25  # Of the optimiser, in a round.
+
+# These two come from a search over a dozen public tables. Within a factor of 3 they matter little.
+PENALTY_BY_DIMENSIONS = {1: 0.5, 2: 2.0}  # For a diagonal map, and for a matrix.
+SHARPNESS = 0.7  # At the start, the log odds of a typical row's first neighbour over its tenth.
+
+# Beyond this many rows, a random sample of them is learned from.
+MOST_ROWS = 50_000
+
+BLOCK_ROWS = 4096
+
+
+def learn(
+    values: Array,
+    codes: Array,
+    groups: Array = NO_GROUPS,
+    *,
+    is_diagonal: bool = False,
+    rank: int | None = None,
+    seed: int = 0,
+    thread_count: int = 1,
+) -> LinearMap:
+    """Rows of one group are never each other's neighbours."""
+    quadratic.require_few_columns(values.shape[1])
+    scaling, columns = standard_scaling(values), values.shape[1]
+    order = content_order(values, codes)
+    if len(order) > MOST_ROWS:
+        order = np.random.default_rng(seed).choice(order, MOST_ROWS, replace=False)
+    rows = as_dense(scaling.apply(values[order]))
+    problem = Problem(rows, codes[order], groups[order] if len(groups) else groups, thread_count)
+    if is_diagonal:
+        factors = abs(problem.solve(np.ones(columns)))
+        kept = np.sort(np.argsort(-factors, kind="stable")[:rank])
+        return LinearMap(scaling, np.diag(factors)[kept])
+    if rank is None or rank == columns:
+        start = np.eye(columns)
+    else:
+        start = _telling_directions(rows, codes[order], rank)
+    return LinearMap(scaling, np.ascontiguousarray(problem.solve(start).T))
+
+
+def _telling_directions(rows: Array, codes: Array, count: int) -> Array:
+    """Orthonormal columns: first those that part the classes' means, then those that vary most."""
+    sizes = np.bincount(codes)
+    totals = np.column_stack([np.bincount(codes, column) for column in rows.T])
+    between = product(totals.T, totals / sizes.clip(1)[:, None])
+    scatter = between + 0.01 * product(rows.T, rows)
+    return np.ascontiguousarray(leading_eigenvectors(scatter, count, 20).T)
+
+
+class Problem:
+    """A map is a matrix of shape (columns, rank), or a vector that stands for a diagonal one."""
+
+    def __init__(self, rows: Array, codes: Array, groups: Array, thread_count: int) -> None:
+        self.rows, self.codes, self.groups, self.thread_count = rows, codes, groups, thread_count
+        self.blocks = threads.split(len(rows), BLOCK_ROWS)
+        withheld = np.bincount(groups).max() if len(groups) else 1
+        self.neighbour_count = min(NEIGHBOURS, len(rows) - int(withheld))
+
+    def solve(self, start: Array) -> Array:
+        if self.neighbour_count < 2:
+            return start
+        current, unit = start, 0.0
+        for _ in range(ROUNDS):
+            distances, neighbours = self._neighbours(current)
+            unit = unit or _unit(distances)
+            is_alike = self.codes[neighbours] == self.codes[:, None]
+            cost = partial(
+                self.cost, start=start, unit=unit, neighbours=neighbours, is_alike=is_alike
+            )
+            current = minimise(cost, current.ravel(), STEPS, 1e-6).reshape(start.shape)
+        return current
+
+    def _neighbours(self, mapping: Array) -> tuple[Array, Array]:
+        index = Index(self._mapped(mapping), definitions.minkowski(2.0), groups=self.groups)
+        return nearest_rows(index, None, self.neighbour_count, self.thread_count)
+
+    def _mapped(self, mapping: Array) -> Array:
+        if mapping.ndim == 1:
+            return self.rows * mapping
+        factor = RightFactor(mapping)
+        return np.concatenate(self._by_block(lambda block: factor.after(self.rows[block])))
+
+    def _by_block(self, work: Any) -> list[Array]:
+        # The blocks do not depend on the number of threads, so neither does the rounding.
+        return threads.run_each(work, self.blocks, self.thread_count)
+
+    def cost(
+        self, flat: Array, start: Array, unit: float, neighbours: Array, is_alike: Array
+    ) -> tuple[float, Array]:
+        mapping = flat.reshape(start.shape)
+        points = self._mapped(mapping / unit)
+        loss, slopes = loss_and_slopes(points, neighbours, is_alike, self.thread_count)
+        if mapping.ndim == 1:
+            gradient = np.einsum("ij,ij->j", self.rows, slopes)
+        else:
+            parts = self._by_block(lambda block: product(self.rows[block].T, slopes[block]))
+            gradient = np.sum(parts, axis=0)
+        change, penalty = mapping - start, PENALTY_BY_DIMENSIONS[mapping.ndim]
+        cost = loss + penalty * (change**2).sum()
+        return cost, (gradient / unit + 2 * penalty * change).ravel()
+
+
+def _unit(distances: Array) -> float:
+    """The length at which a row's odds are spread over about its ten nearest neighbours."""
+    squares = distances**2
+    differences = squares[:, min(9, squares.shape[1] - 1)] - squares[:, 0]
+    differences = differences[differences > 0] if differences.any() else squares[squares > 0]
+    return float(np.sqrt(np.median(differences) / SHARPNESS)) if differences.size else 1.0
+
+
+# The neighbourhood-components objective, on a fixed list of near neighbours for each row.
+#
+# Each row picks one of its neighbours, with odds exp(-squared distance). Its loss is minus the log of
+# the chance that the pick has its class.
+
+
+# Added to that chance, so that a mislabelled row cannot pull without limit.
+FLOOR = 0.1
+
+# A neighbour whose odds are below exp(-this) times the nearest's is passed over.
+NEGLIGIBLE = 20.0
+
+LOSS_BLOCK_ROWS = 1024
+FEWEST_COLUMNS, MOST_COLUMNS = 16, 128  # For one task.
+
+# Of each of the next row's neighbours, which lie all over the memory.
+LINES_AHEAD = 8
+CACHED_VALUES = 2**19  # Fewer need no fetching ahead.
+
+
+def loss_and_slopes(
+    points: Array, neighbours: Array, is_alike: Array, thread_count: int
+) -> tuple[float, Array]:
+    """The total loss, and its gradient with respect to the points."""
+    pulls = np.empty(neighbours.shape)
+    losses = threads.run_each(
+        lambda block: _pulls(points, block.start, neighbours[block], is_alike[block], pulls[block]),
+        threads.split(len(points), LOSS_BLOCK_ROWS),
+        thread_count,
+    )
+
+    def slopes_in(columns: slice) -> Array:
+        some = np.ascontiguousarray(points[:, columns])
+        slopes = np.zeros_like(some)
+        _add_slopes(some, neighbours, pulls, slopes)
+        return slopes
+
+    # Columns are independent of each other, so the threads do not change the rounding.
+    width = points.shape[1]
+    parts = threads.split(
+        width, min(max(ceil_div(width, thread_count), FEWEST_COLUMNS), MOST_COLUMNS)
+    )
+    return sum(losses), np.hstack(threads.run_each(slopes_in, parts, thread_count))
+
+
+@kernel
+def _pulls(points: Array, first: int, neighbours: Array, is_alike: Array, pulls: Array) -> float:
+    """Writes the derivative of the loss by each squared distance, and returns the loss."""
+    loss = 0.0
+    for row in range(len(neighbours)):
+        line, nearest = pulls[row], math.inf
+        for j in range(len(line)):
+            line[j] = sums.sum_of_squared_differences(
+                points[first + row], points[unsigned(neighbours[row, j])]
+            )
+            nearest = min(nearest, line[j])
+        total = alike = 0.0
+        for j in range(len(line)):
+            line[j] = math.exp(nearest - line[j]) if line[j] - nearest < NEGLIGIBLE else 0.0
+            total += line[j]
+            alike += line[j] * is_alike[row, j]
+        chance = alike / total
+        loss -= math.log(chance + FLOOR)
+        for j in range(len(line)):
+            line[j] *= (is_alike[row, j] - chance) / (total * (chance + FLOOR))
+    return loss
+
+
+@kernel
+def _add_slopes(points: Array, neighbours: Array, pulls: Array, slopes: Array) -> None:
+    for row in range(len(neighbours)):
+        ahead = min(row + 1, len(neighbours) - 1)
+        for j in range(neighbours.shape[1]):
+            if points.size > CACHED_VALUES and pulls[ahead, j] != 0:
+                prefetch_row(points, neighbours[ahead, j], 0, LINES_AHEAD)
+                prefetch_row(slopes, neighbours[ahead, j], 0, LINES_AHEAD)
+            if pulls[row, j] != 0:
+                other, pull = unsigned(neighbours[row, j]), 2 * pulls[row, j]
+                move_scaled_difference(points[row], points[other], pull, slopes[row], slopes[other])

@@ -1,0 +1,1 @@
+"""Arrays, threads, files, and the checks of what users pass. Nothing here searches."""

@@ -1,0 +1,102 @@
+"""Sparse tables as plain arrays, which kernels can read and `partial_fit` can extend cheaply."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearkin.support.arrays import Array, ranges
+
+
+class CsrArrays(NamedTuple):
+    """Row i has the cells from starts[i] to starts[i + 1], in ascending order of column."""
+
+    starts: Array  # int64
+    columns: Array  # int32
+    values: Array  # float64
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    cells: CsrArrays
+    width: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.width
+
+    def __len__(self) -> int:
+        return len(self.cells.starts) - 1
+
+    def __getitem__(self, rows: Array) -> SparseRows:
+        starts, columns, values = self.cells
+        sizes = starts[rows + 1] - starts[rows]
+        new_starts, taken = np.concatenate([[0], sizes.cumsum()]), ranges(starts[rows], sizes)
+        return SparseRows(CsrArrays(new_starts, columns[taken], values[taken]), self.width)
+
+    def used_columns(self) -> Array | None:
+        """In order, and with column 0 so as never to be empty. None unless they are few.
+
+        After hashing, an array with an entry for every column can be far larger than the rows.
+        """
+        if self.width <= len(self.cells.columns) + 2**20:
+            return None
+        return np.unique(np.append(self.cells.columns, np.int32(0)))
+
+    def to_scipy(self) -> Any:
+        from scipy.sparse import csr_matrix  # Dense jobs are spared this import.
+
+        return csr_matrix(self.cells[::-1], shape=self.shape)
+
+
+Rows = Array | SparseRows
+
+
+def positions_among(used: Array, columns: Array) -> Array:
+    """Where each column stands among the used ones, or len(used) if it is not one of them."""
+    places = np.searchsorted(used, columns).astype(np.int32)
+    places[used.take(places, mode="clip") != columns] = len(used)
+    return places
+
+
+def is_sparse(given: Any) -> bool:
+    return hasattr(given, "tocsr")
+
+
+def from_scipy(matrix: Any) -> SparseRows:
+    """A copy, with repeated cells added up. Cells that hold 0 are kept."""
+    csr = matrix.tocsr(copy=True)
+    csr.check_format(full_check=True)  # Kernels trust the indices.
+    csr.sum_duplicates()
+    starts, columns = csr.indptr.astype(np.int64), csr.indices.astype(np.int32, copy=False)
+    return SparseRows(
+        CsrArrays(starts, columns, csr.data.astype(np.float64, copy=False)), csr.shape[1]
+    )
+
+
+def as_sparse(rows: Rows) -> SparseRows:
+    if isinstance(rows, SparseRows):
+        return rows
+    lines, columns = rows.nonzero()
+    starts = np.searchsorted(lines, np.arange(len(rows) + 1)).astype(np.int64)
+    values = rows[lines, columns].astype(np.float64)
+    return SparseRows(CsrArrays(starts, columns.astype(np.int32), values), rows.shape[1])
+
+
+def as_dense(rows: Rows) -> Array:
+    return rows.to_scipy().toarray() if isinstance(rows, SparseRows) else rows
+
+
+def take_float64(table: Rows, rows: Array) -> Rows:
+    """A contiguous copy of some rows."""
+    if isinstance(table, SparseRows):
+        return table[rows]
+    # `take` is the faster, but would first copy a whole table that is not contiguous.
+    taken = table.take(rows, axis=0) if table.flags.c_contiguous else table[rows]
+    return np.ascontiguousarray(taken, np.float64)
+
+
+def for_scipy_users(rows: Rows) -> Any:
+    return rows.to_scipy() if isinstance(rows, SparseRows) else rows

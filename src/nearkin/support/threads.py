@@ -1,0 +1,206 @@
+"""Runs batches of work on an ordinary thread pool. The kernels release the GIL."""
+
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from typing import Any, ParamSpec, TypeVar
+
+from nearkin.support.arrays import ceil_div
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+# A block of rows this large stays in the cache between two passes over it. With smaller ones,
+# threads spend their time waiting for the GIL.
+BLOCK_BYTES = 1024 * 1024
+# On Windows, Ctrl-C does not end a wait.
+WAKE_SECONDS = 0.2
+# A `interruptible` function takes long only if it is given an array with this many values.
+MANY_VALUES = 2**20
+
+_helper = threading.local()
+
+# Held around each call of LAPACK, since OpenBLAS can hang a fork that comes while its threads work.
+# No kernel may be called under it: a fork also waits for the compiler, and could hold its lock.
+holding_off_forks = threading.Lock()
+
+
+def thread_count(n_jobs: int | None = None) -> int:
+    """`n_jobs` as in scikit-learn, except that None means every core that the process may use."""
+    if n_jobs is not None:
+        return n_jobs if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
+    # Until joblib is loaded, nobody can have set its limits.
+    if joblib := sys.modules.get("joblib.parallel"):
+        backend, configured = joblib.get_active_backend()
+        if configured is not None:
+            return thread_count(configured)
+        if backend.nesting_level and threading.current_thread() is not threading.main_thread():
+            return 1  # One of joblib's worker threads, which already share the cores.
+    # joblib sets this variable in its worker processes.
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(int(limit), _cores()) if limit.isdecimal() and int(limit) else _cores()
+
+
+@functools.cache
+def _cores() -> int:
+    import joblib  # It knows about CPU affinity and a container's quota.
+
+    return int(joblib.cpu_count())
+
+
+def split(count: int, most: int) -> list[slice]:
+    """Covers range(count) with nearly equal slices of at most `most`."""
+    parts = ceil_div(count, max(most, 1))
+    return [slice(count * i // parts, count * (i + 1) // parts) for i in range(parts)]
+
+
+def row_blocks(rows: int, columns: int) -> list[slice]:
+    return split(rows, max(64, BLOCK_BYTES // (4 * columns)))
+
+
+def raise_if_cancelled() -> None:
+    """For long tasks to call between kernels, where the main thread notices Ctrl-C by itself."""
+    if getattr(_helper, "failures", None):
+        raise CancelledError
+
+
+def steps(count: int, most: int) -> Iterator[slice]:
+    """Cuts a long task into parts of at most `most`, between which it can be stopped."""
+    for start in range(0, count, most := max(most, 1)):
+        raise_if_cancelled()
+        yield slice(start, min(start + most, count))
+
+
+def interruptible(function: Callable[P, T]) -> Callable[P, T]:
+    """For one long call that cannot be cut up, such as a sort, and that releases the GIL.
+
+    With a large array it runs on a thread of its own. Ctrl-C then ends the wait for it, and leaves
+    it to finish unheeded, so it must change nothing that outlives the caller.
+    """
+
+    @functools.wraps(function)
+    def call(*arguments: P.args, **options: P.kwargs) -> T:
+        if all(getattr(given, "size", 0) < MANY_VALUES for given in arguments):
+            return function(*arguments, **options)
+        # As a daemon it does not delay the exit.
+        return run_on_another_thread(
+            functools.partial(function, *arguments, **options), daemon=True
+        )
+
+    return call
+
+
+def run_on_another_thread(work: Callable[[], T], *, daemon: bool) -> T:
+    """Runs it out of the reach of Ctrl-C, which ends only the wait for it."""
+    main = threading.main_thread()
+    if threading.current_thread() is not main or not main.is_alive():  # It may be exiting.
+        return work()
+    result: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=daemon).start()
+    _wait_for([result])
+    return result.result()
+
+
+def run_each(work: Callable[[Any], T], tasks: Sequence[Any], threads: int) -> list[T]:
+    """`[work(task) for task in tasks]` on up to `threads` threads, the caller's among them.
+
+    An error or Ctrl-C on one thread stops the others too.
+    """
+    if threads == 1 or len(tasks) < 2:
+        return [work(task) for task in tasks]
+    results: list[Any] = [None] * len(tasks)
+    waiting, failures = list(range(len(tasks) - 1, -1, -1)), list[BaseException]()
+
+    def drain() -> None:
+        while not failures and (position := _pop(waiting)) is not None:
+            results[position] = work(tasks[position])
+
+    helpers: list[Future[None]] = []
+    try:
+        for _ in range(min(threads, len(tasks)) - 1):
+            helpers += _start_helper(drain, failures)
+        drain()
+        _join(helpers)
+    except BaseException as error:
+        failures.append(error)
+        if not isinstance(error, KeyboardInterrupt):  # A helper may be compiling, for seconds.
+            _join(helpers)
+        raise
+    if failures:
+        raise failures[0]
+    return results
+
+
+def _start_helper(drain: Callable[[], None], failures: list[BaseException]) -> list[Future[None]]:
+    """None once the main thread has ended: pools then close, though other threads may go on."""
+    try:
+        return [_pool().submit(_help, drain, failures)]
+    except RuntimeError as error:
+        if "shutdown" not in str(error):
+            raise
+        return []
+
+
+def _help(drain: Callable[[], None], failures: list[BaseException]) -> None:
+    _helper.failures = failures
+    try:
+        drain()
+    except BaseException as error:
+        failures.append(error)
+    finally:
+        del _helper.failures
+
+
+def _join(helpers: list[Future[None]]) -> None:
+    _wait_for([helper for helper in helpers if not helper.cancel()])
+
+
+def _wait_for(futures: list[Future[Any]]) -> None:
+    while wait(futures, WAKE_SECONDS).not_done:
+        pass
+
+
+def _pop(waiting: list[int]) -> int | None:
+    try:
+        return waiting.pop()
+    except IndexError:
+        return None
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(max_workers=256, thread_name_prefix="nearkin")  # Started on demand.
+
+
+class Locks:
+    """A lock for each process. A fork would inherit one that is held, but not its holder."""
+
+    def __init__(self) -> None:
+        self._by_process: dict[int, threading.Lock] = {}
+
+    def own(self) -> threading.Lock:
+        return self._by_process.setdefault(os.getpid(), threading.Lock())
+
+
+def _forget_threads() -> None:
+    _cores.cache_clear()
+    _pool.cache_clear()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_forget_threads)
+    os.register_at_fork(
+        before=holding_off_forks.acquire,
+        after_in_parent=holding_off_forks.release,
+        after_in_child=holding_off_forks.release,
+    )

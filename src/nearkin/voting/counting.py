@@ -1,0 +1,367 @@
+"""Adds up votes by class, for one k or for many at once."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.kernels import accurate
+from nearkin.kernels.accurate import ZERO, Sum
+from nearkin.kernels.compiling import inlined, kernel, signed, unsigned
+from nearkin.kernels.scalars import prefetch
+from nearkin.search.batches import Batch
+from nearkin.search.collector import Collector, tie_margin
+from nearkin.search.duplicates import (
+    NONE,
+    Duplicates,
+    RowWeights,
+    all_count_one,
+    look_up,
+    weight_of,
+)
+from nearkin.support.arrays import Array
+from nearkin.support.threads import interruptible
+from nearkin.voting.rules import NO_BOUNDARY, EntryWeighting, find_boundary, tie_factors, weigh
+from nearkin.voting.weights import BY_RANK, UNIFORM, depends_on_k
+
+NOT_VOTED_FOR = np.inf
+LARGEST_FLOAT = np.finfo(np.float64).max
+
+
+class Accumulator(NamedTuple):
+    """Scratch space. Between queries, every sum is zero and every `nearest` is NOT_VOTED_FOR."""
+
+    full: Array  # For each class, an accurate sum of the votes before the tied entries.
+    tied: Array  # For each class, an accurate sum of its weight among the tied entries.
+    nearest: Array  # For each class, the distance of its nearest voter.
+    classes: Array  # The ones voted for so far, nearest first.
+    scores: Array  # Beside `classes`.
+    weights: Array  # For each entry.
+    label_counts: Array  # For each class, the number of its voters. For `_count_labels`.
+
+
+def new_accumulator(class_count: int, entries: int) -> Accumulator:
+    full, tied = np.zeros((2, class_count, 2))
+    nearest, classes = np.full(class_count, NOT_VOTED_FOR), np.empty(class_count + 1, np.uint32)
+    label_counts = np.zeros(class_count, np.int64)
+    return Accumulator(
+        full, tied, nearest, classes, np.empty(class_count), np.empty(entries), label_counts
+    )
+
+
+@inlined
+def add_vote(
+    accumulator: Accumulator, sums: Array, seen: int, label: int, vote: Sum, distance: float
+) -> int:
+    """Returns the number of classes voted for so far. It has no branch, as labels are erratic."""
+    nearest = accumulator.nearest[unsigned(label)]
+    accumulator.classes[unsigned(seen)] = label
+    accumulator.nearest[unsigned(label)] = min(nearest, distance, LARGEST_FLOAT)
+    accurate.add_into(sums, label, vote)
+    return seen + (nearest == NOT_VOTED_FOR)
+
+
+@inlined
+def zero_sums(accumulator: Accumulator, sums: Array, seen: int) -> None:
+    for place in range(seen):
+        accurate.write(sums, accumulator.classes[place], ZERO)
+
+
+@inlined
+def clear(accumulator: Accumulator, seen: int) -> None:
+    for place in range(seen):
+        label = accumulator.classes[place]
+        accumulator.nearest[label] = NOT_VOTED_FOR
+        accurate.write(accumulator.full, label, ZERO)
+        accurate.write(accumulator.tied, label, ZERO)
+
+
+class ClassCounts(NamedTuple):
+    """The weight of each class in duplicate group c stands from starts[c] to starts[c + 1]."""
+
+    starts: Array
+    classes: Array
+    weight_sums: Array  # Accurate sums.
+
+
+@interruptible
+def class_counts_of(
+    duplicates: Duplicates, labels: Array, weights: Array, class_count: int
+) -> ClassCounts:
+    capacity = min(len(duplicates.dup_group_of), len(duplicates.representatives) * class_count)
+    starts = np.zeros(len(duplicates.representatives) + 1, np.int64)
+    class_counts = ClassCounts(starts, np.empty(capacity, np.int32), np.empty((capacity, 2)))
+    if capacity:
+        _pool(duplicates, labels, weights, new_accumulator(class_count, 0), class_counts)
+    return class_counts
+
+
+@kernel
+def _pool(
+    duplicates: Duplicates,
+    labels: Array,
+    weights: Array,
+    accumulator: Accumulator,
+    class_counts: ClassCounts,
+) -> None:
+    for dup_group in range(len(duplicates.representatives)):
+        row, seen, start = duplicates.representatives[dup_group], 0, class_counts.starts[dup_group]
+        while row != NONE:
+            seen = add_vote(
+                accumulator,
+                accumulator.full,
+                seen,
+                labels[row],
+                (weight_of(weights, row), 0.0),
+                0.0,
+            )
+            row = duplicates.next_duplicate[row]
+        for place in range(seen):
+            label = class_counts.classes[start + place] = accumulator.classes[place]
+            accurate.write(
+                class_counts.weight_sums, start + place, accurate.read(accumulator.full, label)
+            )
+        clear(accumulator, seen)
+        class_counts.starts[dup_group + 1] = start + seen
+
+
+@inlined
+def class_count_at(
+    row_weights: RowWeights,
+    labels: Array,
+    class_counts: ClassCounts,
+    dup_group: int,
+    item: int,
+    held_out: int,
+) -> Sum:
+    """Without the row that is held out."""
+    weight = accurate.read(class_counts.weight_sums, item)
+    if (
+        look_up(row_weights.dup_group_of, held_out) == dup_group
+        and labels[held_out] == class_counts.classes[item]
+    ):
+        return accurate.add(weight, (-weight_of(row_weights.weights, held_out), 0.0))
+    return weight
+
+
+# Adds up votes by class, for one k or for many at once.
+#
+# The work follows the classes voted for, not the number of classes. From one k to the next, only the
+# entries that are new are added.
+
+
+NO_WINNER = -1
+
+
+class VoteInputs(NamedTuple):
+    ks: Array  # Ascending.
+    weighing: EntryWeighting
+    prefer_nearest: bool
+    labels: Array
+    class_counts: ClassCounts
+    class_weights: Array
+
+
+class Outcome(NamedTuple):
+    """For each query and k. The parts that are not wanted have no rows."""
+
+    winners: Array  # A class number, or NO_WINNER if every vote was zero.
+    probabilities: Array  # With a third axis for the classes.
+    truth: Array  # Given, for each query: the class that `true_share` and `rival_share` speak of.
+    true_share: Array  # The probability of that class.
+    rival_share: Array  # The highest probability of another.
+
+    def at(self, ks: int | slice) -> "Outcome":
+        winners, probabilities, true_share, rival_share = (
+            part[:, ks]
+            for part in (self.winners, self.probabilities, self.true_share, self.rival_share)
+        )
+        return Outcome(winners, probabilities, self.truth, true_share, rival_share)
+
+
+@kernel
+def count_votes(
+    batch: Batch, inputs: VoteInputs, accumulator: Accumulator, outcome: Outcome
+) -> None:
+    collector, weighing = batch.collector, inputs.weighing
+    is_plain = _is_plain(collector, inputs) and not len(outcome.truth)
+    # Equal queries share a line, and then a winner too.
+    is_bare = (
+        len(outcome.probabilities) + len(outcome.truth) == 0 and weighing.weighting.kind != BY_RANK
+    )
+    for position in range(len(batch.slots)):
+        _prefetch_labels(collector, batch.slots[min(position + 2, len(batch.slots) - 1)], inputs)
+        slot, query = batch.slots[position], batch.queries[position]
+        if is_bare and position and slot == batch.slots[position - 1]:
+            previous = batch.queries[position - 1]
+            for column in range(len(inputs.ks)):
+                outcome.winners[query, column] = outcome.winners[previous, column]
+        elif is_plain and collector.states[slot].count == inputs.ks[0]:
+            _count_labels(
+                collector.rows[slot, : inputs.ks[0]], inputs.labels, accumulator, outcome, query
+            )
+        else:
+            _count_each_k(collector, slot, inputs, accumulator, outcome, query)
+
+
+@inlined
+def _count_each_k(
+    collector: Collector,
+    slot: int,
+    inputs: VoteInputs,
+    accumulator: Accumulator,
+    outcome: Outcome,
+    query: int,
+) -> None:
+    weighing, boundary, seen = inputs.weighing, NO_BOUNDARY, 0
+    for column in range(len(inputs.ks)):
+        earlier = boundary
+        boundary, cast = find_boundary(collector, slot, inputs.ks[column], earlier), earlier.start
+        if depends_on_k(weighing.weighting):
+            zero_sums(accumulator, accumulator.full, seen)
+            cast = 0
+        weigh(collector, slot, query, boundary, weighing, cast, accumulator.weights)
+        for entry in range(cast, boundary.start):
+            vote = accumulator.weights[unsigned(entry)]
+            seen = _add_entry(
+                collector, slot, entry, vote, inputs, accumulator, accumulator.full, seen
+            )
+        if boundary.start != earlier.start or boundary.stop != earlier.stop:
+            zero_sums(accumulator, accumulator.tied, seen if column else 0)
+            for entry in range(boundary.start, boundary.stop):
+                seen = _add_entry(
+                    collector, slot, entry, 1.0, inputs, accumulator, accumulator.tied, seen
+                )
+        whole, part = tie_factors(collector, boundary, weighing.full_ties)
+        last = part * accumulator.weights[unsigned(boundary.start)]
+        leader = _score(accumulator, seen, whole, last, inputs.class_weights)
+        outcome.winners[query, column] = leader
+        if leader == NO_WINNER or len(outcome.probabilities) or len(outcome.truth):
+            _normalise(accumulator.scores, seen)
+            _write_outcome(
+                collector, accumulator, seen, inputs.prefer_nearest, outcome, query, column
+            )
+    clear(accumulator, seen)
+
+
+@inlined
+def _is_plain(collector: Collector, inputs: VoteInputs) -> bool:
+    is_even = inputs.weighing.weighting.kind == UNIFORM and not len(inputs.class_weights)
+    is_simple = len(inputs.ks) == 1 and not inputs.prefer_nearest
+    return is_even and is_simple and all_count_one(collector.row_weights)
+
+
+@inlined
+def _count_labels(
+    rows: Array, labels: Array, accumulator: Accumulator, outcome: Outcome, query: int
+) -> None:
+    """The usual case, in a quarter of the time: k rows with one vote each."""
+    leading = 0
+    for entry in range(len(rows)):
+        label = labels[unsigned(rows[entry])]
+        accumulator.label_counts[unsigned(label)] += 1
+        leading = max(leading, (accumulator.label_counts[unsigned(label)] << 32) - label)
+    outcome.winners[query, 0] = -leading & 0xFFFFFFFF
+    for entry in range(len(rows)):
+        label = unsigned(labels[unsigned(rows[entry])])
+        if len(outcome.probabilities) and accumulator.label_counts[label]:
+            outcome.probabilities[query, 0, label] = accumulator.label_counts[label] / len(rows)
+        accumulator.label_counts[label] = 0
+
+
+@inlined
+def _prefetch_labels(collector: Collector, slot: int, inputs: VoteInputs) -> None:
+    for entry in range(collector.states[slot].count):
+        prefetch(inputs.labels, signed(collector.rows[unsigned(slot), entry]))
+
+
+@inlined
+def _add_entry(
+    collector: Collector,
+    slot: int,
+    entry: int,
+    vote: float,
+    inputs: VoteInputs,
+    accumulator: Accumulator,
+    sums: Array,
+    seen: int,
+) -> int:
+    """Adds an entry's weight, times `vote`, to `sums`. Returns the number of classes voted for."""
+    row_weights, labels, class_counts = collector.row_weights, inputs.labels, inputs.class_counts
+    row = collector.rows[unsigned(slot), unsigned(entry)]
+    distance = collector.distances[unsigned(slot), unsigned(entry)]
+    dup_group = look_up(row_weights.dup_group_of, row)
+    if dup_group == NONE:
+        votes = accurate.times((weight_of(row_weights.weights, row), 0.0), vote)
+        return add_vote(accumulator, sums, seen, labels[unsigned(row)], votes, distance)
+    held_out = collector.states[slot].held_out
+    for item in range(class_counts.starts[dup_group], class_counts.starts[dup_group + 1]):
+        label = class_counts.classes[item]
+        weight = class_count_at(row_weights, labels, class_counts, dup_group, item, held_out)
+        if accurate.value(weight) > 0:
+            seen = add_vote(accumulator, sums, seen, label, accurate.times(weight, vote), distance)
+    return seen
+
+
+@inlined
+def _score(
+    accumulator: Accumulator, seen: int, whole: float, last: float, class_weights: Array
+) -> int:
+    """Fills `accumulator.scores`. Returns the leading class, or NO_WINNER unless its lead is clear."""
+    leader, highest, second = NO_WINNER, 0.0, 0.0
+    for place in range(seen):
+        label = accumulator.classes[place]
+        full = accurate.value(accurate.read(accumulator.full, label)) * whole
+        tied = accurate.value(accurate.read(accumulator.tied, label)) * last
+        score = accumulator.scores[place] = (full + tied) * weight_of(class_weights, label)
+        leader = signed(label) if score > highest else leader
+        highest, second = max(highest, score), max(second, min(highest, score))
+    # Two scores that differ in the last digit can make equal probabilities.
+    return leader if second < highest * (1 - 1e-15) else NO_WINNER
+
+
+@inlined
+def _normalise(scores: Array, seen: int) -> None:
+    total = ZERO
+    for place in range(seen):
+        total = accurate.add(total, (scores[place], 0.0))
+    for place in range(seen):
+        scores[place] /= accurate.value(total)
+
+
+@inlined
+def _write_outcome(
+    collector: Collector,
+    accumulator: Accumulator,
+    seen: int,
+    prefer_nearest: bool,
+    outcome: Outcome,
+    query: int,
+    column: int,
+) -> None:
+    winner, highest, reach = NO_WINNER, 0.0, np.inf
+    for place in range(seen):
+        label, probability = accumulator.classes[place], accumulator.scores[place]
+        nearest = accumulator.nearest[label]
+        # Classes come nearest first, so the first of some tied classes has their nearest member.
+        leads = probability > highest
+        wins_tie = (probability == highest) & (label < winner) & (nearest <= reach)
+        winner = signed(label) if leads | wins_tie else winner
+        if prefer_nearest:
+            reach = nearest + tie_margin(collector, nearest) if leads else reach
+        highest = probability if leads else highest
+    outcome.winners[query, column] = winner
+    if len(outcome.probabilities):
+        for place in range(seen):
+            outcome.probabilities[query, column, accumulator.classes[place]] = accumulator.scores[
+                place
+            ]
+    if len(outcome.truth):
+        true_share = rival_share = 0.0
+        for place in range(seen):
+            is_own = accumulator.classes[place] == outcome.truth[query]
+            true_share = accumulator.scores[place] if is_own else true_share
+            rival_share = rival_share if is_own else max(rival_share, accumulator.scores[place])
+        outcome.true_share[query, column], outcome.rival_share[query, column] = (
+            true_share,
+            rival_share,
+        )

@@ -1,0 +1,112 @@
+"""How a neighbour's vote falls off with its distance."""
+
+import math
+import numbers
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearkin.kernels.compiling import inlined, routine
+from nearkin.support.arrays import Array
+
+UNIFORM, INVERSE, INVERSE_SQUARE, GAUSSIAN, EPANECHNIKOV, SOFTMAX, BY_RANK = range(7)
+
+
+@dataclass(frozen=True)
+class Softmax:
+    """As `weights`, gives a neighbour at distance d the vote exp(-d / temperature).
+
+    With cosine distance that is the softmax of the similarities, as used to evaluate embeddings.
+    `weights="softmax"` is `Softmax(0.07)`.
+    """
+
+    temperature: float = 0.07
+
+    def __post_init__(self) -> None:
+        given: Any = self.temperature
+        if not isinstance(given, numbers.Real) or not 0 < float(given) < math.inf:
+            raise ValueError(f"temperature must be a number above 0, not {given!r}.")
+
+
+class Weighting(NamedTuple):
+    kind: int
+    temperature: float = Softmax.temperature
+    by_rank: Array = np.empty((0, 0))  # (queries, k), for BY_RANK.
+
+
+BY_NAME = {
+    "uniform": Weighting(UNIFORM),
+    "distance": Weighting(INVERSE),
+    "inverse_square": Weighting(INVERSE_SQUARE),
+    "gaussian": Weighting(GAUSSIAN),
+    "epanechnikov": Weighting(EPANECHNIKOV),
+    "softmax": Weighting(SOFTMAX),
+}
+
+WeightFunction = Callable[[Array], Any]
+
+
+def resolve_weighting(weights: Any) -> Weighting | WeightFunction:
+    if isinstance(weights, Softmax):
+        return Weighting(SOFTMAX, float(weights.temperature))
+    if callable(weights):
+        return weights
+    if weights is not None and not (isinstance(weights, str) and weights in BY_NAME):
+        raise ValueError(
+            f"weights must be one of {', '.join(map(repr, BY_NAME))}, a Softmax or a function, "
+            f"not {weights!r}."
+        )
+    return BY_NAME[weights or "uniform"]
+
+
+class Span(NamedTuple):
+    """What a weight may depend on, beside the neighbour's own measure."""
+
+    nearest: float
+    kth: float
+    k: int
+    exponent: float  # See `Metric.exponent`.
+
+
+@inlined
+def depends_on_k(weighting: Weighting) -> bool:
+    return weighting.kind in (GAUSSIAN, EPANECHNIKOV, BY_RANK)
+
+
+@inlined
+def weight_at(weighting: Weighting, measure: float, span: Span) -> float:
+    """At most 1, so that none overflows."""
+    if weighting.kind == UNIFORM:
+        return 1.0
+    if weighting.kind == INVERSE:
+        return _ratio(span.nearest, measure, span.exponent)
+    return _rarer_weight(weighting, measure, span)
+
+
+@routine
+def _rarer_weight(weighting: Weighting, measure: float, span: Span) -> float:
+    if weighting.kind == INVERSE_SQUARE:
+        return _ratio(span.nearest, measure, span.exponent) ** 2
+    if measure == math.inf and span.nearest < math.inf:
+        return 0.0
+    if weighting.kind == SOFTMAX:
+        excess = measure**span.exponent - span.nearest**span.exponent
+        if math.isnan(excess):  # Both distances are infinite.
+            return 1.0 if measure == span.nearest else 0.0
+        return math.exp(-excess / weighting.temperature)
+    share = _ratio(measure, span.kth, span.exponent)
+    if weighting.kind == GAUSSIAN:
+        return math.exp(-share * share / 2)
+    # The kernel ends a little past the k-th neighbour, which would otherwise have no vote.
+    return 1 - (share * span.k / (span.k + 1)) ** 2
+
+
+@inlined
+def _ratio(near: float, far: float, exponent: float) -> float:
+    """Of two distances. 0 / 0 is 1, and a user's distance below 0 counts as 0."""
+    if near == far or far <= 0:
+        return 1.0
+    ratio = max(near, 0.0) / far
+    return ratio if exponent == 1 else ratio**exponent
