@@ -3,8 +3,9 @@
 from functools import partial
 
 from nearkin.kernels import cpu
+from nearkin.kernels.accurate import UNWEIGHTED
+from nearkin.kernels.tiles import TileSet
 from nearkin.search import planner
-from nearkin.search.duplicates import UNWEIGHTED
 from nearkin.search.index import Index
 from nearkin.search.planner import Plan
 
@@ -22,7 +23,7 @@ def _made(one):
 def scans(points, threads, plans, isa):
     if points.metric.norm is None:
         return planner.exhaustive(points, threads)
-    return forced(make(points, threads, isa) for make in plans)
+    return forced(make(points, threads, TileSet(isa)) for make in plans)
 
 
 PATHS = {"exhaustive": planner.exhaustive, "automatic": planner.automatic}

@@ -34,7 +34,7 @@ def test_a_damaged_entry_is_not_loaded(tmp_path):
 JOB = """
     import numpy as np
     from nearkin.kernels.numba_internals import announcing_compilation
-    from nearkin.search.row weights import add_by_key
+    from nearkin.kernels.accurate import add_by_key
     {before}
     sums = np.zeros((1, 2))
     with announcing_compilation(lambda: print("compiled", end=" ")):
@@ -53,9 +53,9 @@ def installed(tmp_path):
 
 
 def upgrade(folder):
-    helper = Path(folder) / "kernels" / "accurate.py"
+    helper = Path(folder) / "kernels" / "vectors.py"
     old = helper.read_text(encoding="utf-8")
-    helper.write_text(old.replace("total[0] * factor", "total[0] * factor * 10"), encoding="utf-8")
+    helper.write_text(old.replace("builder.fma(a, b, c)", "builder.fma(a, b, a)"), encoding="utf-8")
 
 
 def test_eight_processes_on_a_cold_cache(installed):
@@ -69,14 +69,14 @@ def test_an_upgrade_over_an_old_cache(installed):
     folder, settings = installed
     assert output_of(PLAIN_JOB, **settings) == "compiled 6.0"
     upgrade(folder)
-    assert output_of(PLAIN_JOB, **settings) == "compiled 60.0"
+    assert output_of(PLAIN_JOB, **settings) == "compiled 18.0"
 
 
 def test_an_upgrade_under_a_running_program(installed):
     folder, settings = installed
     before = f"from tests.kernels.test_cache import upgrade; upgrade({str(folder)!r})"
     assert output_of(JOB.format(before=before), **settings) == "compiled 6.0"
-    assert output_of(PLAIN_JOB, **settings) == "compiled 60.0"
+    assert output_of(PLAIN_JOB, **settings) == "compiled 18.0"
 
 
 def test_nowhere_to_write(installed, tmp_path):

@@ -8,11 +8,11 @@ from numpy.testing import assert_array_equal
 
 from nearkin import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 from nearkin.kernels import cpu
+from nearkin.kernels.tiles import TileSet
 from nearkin.metrics import definitions
 from nearkin.search import planner
 from nearkin.search.bounds import Screen
-from nearkin.search.index import Index
-from nearkin.search.options import STRATEGIES
+from nearkin.search.index import STRATEGIES, Index
 from nearkin.search.results import nearest_rows
 from nearkin.search.searcher import Points
 from tests import awkward, oracle
@@ -85,7 +85,7 @@ def low_rank(kind, rows, columns):
 def test_the_projected_scan(kind, isa, columns):
     X = low_rank(kind, 5200, columns)
     points = Points(X, np.arange(len(X), dtype=np.int32), EUCLIDEAN)
-    assert planner.projected_scan(points, 1, isa).make()
+    assert planner.projected_scan(points, 1, TileSet(isa)).make()
     queries = np.vstack([X[:4], (X[4:10] + X[10:16]) / 2, X[:2] * 1e6, X[:1] + 1])
     check(
         X, queries, 7, partial(scans, plans=[planner.projected_scan, planner.float_scan], isa=isa)

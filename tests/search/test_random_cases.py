@@ -6,9 +6,9 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nearkin.kernels import cpu
+from nearkin.kernels.accurate import UNWEIGHTED
 from nearkin.metrics import definitions
 from nearkin.search import planner
-from nearkin.search.duplicates import UNWEIGHTED
 from nearkin.search.index import Index
 from nearkin.search.results import nearest_rows, rows_within
 from nearkin.support.labels import encode_labels

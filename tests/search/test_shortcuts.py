@@ -8,7 +8,8 @@ from numpy.testing import assert_array_equal
 
 from nearkin import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 from nearkin.kernels import cpu
-from nearkin.search import batches, planner, quantize, scan
+from nearkin.kernels.tiles import TileSet
+from nearkin.search import batches, planner, scan
 from nearkin.search.quantize import GridChooser
 from nearkin.search.searcher import Points
 from nearkin.support.arrays import evenly_spaced
@@ -31,7 +32,7 @@ def test_a_wrong_guess_at_the_limit_is_made_good(monkeypatch, kind, path):
         check(*awkward.draw(kind, seed), path)
 
 
-@pytest.mark.parametrize("run", quantize.RUNS)
+@pytest.mark.parametrize("run", [32, 16, 8])
 @pytest.mark.parametrize("zoom", [1.4, 50])
 @pytest.mark.parametrize("kind", awkward.KINDS)
 @every_isa
@@ -56,7 +57,7 @@ def test_heavy_tails_get_a_finer_grid_than_the_one_that_holds_them(isa):
     """Choosing a grid runs no tile, so any CPU can do it for any instruction set."""
     X = np.random.default_rng(0).lognormal(0, 2, (20_000, 64)).astype(np.float32)
     points = Points(X, np.arange(len(X), dtype=np.int32), EUCLIDEAN)
-    *earlier, codes = planner.byte_scan(points, 1, isa).make().make().screen.stages
+    *earlier, codes = planner.byte_scan(points, 1, TileSet(isa)).make().make().screen.stages
     sample = earlier[-1].apply(X[evenly_spaced(len(X), planner.GRID_ROWS)], as_query=False)[0]
     holding = GridChooser(sample, 2.0, codes.tile, 1.0).coarsest_gain(codes.run)
     assert codes.gain > 1.3 * holding

@@ -16,7 +16,7 @@ from nearkin import (
     save,
 )
 from nearkin.model import archive
-from nearkin.search.options import make_index
+from nearkin.search.index import make_index
 from nearkin.search.results import nearest_rows, rows_within
 from nearkin.support.sparse import as_sparse
 from tests import awkward, oracle

@@ -6,10 +6,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.pipeline import make_pipeline
 
 from nearkin import KNeighborsClassifier, TableEncoder
+from nearkin.selection.diagnostics import leaks
 from nearkin.support.labels import encode_labels
 from nearkin.tables.frames import as_table
 from nearkin.tables.infer import infer_schema
-from nearkin.tables.leaks import leaks
 from nearkin.tables.values import Conventions
 
 RANDOM = np.random.default_rng(0)

@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nearkin import KNeighborsClassifier
+from nearkin.kernels.accurate import UNWEIGHTED
 from nearkin.metrics import definitions
-from nearkin.search.duplicates import UNWEIGHTED
 from nearkin.support.labels import encode_labels
 from nearkin.voting.classify import Outputs, classify
 from nearkin.voting.rules import checked_vote_settings

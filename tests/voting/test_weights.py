@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nearkin import KNeighborsClassifier, KNeighborsRegressor, Softmax
+from nearkin.kernels.accurate import UNWEIGHTED
 from nearkin.metrics import definitions
-from nearkin.search.duplicates import UNWEIGHTED
 from nearkin.voting.regress import NumericTargets, regress
 from nearkin.voting.rules import checked_vote_settings
 from nearkin.voting.weights import BY_NAME

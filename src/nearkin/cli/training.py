@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from nearkin.jobs.model import TableModel
     from nearkin.jobs.testing import TestResult
     from nearkin.jobs.training import Training
-    from nearkin.storage.records import Record
+    from nearkin.model.file import Record
 
 
 def train_and_show(given: dict[str, Any], output: str | None) -> None:

@@ -18,13 +18,13 @@ from nearkin.cluster.blocks import Blocks, task
 from nearkin.cluster.shards import Shards
 from nearkin.cluster.shortlists import Merged
 from nearkin.cluster.votes import Classes, end_to_end, gathered_groups
+from nearkin.kernels.accurate import UNWEIGHTED
 from nearkin.metrics.transforms import Transform, fit_scale_in_parts
-from nearkin.search.duplicates import UNWEIGHTED
 from nearkin.search.index import Index
 from nearkin.selection.grid import Space
 from nearkin.selection.sweep import Voting, count_all, held_out_outcomes
 from nearkin.selection.trials import Data, LeavingOut, Means, index_in, row_contents, transformed
-from nearkin.support import labels, mapped, threads
+from nearkin.support import arrays, labels, threads
 from nearkin.support.arrays import Array
 from nearkin.support.sparse import as_dense
 from nearkin.support.validation import as_borrowed_rows
@@ -59,7 +59,7 @@ class ChunkedRows:
 
     def on_disk(self, transform: Transform) -> Array:
         """All of them in a temporary file."""
-        rows = mapped.on_disk(self.shape, np.float64)
+        rows = arrays.on_disk(self.shape, np.float64)
         parts, slices = self.transformed(transform).parts, self.blocks.slices()
         for some in threads.split(len(parts), FETCHED_BLOCKS):
             for place, block in zip(slices[some], dask.compute(*parts[some]), strict=True):

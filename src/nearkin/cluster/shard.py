@@ -6,11 +6,10 @@ import numpy as np
 
 from nearkin.cluster import shortlists
 from nearkin.cluster.shortlists import Shortlist
+from nearkin.kernels.accurate import UNWEIGHTED, add_by_key
 from nearkin.metrics.definitions import Metric
-from nearkin.search.batches import Request
-from nearkin.search.duplicates import UNWEIGHTED, add_by_key
-from nearkin.search.options import make_index
-from nearkin.search.totals import Totals
+from nearkin.search.index import make_index
+from nearkin.search.request import Request, Totals
 from nearkin.support import labels
 from nearkin.support.arrays import Array
 from nearkin.support.sparse import Rows, SparseRows

@@ -14,11 +14,11 @@ from nearkin.cluster import blocks
 from nearkin.cluster.blocks import Blocks, task
 from nearkin.cluster.shard import Place, Queries, Shard, Summary, shard_of, summary_of
 from nearkin.cluster.shortlists import Merged, Shortlist
+from nearkin.kernels.accurate import UNWEIGHTED
 from nearkin.metrics.definitions import Metric
-from nearkin.search.batches import Request
-from nearkin.search.duplicates import NO_GROUPS, UNWEIGHTED
-from nearkin.search.options import checked_threads
-from nearkin.search.totals import NO_WEIGHT, Totals, added_up
+from nearkin.search.duplicates import NO_GROUPS
+from nearkin.search.index import checked_threads
+from nearkin.search.request import NO_WEIGHT, Request, Totals, added_up
 from nearkin.support import labels, threads
 from nearkin.support.arrays import Array
 from nearkin.support.labels import Labels

@@ -7,20 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.kernels import accurate
+from nearkin.kernels.accurate import UNWEIGHTED, weight_of
 from nearkin.kernels.compiling import kernel
 from nearkin.metrics.definitions import Metric
-from nearkin.search.batches import Request, Search
+from nearkin.search.batches import Search
 from nearkin.search.collector import Collector, compact, consider
-from nearkin.search.duplicates import (
-    NONE,
-    UNWEIGHTED,
-    Duplicates,
-    RowWeights,
-    look_up,
-    row_by_row,
-    weight_of,
-)
+from nearkin.search.duplicates import NONE, Duplicates, RowWeights, look_up, row_by_row
 from nearkin.search.planner import Plan, Planner
+from nearkin.search.request import Request
 from nearkin.search.results import Neighbourhoods, collected
 from nearkin.search.searcher import Points, Searcher
 from nearkin.support.arrays import Array, ranges

@@ -9,15 +9,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from nearkin.estimators import checks
 from nearkin.search import results
-from nearkin.search.batches import Request
-from nearkin.search.index import Index
-from nearkin.search.options import (
+from nearkin.search.index import (
     SEARCH_PARAMS,
+    Index,
     additions_for,
     checked_threads,
     make_index,
     queries_for,
 )
+from nearkin.search.request import Request
 from nearkin.support.arrays import Array
 from nearkin.support.sparse import Rows, SparseRows
 from nearkin.support.validation import checked_count, is_lazy

@@ -10,7 +10,7 @@ from nearkin.estimators.atomic import atomic
 from nearkin.estimators.base import NeighborsMixin
 from nearkin.estimators.docstrings import documented
 from nearkin.estimators.scoring import ScoringMixin
-from nearkin.search.options import checked_threads
+from nearkin.search.index import checked_threads
 from nearkin.support import labels
 from nearkin.support.labels import Labels
 from nearkin.support.lazy import in_memory

@@ -16,8 +16,8 @@ from nearkin.cluster.shortlists import Merged
 from nearkin.cluster.votes import Classes
 from nearkin.estimators import checks
 from nearkin.metrics.transforms import LinearMap, Transform
-from nearkin.search.batches import Request
-from nearkin.search.options import SEARCH_PARAMS, queries_for
+from nearkin.search.index import SEARCH_PARAMS, queries_for
+from nearkin.search.request import Request
 from nearkin.support.arrays import Array
 from nearkin.support.sparse import is_sparse
 from nearkin.support.validation import as_numbers, is_lazy

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from nearkin.estimators import checks
 from nearkin.estimators.atomic import atomic
 from nearkin.metrics.transforms import LinearMap
-from nearkin.search.options import checked_threads
+from nearkin.search.index import checked_threads
 from nearkin.selection import metric_learning
 from nearkin.support import labels
 from nearkin.support.arrays import Array

@@ -15,9 +15,8 @@ from nearkin.estimators.tuned import KNeighborsClassifierCV
 from nearkin.estimators.unsupervised import NearestNeighbors
 from nearkin.kernels.devices import device_name
 from nearkin.metrics.transforms import LinearMap
-from nearkin.model import archive
-from nearkin.storage import records
-from nearkin.storage.records import Record
+from nearkin.model import archive, file
+from nearkin.model.file import Record
 from nearkin.voting.regress import NumericTargets
 
 TRANSFORMERS = (TableEncoder, MetricLearner)
@@ -35,7 +34,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     is_pipeline = type(model) is Pipeline
     steps = [_record(*step) for step in (model.steps if is_pipeline else [("", model)])]
     archive.write(
-        path, {"version": records.version_for(steps), "steps": steps, "is_pipeline": is_pipeline}
+        path, {"version": file.version_for(steps), "steps": steps, "is_pipeline": is_pipeline}
     )
 
 
@@ -79,23 +78,23 @@ def _params(model: Any) -> Record:
 
 def _fitted_parts(model: Any) -> Record:
     if isinstance(model, TableEncoder):
-        schema, transform = records.of_schema(model._schema), model._transform
+        schema, transform = file.of_schema(model._schema), model._transform
         return {
             "encoding": schema,
-            "transform": records.of_transform(transform),
+            "transform": file.of_transform(transform),
             "notes": model.notes_,
         }
     if isinstance(model, MetricLearner):
-        return {"transform": records.of_transform(model._mapping)}
+        return {"transform": file.of_transform(model._mapping)}
     if isinstance(model, KNeighborsClassifierCV):
-        choice = records.of_choice(model._choice, model.n_features_in_)
+        choice = file.of_choice(model._choice, model.n_features_in_)
         return {"choice": choice, "model": _record("", model._model)}
     model._require_in_memory("save")
     # The distance is the one at `fit`, whatever `set_params` has done since.
     params = _params(model) | model._distance
-    parts: Record = {"index": records.of_index(model._index), "params": params}
+    parts: Record = {"index": file.of_index(model._index), "params": params}
     if isinstance(model, KNeighborsClassifier):
-        parts["voters"] = [records.of_voters(voters) for voters in model._voters]
+        parts["voters"] = [file.of_voters(voters) for voters in model._voters]
     elif isinstance(model, KNeighborsRegressor):
         parts["targets"] = model._targets.values[:, 0] if model._is_flat else model._targets.values
     return parts
@@ -104,34 +103,34 @@ def _fitted_parts(model: Any) -> Record:
 def _estimator(record: Record) -> Any:
     model, columns = KINDS[record["kind"]](**record["params"]), record["n_features"]
     if isinstance(model, TableEncoder):
-        schema = records.to_schema(record["encoding"])
-        transform = records.to_transform(record["transform"], len(schema.outputs()))
+        schema = file.to_schema(record["encoding"])
+        transform = file.to_transform(record["transform"], len(schema.outputs()))
         model._adopt(schema, transform, record["notes"])
     elif isinstance(model, MetricLearner):
-        mapping = records.to_transform(record["transform"], columns)
+        mapping = file.to_transform(record["transform"], columns)
         if not isinstance(mapping, LinearMap):
             raise ValueError("the learned map is missing")
         model._adopt(mapping)
     elif isinstance(model, KNeighborsClassifierCV):
         columns = record["choice"]["columns"]
-        model._adopt(records.to_choice(record["choice"]), _estimator(record["model"]))
+        model._adopt(file.to_choice(record["choice"]), _estimator(record["model"]))
     else:
         columns = _restore_searcher(model, record)
     model.n_features_in_ = columns
     if "output" in record:
         model.set_output(transform=record["output"])
-    records.require_type(record["feature_names"], list[str] | None, "feature_names")
+    file.require_type(record["feature_names"], list[str] | None, "feature_names")
     if record["feature_names"] is not None:
         model.feature_names_in_ = np.array(record["feature_names"], object)
     return model
 
 
 def _restore_searcher(model: Any, record: Record) -> int:
-    index = records.to_index(record["index"], model.get_params(deep=False))
+    index = file.to_index(record["index"], model.get_params(deep=False))
     index.device = device_name(model.device)
     model._adopt(index, None)
     if isinstance(model, KNeighborsClassifier):
-        model._adopt_voters([records.to_voters(voters, index) for voters in record["voters"]])
+        model._adopt_voters([file.to_voters(voters, index) for voters in record["voters"]])
     elif isinstance(model, KNeighborsRegressor):
         numbers, dimensions = model._numbers(record["targets"], len(index.values))
         model._targets, model._is_flat = NumericTargets(index, numbers), dimensions == 1

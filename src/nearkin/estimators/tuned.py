@@ -14,7 +14,7 @@ from nearkin.estimators.classifier import KNeighborsClassifier
 from nearkin.estimators.scoring import ScoringMixin
 from nearkin.kernels.devices import device_name
 from nearkin.metrics.transforms import LinearMap, Transform
-from nearkin.search.options import checked_threads
+from nearkin.search.index import checked_threads
 from nearkin.selection.choice import Choice, Setting, choose
 from nearkin.selection.grid import DEFAULT_P, DEFAULT_SCALES, DEFAULT_WEIGHTS, checked_grid
 from nearkin.selection.sweep import Voting

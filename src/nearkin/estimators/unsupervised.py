@@ -10,8 +10,8 @@ from nearkin.estimators.atomic import atomic
 from nearkin.estimators.base import NeighborsMixin
 from nearkin.estimators.docstrings import documented
 from nearkin.search import results
-from nearkin.search.batches import Request
-from nearkin.search.options import checked_threads
+from nearkin.search.index import checked_threads
+from nearkin.search.request import Request
 from nearkin.support.arrays import Array
 from nearkin.support.validation import as_numbers, is_lazy
 

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from nearkin.metrics.transforms import Transform
-from nearkin.model import archive
+from nearkin.model import archive, file
+from nearkin.model.file import Record
 from nearkin.search.index import Index
 from nearkin.selection.trials import transformed
-from nearkin.storage import records
-from nearkin.storage.records import Record
 from nearkin.support import threads
 from nearkin.support.arrays import Array
 from nearkin.support.sparse import Rows
@@ -70,7 +69,7 @@ def load_model(path: str | os.PathLike[str]) -> TableModel:
 def from_records(content: Record) -> TableModel:
     steps = content["steps"]
     if steps[0]["kind"] == "TableEncoder":
-        schema = records.to_schema(steps[0]["encoding"])
+        schema = file.to_schema(steps[0]["encoding"])
     else:
         schema = _plain_schema(steps[0]["feature_names"], steps[0]["n_features"])
     *maps, last = steps
@@ -78,17 +77,17 @@ def from_records(content: Record) -> TableModel:
         maps, last = [*maps, last["choice"]], last["model"]
     transforms, columns = [], len(schema.outputs())
     for step in maps:
-        transforms.append(records.to_transform(step["transform"], columns))
+        transforms.append(file.to_transform(step["transform"], columns))
         columns = len(step["transform"].get("components", range(columns)))
     params = last["params"]
-    index = records.to_index(last["index"], params)
+    index = file.to_index(last["index"], params)
     rules = checked_vote_settings(
         *(params[name] for name in ("n_neighbors", "weights", "ties", "tie_break"))
     )
     lines = np.asarray(content.get("lines", range(len(index.values))))
     if lines.shape != (len(index.values),):
         raise ValueError("the line numbers do not fit the rows")
-    voters = records.to_voters(last["voters"][0], index)
+    voters = file.to_voters(last["voters"][0], index)
     return TableModel(
         schema, transforms, index, voters, rules, lines, content.get("line_word", "Row")
     )

@@ -8,18 +8,18 @@ import numpy as np
 import polars as pl
 
 from nearkin.jobs.dataset import Dataset
-from nearkin.search.duplicates import UNWEIGHTED
+from nearkin.kernels.accurate import UNWEIGHTED
+from nearkin.model import file
+from nearkin.model.file import Record
 from nearkin.selection.bootstrap import Expectation
 from nearkin.selection.choice import Choice, Setting, choose
+from nearkin.selection.diagnostics import leaks
 from nearkin.selection.grid import DEFAULT_P, DEFAULT_WEIGHTS, checked_grid
 from nearkin.selection.sweep import Voting, held_out_winners
 from nearkin.selection.trials import LeavingOut
-from nearkin.storage import records
-from nearkin.storage.records import Record
 from nearkin.support.arrays import Array
 from nearkin.support.sparse import as_dense
 from nearkin.support.threads import interruptible
-from nearkin.tables.leaks import leaks
 from nearkin.tables.spelling import DistinctCells
 from nearkin.tables.table import listed
 from nearkin.voting.targets import ClassTargets
@@ -130,22 +130,20 @@ def to_records(training: Training) -> Record:
     classifier = {
         **_step("KNeighborsClassifier", index.values.shape[1]),
         "params": {"n_neighbors": k, "weights": weights, "n_jobs": None, **search, **voting},
-        "index": records.of_index(index),
-        "voters": [
-            records.of_voters(ClassTargets(data.labels, voting["class_weight"], UNWEIGHTED))
-        ],
+        "index": file.of_index(index),
+        "voters": [file.of_voters(ClassTargets(data.labels, voting["class_weight"], UNWEIGHTED))],
     }
     encoder = {
         **_step("TableEncoder", len(schema.source_names) - 1),
         "params": {"scale": False, "na": tuple(schema.na)},
-        "encoding": records.of_schema(schema),
+        "encoding": file.of_schema(schema),
         "transform": {},
         "notes": training.dataset.notes,
     }
     tuned = {
         **_step("KNeighborsClassifierCV", columns),
         "params": {**training.wishes.grid(), "scoring": training.wishes.scoring, **voting},
-        "choice": records.of_choice(choice, columns),
+        "choice": file.of_choice(choice, columns),
         "model": classifier,
     }
     return {

@@ -4,12 +4,17 @@ With about 106 bits in hand, the rounded total does not depend on the order of t
 how they were grouped. That is what keeps votes independent of the order of the training rows.
 """
 
-from nearkin.kernels.compiling import inlined, unsigned
-from nearkin.kernels.scalars import fused_multiply_add
+import numpy as np
+
+from nearkin.kernels.compiling import inlined, kernel, unsigned
+from nearkin.kernels.vectors import fused_multiply_add
 from nearkin.support.arrays import Array
 
 Sum = tuple[float, float]
 ZERO: Sum = (0.0, 0.0)
+
+# In place of an array of weights: every row has a weight of 1.
+UNWEIGHTED = np.empty(0)
 
 
 @inlined
@@ -50,3 +55,20 @@ def write(sums: Array, position: int, total: Sum) -> None:
 @inlined
 def add_into(sums: Array, position: int, term: Sum) -> None:
     write(sums, position, add(read(sums, position), term))
+
+
+@kernel
+def add_by_key(keys: Array, weights: Array, amounts: Array, sums: Array) -> None:
+    """Adds each row's weight * amount to the sum for its key.
+
+    Either factor may be UNWEIGHTED. A row with a negative key is left out.
+    """
+    for row in range(len(keys)):
+        if keys[row] >= 0:
+            term = times((weight_of(weights, row), 0.0), weight_of(amounts, row))
+            add_into(sums, keys[row], term)
+
+
+@inlined
+def weight_of(weights: Array, row: int) -> float:
+    return weights[unsigned(row)] if len(weights) else 1.0

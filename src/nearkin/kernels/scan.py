@@ -11,9 +11,18 @@ from numba import types
 from nearkin.kernels.compiling import inlined, kernel_variant, signed, unsigned
 from nearkin.kernels.keys import Candidates, make_key
 from nearkin.kernels.numba_internals import cgutils
-from nearkin.kernels.scalars import lowest_bit
 from nearkin.kernels.tiles import TILE_QUERIES, Tile
-from nearkin.kernels.vectors import F32, I64, Memory, Vector, constant, fold, primitive, spread
+from nearkin.kernels.vectors import (
+    F32,
+    I64,
+    Memory,
+    Vector,
+    constant,
+    fold,
+    lowest_bit,
+    primitive,
+    spread,
+)
 from nearkin.support.arrays import Array
 
 # Every group of queries passes over this much of the rows before the next part is fetched.

@@ -64,6 +64,43 @@ class Tile(NamedTuple):
     def panel_rows(self) -> int:
         return self.lanes * self.isa.registers
 
+    @property
+    def shorter_runs(self) -> tuple[int, ...]:
+        """Runs that allow finer codes than the longest does, and take more time."""
+        return (NARROW_RUN // 2, NARROW_RUN // 4) if self.is_narrow else ()
+
+    def time_per_row(self, columns: int, run: int) -> float:
+        """Nanoseconds to estimate one query's distance to one row, as fitted on an AVX2 machine."""
+        per_column = 0.06 if self.code_limit else 0.21
+        if self.is_narrow:
+            per_column *= 1 + 1.5 / run
+        return (0.8 + columns * per_column) / self.isa.lanes
+
+    def in_float32(self) -> "Tile":
+        """The Euclidean float32 tile for the same CPU."""
+        return float_tile(self.isa, terms.SQUARES)
+
+
+class TileSet(NamedTuple):
+    """The tiles of one instruction set. This is all that the search knows of the CPU."""
+
+    isa: InstructionSet
+
+    def for_floats(self, p: float) -> Tile:
+        return float_tile(self.isa, terms.family_of(p))
+
+    def for_bytes(self, p: float, columns: int) -> Tile | None:
+        """None where there is no 8-bit tile for this norm, or its sums would overflow."""
+        return byte_tile(self.isa, terms.family_of(p)) if columns <= MAX_BYTE_COLUMNS else None
+
+
+# Its codes are plain signed bytes, which is also what a GPU multiplies.
+PORTABLE_TILES = TileSet(cpu.PORTABLE)
+
+
+def fastest_tiles() -> TileSet:
+    return TileSet(cpu.fastest())
+
 
 @functools.cache
 def float_tile(isa: InstructionSet, family: int) -> Tile:

@@ -15,7 +15,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from nearkin.kernels.compiling import inlined, signed
 from nearkin.kernels.numba_internals import cgutils
+from nearkin.support.arrays import CACHE_LINE, Array
 
 I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
@@ -262,3 +264,39 @@ def _argument(context: Any, builder: ir.IRBuilder, kind: Any, value: ir.Value) -
     shape = cgutils.unpack_tuple(builder, array.shape)
     element, end = context.get_data_type(kind.dtype), builder.gep(array.data, [array.nitems])
     return Memory(context, builder, element, shape, array.data, array.data, end)
+
+
+@primitive(types.int64)
+def lowest_bit(builder: ir.IRBuilder, mask: ir.Value) -> ir.Value:
+    """The position of the lowest set bit of an int64."""
+    return builder.cttz(mask, I1(0))
+
+
+@primitive(types.float64)
+def fused_multiply_add(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
+    """a * b + c with one rounding, on every CPU."""
+    return builder.fma(a, b, c)
+
+
+@primitive(types.int32)
+def float32_bits(builder: ir.IRBuilder, number: ir.Value) -> ir.Value:
+    """The bits of a float64 after rounding it to float32."""
+    return builder.bitcast(builder.fptrunc(number, F32), I32)
+
+
+@primitive(types.none)
+def prefetch(builder: ir.IRBuilder, array: Memory, position: ir.Value) -> None:
+    """Starts to fetch an element of an array into the cache."""
+    address = builder.bitcast(array.at(position).pointer, I8.as_pointer())
+    signature = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
+    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    for_reading, keep_close, as_data = I32(0), I32(3), I32(1)
+    builder.call(function, [address, for_reading, keep_close, as_data])
+
+
+@inlined
+def prefetch_row(table: Array, row: int, first_line: int, lines: int) -> None:
+    """Starts to fetch a row's cache lines, from `first_line` up to `lines` or the row's end."""
+    columns, step = table.shape[1], CACHE_LINE // table.itemsize
+    for line in range(first_line, min(lines, (columns + step - 2) // step + 1)):
+        prefetch(table, signed(row) * columns + min(line * step, columns - 1))

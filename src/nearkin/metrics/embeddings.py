@@ -11,7 +11,6 @@ import numpy as np
 from nearkin.kernels import sums
 from nearkin.kernels.compiling import inlined, kernel
 from nearkin.kernels.linalg import product
-from nearkin.metrics import norms
 from nearkin.metrics.formulas import unit_scale
 from nearkin.support.arrays import Array
 from nearkin.support.sparse import CsrArrays, Rows, as_dense
@@ -76,7 +75,7 @@ class ColumnScaling:
     @property
     def gain(self) -> float:
         # Covers the rounding of the scales, and the share of the rows' rounding.
-        return 1 + 1e-12 + norms.stretch(self.p, 2 * EPSILON)
+        return 1 + 1e-12 + stretch(self.p, 2 * EPSILON)
 
     def fit(self, sample: Array) -> Stage:
         return replace(self, centre=middle_values(sample))
@@ -86,7 +85,7 @@ class ColumnScaling:
         if not as_query:
             return scaled, np.zeros(len(values))
         rounding = 2 * EPSILON * abs(scaled).max(axis=1) + 1e-300
-        return scaled, 2 * norms.longest(self.p, len(self.scales), rounding)
+        return scaled, 2 * longest(self.p, len(self.scales), rounding)
 
 
 @dataclass(frozen=True)
@@ -174,3 +173,26 @@ def require_radians(rows: Rows) -> None:
             "haversine distance takes [latitude, longitude] in radians; np.radians converts "
             "degrees."
         )
+
+
+# Arithmetic on p-norms, in the units in which the triangle inequality holds.
+#
+# For p >= 1 that is the norm itself. For p < 1 it is the sum of p-th powers, with no root, and for
+# p = 0 the number of entries that are not zero. Bounds call this a *length*.
+
+
+def stretch(p: float, factor: float) -> float:
+    """What multiplying a vector by `factor` does to its length."""
+    return float(factor ** min(p, 1))
+
+
+def longest(p: float, columns: int, largest_entries: Array) -> Array:
+    """The greatest length of a rounding error whose entries are no larger than given."""
+    if p == 0:
+        return 0 * largest_entries  # Equal values round alike, so rounding adds no unequal pair.
+    return columns * largest_entries**p if p < 1 else columns ** (1 / p) * largest_entries
+
+
+def estimate_power(p: float) -> float:
+    """The power of the length that a screen adds up."""
+    return p if 1 < p < math.inf else 1.0

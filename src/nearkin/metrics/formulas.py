@@ -7,7 +7,7 @@ import numpy as np
 
 from nearkin.kernels import sums
 from nearkin.kernels.compiling import inlined, routine, unsigned
-from nearkin.kernels.scalars import prefetch_row
+from nearkin.kernels.vectors import prefetch_row
 from nearkin.support.arrays import CACHE_LINE, Array
 
 EUCLIDEAN, MINKOWSKI, QUADRATIC, SQUARED, COSINE, HAMMING, HAVERSINE, NAN_EUCLIDEAN = range(8)

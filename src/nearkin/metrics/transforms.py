@@ -9,10 +9,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from nearkin.kernels import sums
+from nearkin.kernels.accurate import UNWEIGHTED, add_by_key
 from nearkin.kernels.compiling import kernel
 from nearkin.kernels.linalg import product
 from nearkin.metrics.moments import EachPart, moments, moments_in_parts
-from nearkin.search.duplicates import UNWEIGHTED, add_by_key
 from nearkin.support import threads
 from nearkin.support.arrays import Array
 from nearkin.support.sparse import Rows, SparseRows, as_dense, as_sparse, positions_among

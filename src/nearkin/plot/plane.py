@@ -12,8 +12,7 @@ from matplotlib.lines import Line2D
 from nearkin.metrics import definitions
 from nearkin.metrics.transforms import SCALES, Transform, fit_scale, standard_scaling
 from nearkin.plot import canvas
-from nearkin.search.index import Index
-from nearkin.search.options import make_index
+from nearkin.search.index import Index, make_index
 from nearkin.selection.leave_one_out import in_memory
 from nearkin.support import lazy
 from nearkin.support.arrays import Array

@@ -1,6 +1,5 @@
 """Runs batches of queries through a planner of searchers, on several threads."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from nearkin.search.collector import (
 )
 from nearkin.search.duplicates import NO_GROUPS, NONE, RowWeights, find_duplicates
 from nearkin.search.planner import Planner, without_index
+from nearkin.search.request import Request
 from nearkin.search.searcher import Points, Searcher
 from nearkin.support import threads
 from nearkin.support.arrays import Array, ceil_div
@@ -30,19 +30,6 @@ BATCH_ENTRIES = 2**19
 FEWEST_TO_POOL = 2048
 
 TOO_FEW_FOUND = "A search found fewer neighbours than there are. This is a fault in nearkin."
-
-
-class Request(NamedTuple):
-    k: float = math.inf
-    radius: float | Array = math.inf  # One for all, or one for each query.
-    keep_ties: bool = (
-        False  # Also the rows tied with the k-th. A duplicate group is then one entry.
-    )
-    weighted: bool = False  # Whether k counts the rows' weights, or the rows.
-    only: Array | None = None  # When training rows are the queries, which. None for all.
-    groups: Array | None = None  # For other queries, the group that each is withheld with.
-    unit: float = 1.0  # The weight that counts as one row. `Totals.checked` sets it.
-    least: float = 0.0  # The weight that every query is sure to find. `Totals` sets this too.
 
 
 class Batch(NamedTuple):

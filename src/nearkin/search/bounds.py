@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.kernels.compiling import inlined, unsigned
-from nearkin.metrics import norms
+from nearkin.metrics import embeddings
 from nearkin.metrics.embeddings import EPSILON, Stage
 from nearkin.search.searcher import Points
 from nearkin.support import threads
@@ -117,6 +117,6 @@ class Screen:
         # Each term of the exact formula may also underflow.
         formula_error = metric.error + (queries.shape[1] * math.ulp(0.0)) ** metric.power
         errors = (errors + self.row_error + gain * (scale * formula_error)) * slack
-        outer = norms.estimate_power(self.norm)
+        outer = embeddings.estimate_power(self.norm)
         gain *= metric.gain * slack
         return codes, Bound(gain, metric.power, outer, errors, underflow, scale)

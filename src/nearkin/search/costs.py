@@ -6,9 +6,7 @@ choices come out. A poor number can only cost time.
 
 from typing import NamedTuple
 
-from nearkin.kernels.cpu import InstructionSet
-from nearkin.kernels.terms import SQUARES
-from nearkin.kernels.tiles import NARROW_RUN, Tile, float_tile
+from nearkin.kernels.tiles import NARROW_RUN, Tile
 from nearkin.search.searcher import Points
 
 # The time spent in Python by one search of a tree, and of a scan.
@@ -54,10 +52,7 @@ def largest_batch(points: Points) -> int:
 
 def scanning(points: Points, columns: int, tile: Tile, run: int = NARROW_RUN) -> float:
     """For one query."""
-    per_column = 0.06 if tile.code_limit else 0.21
-    if tile.is_narrow:
-        per_column *= 1 + 1.5 / run
-    return len(points.rows) * (0.8 + columns * per_column) / tile.isa.lanes
+    return len(points.rows) * tile.time_per_row(columns, run)
 
 
 def selecting(points: Points) -> float:
@@ -65,9 +60,9 @@ def selecting(points: Points) -> float:
     return 900 + 130 * points.k
 
 
-def abandoning(points: Points, isa: InstructionSet) -> float:
+def abandoning(points: Points, tile: Tile) -> float:
     """For one query that a byte scan passes on."""
-    return scanning(points, points.values.shape[1], float_tile(isa, SQUARES))
+    return scanning(points, points.values.shape[1], tile.in_float32())
 
 
 def scan(points: Points, columns: int, tile: Tile, candidate_ratio: float = 2.0) -> Cost:

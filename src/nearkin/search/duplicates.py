@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.kernels import accurate
-from nearkin.kernels.accurate import Sum
+from nearkin.kernels.accurate import UNWEIGHTED, Sum, add_by_key, weight_of
 from nearkin.kernels.compiling import inlined, kernel, signed, unsigned
-from nearkin.kernels.scalars import prefetch
+from nearkin.kernels.vectors import prefetch
 from nearkin.support import threads
 from nearkin.support.arrays import Array, evenly_spaced
 
@@ -176,7 +176,6 @@ def _link(rows: Array, representative_of: Array, duplicates: Duplicates) -> int:
     return dup_groups
 
 
-UNWEIGHTED = np.empty(0)
 NO_GROUPS = np.empty(0, np.int32)
 
 # Weights this close to k, relative to it, have reached it: ten weights of 0.1 make one row.
@@ -213,23 +212,9 @@ def sums_by_dup_group(duplicates: Duplicates, weights: Array, amounts: Array) ->
     return sums
 
 
-@kernel
-def add_by_key(keys: Array, weights: Array, amounts: Array, sums: Array) -> None:
-    """Adds each row's weight * amount to the sum for its key. Either factor may be UNWEIGHTED."""
-    for row in range(len(keys)):
-        if keys[row] != NONE:
-            term = accurate.times((weight_of(weights, row), 0.0), weight_of(amounts, row))
-            accurate.add_into(sums, keys[row], term)
-
-
 @inlined
 def all_count_one(row_weights: RowWeights) -> bool:
     return len(row_weights.weights) + len(row_weights.dup_group_of) == 0 and row_weights.unit == 1
-
-
-@inlined
-def weight_of(weights: Array, row: int) -> float:
-    return weights[unsigned(row)] if len(weights) else 1.0
 
 
 @inlined

@@ -9,13 +9,13 @@ from nearkin.kernels import devices, gpu
 from nearkin.kernels.compiling import kernel
 from nearkin.kernels.gpu import COLUMN_MULTIPLE, NEVER, TILE, Block, Survivors
 from nearkin.kernels.keys import KEY_BLOCK, Candidates, make_key
+from nearkin.kernels.packing import padded, product_bias
 from nearkin.kernels.tiles import Tile
 from nearkin.search import costs
 from nearkin.search.bounds import Screen
 from nearkin.search.collector import ABANDONED, RETRY, Collector, give_up_slots
-from nearkin.search.scan import Pass, Scan, empty_lists, for_products, padded, product_bias
-from nearkin.support.arrays import Array, ceil_div
-from nearkin.support.mapped import empty_beside
+from nearkin.search.scan import Pass, Scan, empty_lists, for_products
+from nearkin.support.arrays import Array, ceil_div, empty_beside
 
 # The codes go to the device, and to the kernel, in blocks of up to this size. With 64 columns or
 # more that is within the 65,535 tiles of rows that one launch can have.

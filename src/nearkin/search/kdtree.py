@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.kernels import terms
+from nearkin.kernels.accurate import UNWEIGHTED
 from nearkin.kernels.boxes import (
     FANOUT,
     LEAF_ROWS,
@@ -26,7 +27,7 @@ from nearkin.kernels.keys import (
     make_key,
     slot_of,
 )
-from nearkin.kernels.scalars import lowest_bit
+from nearkin.kernels.vectors import lowest_bit
 from nearkin.search import costs, duplicates
 from nearkin.search.bounds import Screen
 from nearkin.search.collector import (
@@ -42,8 +43,7 @@ from nearkin.search.quantize import FloatQuantizer
 from nearkin.search.rerank import RerankStep, new_reranker, rerank
 from nearkin.search.searcher import Points, Searcher
 from nearkin.support import threads
-from nearkin.support.arrays import Array, aligned_empty, ceil_div, evenly_spaced
-from nearkin.support.mapped import empty_beside
+from nearkin.support.arrays import Array, aligned_empty, ceil_div, empty_beside, evenly_spaced
 from nearkin.support.sparse import as_dense, take_float64
 
 # Builds a k-d tree whose nodes hold up to FANOUT children, four levels of cuts at once.
@@ -544,7 +544,7 @@ def expected_steps(points: Points) -> float:
     sample = points.values[points.rows[evenly_spaced(len(points.rows), size)]]
     rows = np.arange(PROBES, len(sample), dtype=np.int32)
     small = Tree(Points(sample, rows, points.metric), 1)
-    everyone = duplicates.row_by_row(Duplicates(), duplicates.UNWEIGHTED)
+    everyone = duplicates.row_by_row(Duplicates(), UNWEIGHTED)
     collector = new_collector(math.inf, np.full(PROBES, NONE), 1.0, False, everyone, 64)
     steps = small.count_steps(sample[:PROBES].astype(np.float64), collector) / PROBES
     visited_share = min(steps / np.count_nonzero(np.diff(small.traversal.nodes.cuts)), 1.0)

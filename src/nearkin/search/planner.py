@@ -10,9 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from nearkin.kernels import cpu, terms, tiles
-from nearkin.kernels.cpu import InstructionSet
-from nearkin.kernels.tiles import Tile
+from nearkin.kernels.tiles import PORTABLE_TILES, Tile, TileSet, fastest_tiles
 from nearkin.search import costs, duplicates, projection
 from nearkin.search.bounds import SAMPLE_ROWS, Screen
 from nearkin.search.brute import Blockwise, Exhaustive, Precomputed
@@ -155,7 +153,7 @@ def tree(points: Points, thread_count: int) -> list[Plan]:
 
 def scan(points: Points, thread_count: int) -> list[Plan]:
     scans = () if points.metric.norm is None else (projected_scan, byte_scan, float_scan)
-    plans = (make(points, thread_count, cpu.fastest()) for make in scans)
+    plans = (make(points, thread_count, fastest_tiles()) for make in scans)
     return [*filter(None, plans), *exhaustive(points, thread_count)]
 
 
@@ -164,8 +162,8 @@ def _scan_norm(points: Points) -> float:
     return points.metric.norm if points.metric.norm <= LARGEST_SCAN_P else math.inf
 
 
-def float_scan(points: Points, thread_count: int, isa: InstructionSet) -> Plan:
-    tile = tiles.float_tile(isa, terms.family_of(_scan_norm(points)))
+def float_scan(points: Points, thread_count: int, tiles: TileSet) -> Plan:
+    tile = tiles.for_floats(_scan_norm(points))
 
     def make() -> CpuScan:
         screen = Screen(points, _scan_norm(points))
@@ -176,9 +174,9 @@ def float_scan(points: Points, thread_count: int, isa: InstructionSet) -> Plan:
     return Plan(make, costs.scan(points, points.values.shape[1], tile))
 
 
-def byte_scan(points: Points, thread_count: int, isa: InstructionSet) -> Plan | None:
-    tile = tiles.byte_tile(isa, terms.family_of(_scan_norm(points)))
-    if tile is None or points.values.shape[1] > tiles.MAX_BYTE_COLUMNS:
+def byte_scan(points: Points, thread_count: int, tiles: TileSet) -> Plan | None:
+    tile = tiles.for_bytes(_scan_norm(points), points.values.shape[1])
+    if tile is None:
         return None
 
     def calibrate() -> Plan:
@@ -188,8 +186,8 @@ def byte_scan(points: Points, thread_count: int, isa: InstructionSet) -> Plan | 
     return Plan(calibrate, costs.scan(points, points.values.shape[1], tile))
 
 
-def projected_scan(points: Points, thread_count: int, isa: InstructionSet) -> Plan | None:
-    tile = tiles.byte_tile(isa, terms.SQUARES)
+def projected_scan(points: Points, thread_count: int, tiles: TileSet) -> Plan | None:
+    tile = tiles.for_bytes(2, projection.DIRECTIONS[-1])
     is_large = len(points.rows) >= 4 * projection.SAMPLE_ROWS
     columns = points.values.shape[1]
     if not (tile and is_large and columns >= projection.FEWEST_COLUMNS and points.metric.norm == 2):
@@ -222,8 +220,8 @@ def projected_scan(points: Points, thread_count: int, isa: InstructionSet) -> Pl
 
 def gpu_scan(points: Points, thread_count: int, device: str) -> Plan | None:
     """It was asked for, so it has no cost, and comes before any other."""
-    tile = tiles.byte_tile(cpu.PORTABLE, terms.SQUARES)
-    if not tile or points.metric.norm != 2 or points.values.shape[1] > tiles.MAX_BYTE_COLUMNS:
+    tile = PORTABLE_TILES.for_bytes(2, points.values.shape[1])
+    if not tile or points.metric.norm != 2:
         return None
 
     def make() -> Searcher:
@@ -271,7 +269,7 @@ def _in_bytes(
 
     def pricing(added: Array, run: int) -> float:
         measuring = added * candidate_ratio * costs.measuring(points)
-        capped = np.minimum(measuring, costs.abandoning(points, tile.isa))
+        capped = np.minimum(measuring, costs.abandoning(points, tile))
         return costs.scanning(points, columns, tile, run) + float(capped.mean())
 
     if _is_calibrated(points):

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from nearkin.kernels.compiling import inlined, kernel, screening_kernel, screening_routine
+from nearkin.kernels import packing
+from nearkin.kernels.compiling import inlined, kernel
 from nearkin.kernels.linalg import product
-from nearkin.kernels.tiles import NARROW_RUN, Tile, narrow_norm
-from nearkin.metrics import norms
+from nearkin.kernels.tiles import NARROW_RUN, Tile
+from nearkin.metrics import embeddings
 from nearkin.metrics.embeddings import middle_values, row_norms, sorted_columns
 from nearkin.search.searcher import Points
-from nearkin.support.arrays import Array, ceil_div
+from nearkin.support.arrays import Array
 
 # Clipping to this only shortens differences, and keeps every estimate finite in float32.
 LARGEST_CODE = 2.0**50
@@ -36,9 +37,9 @@ class FloatQuantizer:
         is_exact = not centred and np.can_cast(sample.dtype, self.dtype)
         # A row's code is off by at most this share of itself. The queries pay for that.
         self.row_rounding = 0.0 if is_exact else float(np.finfo(self.dtype).eps)
-        self.gain = norms.stretch(norm, self.scale)
+        self.gain = embeddings.stretch(norm, self.scale)
         if norm > 0:
-            self.gain *= 1 + norms.stretch(norm, self.row_rounding)
+            self.gain *= 1 + embeddings.stretch(norm, self.row_rounding)
 
     def changes_nothing(self, values: Array) -> bool:
         is_plain = self.scale == 1 and self.row_rounding == 0
@@ -52,7 +53,7 @@ class FloatQuantizer:
             return codes, errors
         _largest_errors(values, self.centre, self.scale, codes, 2 * self.row_rounding, errors)
         # The last term covers codes that underflow, and how terms.py counts a zero difference.
-        return codes, norms.longest(self.norm, values.shape[1], errors + 2.0**-120)
+        return codes, embeddings.longest(self.norm, values.shape[1], errors + 2.0**-120)
 
 
 @inlined
@@ -80,24 +81,9 @@ def _largest_errors(
         out[row] = largest
 
 
-# The stage that rounds float32 rows to 8-bit codes on one grid.
-#
-# Rows are first moved into a box, and for a narrow tile into a product of balls. Both moves are
-# projections onto convex sets, which never lengthen a difference, so only the rounding is an error.
-
-
-_LANE_SIGNS = np.tile(np.array([1, 1, -1, -1], np.float32), NARROW_RUN)
-
-
-class ByteGrid(NamedTuple):
-    gain: np.float32
-    origin: Array
-    limit: np.float32
-    radius: float
-    run_columns: int
-
-
 class ByteQuantizer:
+    """The stage that rounds float32 rows to 8-bit codes on one grid."""
+
     def __init__(self, gain: float, origin: Array, norm: float, tile: Tile, run: int) -> None:
         """A value's code is `value * gain - origin`, rounded."""
         self.gain = float(np.float32(gain))
@@ -109,67 +95,10 @@ class ByteQuantizer:
         self.misplaced = misplaced * len(origin) ** (1 / norm)
 
     def apply(self, values: Array, *, as_query: bool) -> tuple[Array, Array]:
-        columns, tile = values.shape[1], self.tile
-        codes = np.zeros(
-            (len(values), ceil_div(columns, tile.word_bytes) * tile.word_bytes), np.int8
+        codes, errors = packing.round_to_bytes(
+            values, self.gain, self.origin, self.norm, self.tile, self.run
         )
-        errors = np.empty(len(values))
-        radius = narrow_norm(self.run) if tile.is_narrow else math.inf
-        grid = ByteGrid(
-            np.float32(self.gain), self.origin, np.float32(tile.code_limit), radius, 4 * self.run
-        )
-        _encode_bytes(values, grid, self.norm, np.empty(columns, np.float32), codes, errors)
-        return codes, errors * (1 + columns * 2.0**-23) + self.misplaced
-
-
-@screening_kernel
-def _encode_bytes(
-    values: Array, grid: ByteGrid, norm: float, placed: Array, codes: Array, errors: Array
-) -> None:
-    columns = len(placed)
-    for row in range(len(values)):
-        for start in range(0, columns, grid.run_columns):
-            _place_run(
-                values[row, start:],
-                grid.origin[start:],
-                grid,
-                placed[start : start + grid.run_columns],
-            )
-        squares = absolutes = np.float32(0)
-        for j in range(columns):
-            code = np.rint(placed[j])
-            codes[row, j] = np.int32(code)
-            squares += (code - placed[j]) * (code - placed[j])
-            absolutes += abs(code - placed[j])
-        errors[row] = (
-            math.sqrt(squares) if norm == 2 else absolutes if norm == 1 else min(absolutes, 0.5)
-        )
-
-
-@screening_routine
-def _place_run(values: Array, origin: Array, grid: ByteGrid, run: Array) -> None:
-    both = difference = np.float32(0)
-    for j in range(len(run)):
-        run[j] = place = min(max(values[j] * grid.gain - origin[j], -grid.limit), grid.limit)
-        both += place * place
-        difference += place * place * _LANE_SIGNS[j]
-    # Nearly twice the larger lane's squares, so most runs need no closer look.
-    if both + abs(difference) > 1.99 * grid.radius * grid.radius:
-        _move_into_balls(run, grid.radius)
-
-
-@screening_routine
-def _move_into_balls(run: Array, radius: float) -> None:
-    first = second = np.float32(0)
-    for j in range(len(run)):
-        square = run[j] * run[j]
-        first += np.float32(0) if j & 2 else square
-        second += square if j & 2 else np.float32(0)
-    if max(first, second) > radius * radius:
-        shrink_first = np.float32(radius / max(math.sqrt(first), radius))
-        shrink_second = np.float32(radius / max(math.sqrt(second), radius))
-        for j in range(len(run)):
-            run[j] *= shrink_second if j & 2 else shrink_first
+        return codes, errors * (1 + values.shape[1] * 2.0**-23) + self.misplaced
 
 
 PROBE_ROWS = 64
@@ -215,9 +144,6 @@ TAIL = 0.004
 # Finer grids to try, as multiples of the coarsest one's steps per unit.
 ZOOMS = (1.12, 1.4, 2, 3, 4.5, 7, 11, 18, 30, 50)
 
-# Shorter runs leave room for finer codes, and cost more to scan.
-RUNS = (NARROW_RUN, NARROW_RUN // 2, NARROW_RUN // 4)
-
 # (candidate ratio of each probe, run) -> the nanoseconds that a query would take
 Pricing = Callable[[Array, int], float]
 
@@ -236,11 +162,10 @@ class GridChooser:
 
     def coarsest_gain(self, run: int = NARROW_RUN) -> float:
         gain = min(self.tile.code_limit / self.half_width, 2.0**60)
-        if self.tile.is_narrow:
-            centred = self.sample - self._centre(self.half_width).astype(np.float32)
-            radius = float(np.sort(_lane_norms(centred, run))[-1 - self.tail])
-            gain = min(gain, narrow_norm(run) / radius) if radius else gain
-        return gain
+        centre = self._centre(self.half_width)
+        return min(
+            gain, packing.largest_unmoved_gain(self.sample, centre, self.tail, self.tile, run)
+        )
 
     def codes(self, gain: float, run: int = NARROW_RUN) -> ByteQuantizer:
         # Whole numbers land on the grid with no error if each 1 is a whole number of steps.
@@ -280,18 +205,10 @@ class GridChooser:
                 lowest, best, zoom = price, codes, candidate
             elif price > 1.2 * lowest:
                 break
-        for run in RUNS[1:] if self.tile.is_narrow else ():
+        for run in self.tile.shorter_runs:
             if lowest < 1.15 * pricing(np.zeros(1), run):
                 break
             price, codes = priced(self.coarsest_gain(run) * zoom, run)
             if price < lowest:
                 lowest, best = price, codes
         return best, lowest
-
-
-def _lane_norms(values: Array, run: int) -> Array:
-    """For each row, the largest norm of the entries that share a 16-bit lane."""
-    columns = np.arange(values.shape[1])
-    lane = columns // (4 * run) * 2 + columns // 2 % 2
-    membership = lane[:, None] == np.arange(lane.max() + 1)
-    return np.sqrt(product(values**2, membership).max(axis=1))

@@ -11,7 +11,7 @@ import numpy as np
 
 from nearkin.kernels.compiling import inlined, kernel, signed, unsigned
 from nearkin.kernels.keys import Candidates, keep_within, lowest_to_front, slot_of
-from nearkin.kernels.scalars import float32_bits, prefetch
+from nearkin.kernels.vectors import float32_bits, prefetch
 from nearkin.metrics.formulas import Formula
 from nearkin.search.bounds import Bound, cutoff
 from nearkin.search.collector import (

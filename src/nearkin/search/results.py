@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.search.batches import Batch, Request, Search
+from nearkin.search.batches import Batch, Search
 from nearkin.search.index import Searchable
+from nearkin.search.request import Request
 from nearkin.support.arrays import Array, ranges
 from nearkin.support.sparse import Rows
 

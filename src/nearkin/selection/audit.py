@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nearkin.search.options import checked_threads
+from nearkin.search.index import checked_threads
 from nearkin.selection.bootstrap import first_best
 from nearkin.selection.grid import DEFAULT_SCALES, checked_grid
 from nearkin.selection.sweep import Voting, held_out_outcomes

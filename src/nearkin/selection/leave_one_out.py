@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.search.duplicates import UNWEIGHTED, add_by_key
-from nearkin.search.options import checked_threads, make_index
+from nearkin.kernels.accurate import UNWEIGHTED, add_by_key
+from nearkin.search.index import checked_threads, make_index
 from nearkin.support import labels, lazy
 from nearkin.support.arrays import Array
 from nearkin.voting.classify import Outputs, classify

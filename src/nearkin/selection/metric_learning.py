@@ -13,8 +13,8 @@ import numpy as np
 from nearkin.kernels import sums
 from nearkin.kernels.compiling import kernel, unsigned
 from nearkin.kernels.linalg import RightFactor, leading_eigenvectors, product
-from nearkin.kernels.scalars import prefetch_row
 from nearkin.kernels.sums import move_scaled_difference
+from nearkin.kernels.vectors import prefetch_row
 from nearkin.metrics import definitions, quadratic
 from nearkin.metrics.moments import content_order
 from nearkin.metrics.transforms import LinearMap, standard_scaling

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.search.batches import Request, Search
+from nearkin.search.batches import Search
 from nearkin.search.index import Searchable
+from nearkin.search.request import Request
 from nearkin.selection.grid import Space, checked_grid
 from nearkin.selection.trials import LeavingOut, Trial
 from nearkin.support.arrays import Array

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearkin.kernels.accurate import UNWEIGHTED
 from nearkin.kernels.devices import CPU, checked_device
 from nearkin.metrics import registry
 from nearkin.metrics.moments import content_order
 from nearkin.metrics.transforms import Transform, fit_scale
-from nearkin.search.duplicates import NO_GROUPS, UNWEIGHTED
+from nearkin.search.duplicates import NO_GROUPS
 from nearkin.search.index import Index
 from nearkin.selection.grid import Space
 from nearkin.selection.metric_learning import learn

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from nearkin.support import mapped, sparse, threads
+from nearkin.support import arrays, sparse, threads
 from nearkin.support.arrays import Array
 from nearkin.support.lazy import in_memory
 from nearkin.support.lazy import is_lazy as is_lazy
@@ -196,8 +196,8 @@ def as_training_rows(
     require_table_shape(table.shape, name)
     require_row_count(len(table))
     dtype = np.float32 if np.can_cast(table.dtype, np.float32) else np.float64
-    lent = mapped.borrowed(table, dtype)
-    allocate = mapped.on_disk if mapped.is_mapped(table) else np.empty
+    lent = arrays.borrowed(table, dtype)
+    allocate = arrays.on_disk if arrays.is_mapped(table) else np.empty
     rows: Array = allocate(table.shape, dtype) if lent is None else lent
 
     def copy(block: slice) -> bool:

@@ -5,19 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.kernels import accurate
-from nearkin.kernels.accurate import ZERO, Sum
+from nearkin.kernels.accurate import ZERO, Sum, weight_of
 from nearkin.kernels.compiling import inlined, kernel, signed, unsigned
-from nearkin.kernels.scalars import prefetch
+from nearkin.kernels.vectors import prefetch
 from nearkin.search.batches import Batch
 from nearkin.search.collector import Collector, tie_margin
-from nearkin.search.duplicates import (
-    NONE,
-    Duplicates,
-    RowWeights,
-    all_count_one,
-    look_up,
-    weight_of,
-)
+from nearkin.search.duplicates import NONE, Duplicates, RowWeights, all_count_one, look_up
 from nearkin.support.arrays import Array
 from nearkin.support.threads import interruptible
 from nearkin.voting.rules import NO_BOUNDARY, EntryWeighting, find_boundary, tie_factors, weigh

@@ -7,17 +7,10 @@ from typing import Any
 import numpy as np
 
 from nearkin.kernels import accurate
-from nearkin.kernels.accurate import Sum
+from nearkin.kernels.accurate import Sum, weight_of
 from nearkin.kernels.compiling import inlined, kernel, unsigned
 from nearkin.search.batches import Batch
-from nearkin.search.duplicates import (
-    NONE,
-    Duplicates,
-    RowWeights,
-    look_up,
-    sums_by_dup_group,
-    weight_of,
-)
+from nearkin.search.duplicates import NONE, Duplicates, RowWeights, look_up, sums_by_dup_group
 from nearkin.search.index import Index
 from nearkin.support.appending import AppendBuffer
 from nearkin.support.arrays import Array

@@ -7,10 +7,11 @@ import numpy as np
 from nearkin.kernels import accurate
 from nearkin.kernels.accurate import ZERO, Sum
 from nearkin.kernels.compiling import inlined, kernel, unsigned
-from nearkin.search.batches import Batch, Request
+from nearkin.search.batches import Batch
 from nearkin.search.collector import Collector, tie_margin
 from nearkin.search.duplicates import WEIGHT_TOLERANCE, all_count_one, effective_weight
 from nearkin.search.index import Searchable
+from nearkin.search.request import Request
 from nearkin.support.arrays import Array
 from nearkin.support.sparse import Rows
 from nearkin.support.validation import as_numbers, checked_choice, checked_count

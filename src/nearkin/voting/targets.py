@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.search.duplicates import UNWEIGHTED, Duplicates, add_by_key
+from nearkin.kernels.accurate import UNWEIGHTED, add_by_key
+from nearkin.search.duplicates import Duplicates
 from nearkin.support.appending import AppendBuffer
 from nearkin.support.arrays import Array
 from nearkin.support.labels import Labels, checked_weights, merge_classes

@@ -13,8 +13,7 @@ import numpy as np
 
 from nearkin.metrics import definitions, formulas, quadratic
 from nearkin.metrics.transforms import LinearMap, Scaling, SparseScaling, Transform, Unchanged
-from nearkin.search.index import Index
-from nearkin.search.options import SEARCH_PARAMS, make_index
+from nearkin.search.index import SEARCH_PARAMS, Index, make_index
 from nearkin.selection.bootstrap import Expectation
 from nearkin.selection.choice import Choice, Setting
 from nearkin.selection.grid import Space

@@ -1,4 +1,4 @@
-"""Whether the training rows are enough for a request."""
+"""What a search is asked for, and whether the training rows are enough for it."""
 
 import math
 from collections.abc import Sequence
@@ -6,14 +6,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.search.batches import Request
-from nearkin.search.duplicates import UNWEIGHTED, WEIGHT_TOLERANCE, add_by_key
+from nearkin.kernels.accurate import UNWEIGHTED, add_by_key
+from nearkin.search.duplicates import WEIGHT_TOLERANCE
 from nearkin.support.arrays import Array
 
 NO_WEIGHT = "Every sample weight is zero, so there are no rows to learn from."
 
 # Shares add up to 1, or a little more after rounding to float32.
 SHARES_TOTAL = 1 + 1e-5
+
+
+class Request(NamedTuple):
+    k: float = math.inf
+    radius: float | Array = math.inf  # One for all, or one for each query.
+    keep_ties: bool = (
+        False  # Also the rows tied with the k-th. A duplicate group is then one entry.
+    )
+    weighted: bool = False  # Whether k counts the rows' weights, or the rows.
+    only: Array | None = None  # When training rows are the queries, which. None for all.
+    groups: Array | None = None  # For other queries, the group that each is withheld with.
+    unit: float = 1.0  # The weight that counts as one row. `Totals.checked` sets it.
+    least: float = 0.0  # The weight that every query is sure to find. `Totals` sets this too.
 
 
 class Totals(NamedTuple):

@@ -1,1 +1,0 @@
-"""Model files. Nothing here needs scikit-learn, and nothing in a file is ever run."""
