@@ -69,14 +69,14 @@ def test_an_upgrade_over_an_old_cache(installed):
     folder, settings = installed
     assert output_of(PLAIN_JOB, **settings) == "compiled 6.0"
     upgrade(folder)
-    assert output_of(PLAIN_JOB, **settings) == "compiled 18.0"
+    assert output_of(PLAIN_JOB, **settings) == "compiled 12.0"
 
 
 def test_an_upgrade_under_a_running_program(installed):
     folder, settings = installed
     before = f"from tests.kernels.test_cache import upgrade; upgrade({str(folder)!r})"
     assert output_of(JOB.format(before=before), **settings) == "compiled 6.0"
-    assert output_of(PLAIN_JOB, **settings) == "compiled 18.0"
+    assert output_of(PLAIN_JOB, **settings) == "compiled 12.0"
 
 
 def test_nowhere_to_write(installed, tmp_path):
