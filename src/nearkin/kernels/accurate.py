@@ -1,6 +1,6 @@
-"""Sums kept in two float64s, a rounded value and what the rounding lost.
+"""Compensated sums, kept as two float64s: a rounded value and its rounding error.
 
-With about 106 bits in hand, the rounded total does not depend on the order of the terms or on
+With about 106 bits of precision, the rounded total does not depend on the order of the terms or on
 how they were grouped. That is what keeps votes independent of the order of the training rows.
 """
 
@@ -13,7 +13,7 @@ from nearkin.support.arrays import Array
 Sum = tuple[float, float]
 ZERO: Sum = (0.0, 0.0)
 
-# In place of an array of weights: every row has a weight of 1.
+# Passed in place of an array of weights when every row has a weight of 1.
 UNWEIGHTED = np.empty(0)
 
 
@@ -43,7 +43,7 @@ def value(total: Sum) -> float:
 
 @inlined
 def read(sums: Array, position: int) -> Sum:
-    """From an array of shape (n, 2)."""
+    """Reads one sum from an array of shape (n, 2)."""
     return sums[unsigned(position), 0], sums[unsigned(position), 1]
 
 

@@ -1,4 +1,4 @@
-"""Vector steps of the tree search: one query against a node's boxes, or against a leaf's rows.
+"""Vector steps of the k-d tree search: one query against a node's boxes or a leaf's rows.
 
 As in the scan, estimates and cutoffs are the bits of a float32, which compare as integers.
 """
@@ -12,9 +12,9 @@ from nearkin.kernels import terms
 from nearkin.kernels.numba_internals import cgutils
 from nearkin.kernels.vectors import F32, I32, I64, Memory, Vector, constant, fold, primitive, spread
 
-FANOUT = 16
-LEAF_ROWS = 32
-TAKEN = 2**31 - 1
+FANOUT = 16  # The children of a node.
+LEAF_ROWS = 32  # The most rows in a leaf.
+TAKEN = 2**31 - 1  # Replaces the estimate of a box that has been visited.
 
 
 def _estimate(
@@ -24,7 +24,10 @@ def _estimate(
     lanes: int,
     differences: Callable[[ir.Value, Vector], Vector],
 ) -> Vector:
-    """Adds up `differences(column, the query's value)`. A switch on the family spares compilations."""
+    """Adds up the terms of `differences(column, the query's value)` over the columns.
+
+    The family of the norm is chosen at run time, so that one compilation serves every p.
+    """
     builder = query.builder
     zero = constant(builder, query.element, lanes, 0)
     power = spread(builder, builder.fptrunc(p, F32), lanes)
@@ -52,9 +55,10 @@ def _within(estimates: Vector, cutoff: ir.Value) -> Vector:
 def estimate_boxes(
     builder: ir.IRBuilder, boxes: Memory, query: Memory, family: ir.Value, p: ir.Value, out: Memory
 ) -> None:
-    """Estimates to the nearest point of each box. `boxes` is (columns, low and high, FANOUT).
+    """Writes the estimate from the query to the nearest point of each box.
 
-    The low bits of each are replaced by the box's place, after lowering it to make room.
+    `boxes` has shape (columns, low and high, FANOUT). The low bits of each estimate are replaced by
+    the index of its box. The estimate is lowered first, so that this cannot make it too high.
     """
 
     def differences(column: ir.Value, value: Vector) -> Vector:
@@ -68,7 +72,10 @@ def estimate_boxes(
 
 @primitive(types.int64)
 def take_nearest(builder: ir.IRBuilder, estimates: Memory, cutoff: ir.Value) -> ir.Value:
-    """Crosses off the lowest of FANOUT estimates and returns its place, or -1 past the cutoff."""
+    """Returns the index of the box with the lowest estimate, or -1 if that is above the cutoff.
+
+    Either way, the box is marked as TAKEN.
+    """
     lowest = estimates.load(FANOUT)
     for distance in (8, 4, 2, 1):
         lowest = lowest.min(lowest.pick([lane ^ distance for lane in range(FANOUT)]))

@@ -25,12 +25,12 @@ def _source_stamp() -> bytes:
     return digest.digest()
 
 
-# Taken now: if the package is upgraded under a running program, that still compiles the old code.
+# Taken at import, since a running program still compiles the old code after an upgrade.
 SOURCE_STAMP = _source_stamp()
 
 
 class EntryFiles:
-    """Stands in for Numba's index file. A failure to read or write only costs a compilation."""
+    """Replaces Numba's index file. A failure to read or write only costs a compilation."""
 
     def __init__(
         self, folder: str, prefix: str, dumps: Callable[[Any], bytes] = pickle.dumps

@@ -17,7 +17,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 # fastmath is explicit because, left unset, it is inherited from a caller.
 _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": False, "error_model": "numpy"}
 
-# Screening code may have its sums reordered, so it may feed a bound but never a result.
+# A *screen* is a cheap, low-precision pass that only rejects rows. Its sums may be reordered, so
+# screening code may feed a bound but never a result.
 _REORDERED = {"reassoc", "contract", "nsz"}
 
 
@@ -26,6 +27,7 @@ def _compile(function: F, **options: Any) -> Any:
 
 
 def kernel(function: F, **options: Any) -> F:
+    """Compiles a function that Python calls, on its first use, and caches it on disk."""
     if vars(numba.config)["DISABLE_JIT"]:
         return cast(F, _refuse_to_interpret)
     dispatcher = _compile(function, **options)
@@ -50,7 +52,7 @@ def screening_routine(function: F) -> F:
 
 
 def kernel_variant(name: str) -> Callable[[F], F]:
-    """A kernel made by a factory. The name keeps its symbols and cache entries apart."""
+    """A decorator for a kernel made by a factory. `name` keeps symbols and cache entries apart."""
 
     def decorate(function: F) -> F:
         function.__qualname__ = f"{function.__name__}_{name}"
@@ -67,6 +69,6 @@ def inlined(function: F) -> F:
     return cast(F, _compile(function, is_helper=True, forceinline=True))
 
 
-# Numba tests every signed index for a negative value. In a hot loop, an unsigned one spares that.
+# Numba tests every signed index for a negative value. Hot loops avoid that with unsigned indices.
 unsigned: Any = np.uint64
 signed: Any = np.int64

@@ -1,4 +1,4 @@
-"""Which vector instructions the compiled code may use."""
+"""Detects which vector instructions the compiled code may use."""
 
 import functools
 from typing import NamedTuple
@@ -9,6 +9,8 @@ from nearkin.kernels.numba_internals import target_cpu
 
 
 class InstructionSet(NamedTuple):
+    """A family of vector instructions, and the register layout of the tiles that use it."""
+
     name: str
     features: frozenset[str]  # LLVM's names for what the CPU must have.
     lanes: int  # 32-bit words in a vector register.
@@ -49,7 +51,10 @@ def choose(triple: str, cpu_name: str, feature_flags: str) -> tuple[InstructionS
 
 
 def _uses_sdot(triple: str, cpu_name: str, feature_flags: str) -> bool:
-    """LLVM leaves this feature out of an Arm host's flags, but knows it from the CPU's name."""
+    """Whether LLVM compiles a dot product of bytes to Arm's `sdot` instruction.
+
+    LLVM leaves this feature out of an Arm host's flags, but knows it from the CPU's name.
+    """
     target = binding.Target.from_triple(triple)
     machine = target.create_target_machine(cpu=cpu_name, features=feature_flags)
     return "sdot" in machine.emit_assembly(binding.parse_assembly(_DOT_PRODUCT))

@@ -1,4 +1,4 @@
-"""Whether a GPU can be used. PyTorch and Triton are imported only once one is asked for."""
+"""Checks whether a GPU can be used. PyTorch and Triton are imported only once one is asked for."""
 
 import re
 from importlib.util import find_spec
@@ -10,7 +10,7 @@ OLDEST_CAPABILITY = (8, 0)
 
 
 def checked_device(given: Any) -> str:
-    """The name of a device that is there: "cpu", "cuda" or such as "cuda:1"."""
+    """Returns a name such as "cpu", "cuda" or "cuda:1", or raises if that device is unusable."""
     name = device_name(given)
     if obstacle := obstacle_to(name):
         raise ValueError(f"The device {name!r} {obstacle}")
@@ -18,14 +18,14 @@ def checked_device(given: Any) -> str:
 
 
 def device_name(given: Any) -> str:
-    """Also for a `torch.device`."""
+    """The name of a device that is given as a string or a `torch.device`."""
     if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", name := str(given)):
         raise ValueError(f"device must be 'cpu', 'cuda' or such as 'cuda:1', not {given!r}.")
     return name
 
 
 def obstacle_to(name: str) -> str:
-    """What keeps a device from being used and what to do about it, or else nothing."""
+    """Says why a device cannot be used and what to do about it. Empty if it can be used."""
     if name == CPU:
         return ""
     needed = {"torch": "PyTorch", "triton": "Triton"}
@@ -66,7 +66,7 @@ def is_interpreted() -> bool:
 
 
 def opened(name: str) -> tuple[Any, float]:
-    """The `torch.device`, and the bytes that are free on it."""
+    """Returns the `torch.device` of this name and the number of bytes that are free on it."""
     import torch
 
     if is_interpreted():

@@ -1,8 +1,8 @@
 """The scan on a GPU: multiplies 8-bit codes on the tensor cores, and lists the rows that survive.
 
-One program takes a tile of TILE queries by TILE rows. The tile never leaves its registers: only the
-pairs within their query's threshold are written. The sums are whole numbers, so the estimates are
-those of the CPU's product tile.
+One Triton program takes a tile of TILE queries by TILE rows. The tile never leaves its registers:
+only the pairs within their query's threshold are written. The sums are integers, so the estimates
+are exactly those of the CPU's product tile.
 """
 
 import math
@@ -15,7 +15,7 @@ import triton.language as tl
 
 TILE = 128
 COLUMN_MULTIPLE = 64
-# Above every estimate and every threshold: the bias of a padding row, and what crosses a pair off.
+# Above every estimate and threshold. It is the bias of a padding row, and marks a listed pair.
 NEVER = 2**31 - 1
 # With four warps, wide rows spill registers on sm_80. There is no floating point to fuse, but
 # Triton warns unless it is told either way.
@@ -26,16 +26,16 @@ _launching = threading.Lock()
 
 
 class Block(NamedTuple):
-    """Some training rows, padded to whole tiles and to COLUMN_MULTIPLE. Under 2^31 codes."""
+    """Training rows, padded to whole tiles and to COLUMN_MULTIPLE, with fewer than 2^31 codes."""
 
     codes: torch.Tensor  # int8 (rows, columns)
     bias: torch.Tensor  # int32 (rows,). An estimate is bias + codes . query.
 
 
 class Survivors(NamedTuple):
-    """What a scan has found. A count goes on past the room, but the pairs past it are lost."""
+    """The rows within each query's threshold. Pairs beyond the capacity are counted but lost."""
 
-    pairs: torch.Tensor  # int32 (queries, room, 2): an estimate and a slot, in no order.
+    pairs: torch.Tensor  # int32 (queries, capacity, 2): an estimate and a slot, in no order.
     counts: torch.Tensor  # int32 (queries,)
 
 
@@ -65,7 +65,7 @@ def list_survivors(
         estimates = tl.dot(left, right, estimates, out_dtype=tl.int32)
     estimates += tl.load(bias + first_row + lanes)[None, :]
 
-    # Survivors are rare, so each turn lists only every query's lowest and crosses it off.
+    # Survivors are rare, so each iteration lists only each query's lowest estimate and marks it.
     highest = tl.minimum(tl.load(thresholds + query), NEVER - 1)
     lowest = tl.min(estimates, axis=1)
     while tl.max((lowest <= highest).to(tl.int32), axis=0) > 0:
@@ -89,7 +89,7 @@ def constants_for(columns: int) -> dict[str, int]:
 def scan_to(
     queries: torch.Tensor, thresholds: torch.Tensor, block: Block, first_slot: int, found: Survivors
 ) -> None:
-    """Starts to add a block's survivors to the lists. The queries are padded like the rows."""
+    """Launches the kernel to add a block's survivors to `found`. Queries are padded like rows."""
     # Programs start along the first axis, so a tile of rows is fetched once for all the queries.
     grid = len(queries) // TILE, len(block.codes) // TILE
     given = queries, thresholds, *block, *found, first_slot, found.pairs.shape[1]

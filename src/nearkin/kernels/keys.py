@@ -1,7 +1,10 @@
-"""Lists of *keys*: int64s that hold a row's estimate above its slot, and so sort by estimate.
+"""Candidate lists, and partial sorting of them.
 
-A key is also the bits of a positive, normal float64. Those order alike, and every CPU has a vector
-minimum for them. No two keys of a list are equal.
+A *key* is an int64 with a row's estimate in its high half and its *slot*, the row's position in the
+index, in its low half. So keys sort by estimate, and no two keys of a list are equal.
+
+A key is also the bits of a positive, normal float64. Those have the same order, and every CPU has a
+vector minimum for them.
 """
 
 from typing import NamedTuple
@@ -21,11 +24,11 @@ _LIFT = 1 << 20
 
 
 class Candidates(NamedTuple):
-    """The rows that each query has yet to measure."""
+    """For each query, the rows that passed the screen and have yet to be measured exactly."""
 
-    keys: Array  # (queries, room)
+    keys: Array  # (queries, capacity)
     counts: Array
-    thresholds: Array  # int32: the highest estimate that is of use.
+    thresholds: Array  # int32: the highest estimate that a neighbour can still have.
 
 
 @inlined
@@ -45,7 +48,7 @@ def slot_of(key: int) -> int:
 
 @inlined
 def keep_within(keys: Array, start: int, stop: int, threshold: int) -> int:
-    """Moves those of keys[start:stop] that are within the threshold to the front. Counts them."""
+    """Moves those of keys[start:stop] within the threshold to the front, and counts them."""
     kept = 0
     for position in range(start, stop):
         key = keys[unsigned(position)]
@@ -56,7 +59,10 @@ def keep_within(keys: Array, start: int, stop: int, threshold: int) -> int:
 
 @routine
 def lowest_to_front(keys: Array, count: int, wanted: int) -> int:
-    """Returns how many it has moved: those `wanted`, or a few more. `keys` has KEY_BLOCK places."""
+    """Moves the lowest of `count` keys to the front, and returns how many: `wanted` or a few more.
+
+    `keys` must have a capacity of at least KEY_BLOCK.
+    """
     if wanted <= KEY_BLOCK:
         _sort_lowest(keys, count)
         return wanted
@@ -69,7 +75,7 @@ def lowest_to_front(keys: Array, count: int, wanted: int) -> int:
 
 @inlined
 def _partition(keys: Array, low: int, high: int) -> int:
-    """A step of quickselect with no branch to mispredict. Three keys leave neither side empty."""
+    """One branch-free step of quickselect. A median-of-three pivot leaves neither side empty."""
     a, b, c = keys[unsigned(low)], keys[unsigned((low + high) >> 1)], keys[unsigned(high - 1)]
     pivot, split = max(min(a, b), min(max(a, b), c)), low
     for position in range(low, high):
@@ -107,5 +113,8 @@ def insert_keys(builder: ir.IRBuilder, block: Memory, keys: Memory, count: ir.Va
 
 @primitive(types.none)
 def _sort_lowest(builder: ir.IRBuilder, keys: Memory, count: ir.Value) -> None:
-    """The first KEY_BLOCK keys to drop out are NO_KEY, so the block can take their place."""
+    """Sorts the lowest KEY_BLOCK of `count` keys to the front, and keeps the others behind them.
+
+    The first KEY_BLOCK keys to drop out are NO_KEY, so the sorted block can overwrite them.
+    """
     keys.store(_inserted(constant(builder, I64, KEY_BLOCK, NO_KEY), keys, count))

@@ -1,8 +1,8 @@
-"""Matrix products and what is built on them, without BLAS.
+"""Matrix products, orthogonalisation, eigenvectors and pseudo-inverses, without BLAS.
 
-BLAS keeps threads of its own. They fight ours, they change the rounding with their number, and a
-fork while they work can hang. They can be limited only for the whole process, which is not a
-library's to do. So this package has no `@` outside `threads.holding_off_forks`.
+BLAS keeps threads of its own. They compete with ours, their number changes the rounding, and a fork
+while they work can hang. They can be limited only for the whole process, which a library should not
+do. So this package has no `@` outside `threads.holding_off_forks`.
 """
 
 import functools
@@ -41,12 +41,12 @@ class RightFactor:
         self.panels[:] = padded.transpose(1, 0, 2)
 
     def after(self, left: Array) -> Array:
-        """`left @ matrix`. Each entry is summed from left to right, whatever the batch."""
+        """Returns `left @ matrix`. Each entry is summed left to right, whatever the batch."""
         count, inner, width = self.panels.shape
         if left.shape[1] != inner:
             raise ValueError(f"Cannot multiply {left.shape[1]} columns by {inner} rows.")
         left = np.require(left, self.panels.dtype, ["A", "W"])
-        # A transposed view is read where it is.
+        # A transposed view is read in place, without a copy.
         is_transposed = left.flags.f_contiguous
         values, strides = (
             (left.T.ravel(), (1, len(left))) if is_transposed else (left.ravel(), (inner, 1))
@@ -108,9 +108,10 @@ def _tile_multiplier(lanes: int) -> Any:
 
 
 def orthonormal_rows(rows: Array, columns: int | None = None) -> Array:
-    """By block Gram-Schmidt, in order. A row that depends on the earlier ones becomes zero.
+    """Orthonormalises rows in order, by block Gram-Schmidt.
 
-    Only the first `columns` count towards a row's length. The others undergo the same operations.
+    A row that depends on the earlier ones becomes zero. Only the first `columns` count towards
+    inner products. The other columns undergo the same row operations.
     """
     result = np.array(rows, np.float64, order="C")
     columns = columns or result.shape[1]
@@ -141,7 +142,10 @@ def _orthonormalise(rows: Array, columns: int) -> None:
 
 
 def leading_eigenvectors(matrix: Array, count: int, rounds: int) -> Array:
-    """Rows near those of a positive semidefinite matrix, largest first, by orthogonal iteration."""
+    """Approximates the leading eigenvectors of a positive semidefinite matrix.
+
+    It uses orthogonal iteration, and returns them as rows, with the largest eigenvalue first.
+    """
     vectors = matrix[np.argsort(-matrix.diagonal(), kind="stable")[:count]]
     factor = RightFactor(matrix)
     for _ in range(rounds):
@@ -150,9 +154,10 @@ def leading_eigenvectors(matrix: Array, count: int, rounds: int) -> Array:
 
 
 def pseudo_inverse(matrix: Array, tolerance: float) -> Array:
-    """Of a positive semidefinite matrix. A variance below `tolerance` counts as none.
+    """The pseudo-inverse of a positive semidefinite matrix.
 
-    With matrix = L'L, and T such that Q = TL has orthonormal rows, it is (T'Q)'(T'Q).
+    A variance below `tolerance` counts as zero. With matrix = L'L, and T such that Q = TL has
+    orthonormal rows, the result is (T'Q)'(T'Q).
     """
     factor, size = _pivoted_cholesky(matrix, tolerance), len(matrix)
     if not len(factor):
@@ -163,7 +168,7 @@ def pseudo_inverse(matrix: Array, tolerance: float) -> Array:
 
 
 def _pivoted_cholesky(matrix: Array, tolerance: float) -> Array:
-    """L of shape (rank, columns), with matrix = L'L."""
+    """Returns L of shape (rank, columns), with matrix = L'L."""
     factor, remaining = np.empty_like(matrix), matrix.diagonal().copy()
     for rank in range(len(matrix)):
         pivot = remaining.argmax()

@@ -31,15 +31,17 @@ def jit(function: Callable[..., Any], *, is_helper: bool = False, **options: Any
 
 
 def cache_on_disk(dispatcher: Any) -> None:
+    """Gives a compiled function the disk cache of `kernels.cache` in place of Numba's."""
     # Numba raises RuntimeError when no folder is writable; the kernel then compiles on each run.
     with contextlib.suppress(RuntimeError):
         dispatcher._cache = _KernelCache(dispatcher.py_func)
 
 
 def compile_on_another_thread(dispatcher: Any) -> None:
-    """Ctrl-C inside Numba can be lost, or leave it broken for good.
+    """Moves a function's compilation off the main thread.
 
-    The thread is not a daemon, since LLVM must not be unloaded under it when Python exits.
+    Ctrl-C inside Numba can be lost, or leave it broken for good. The thread is not a daemon, since
+    LLVM must not be unloaded under it when Python exits.
     """
     prepare = dispatcher._compile_for_args
     dispatcher._compile_for_args = lambda *given: run_on_another_thread(
@@ -118,7 +120,7 @@ class _KernelLibrary(codegen.JITCodeLibrary):
 class _HelperLibrary(_KernelLibrary):
     """Optimises a helper and turns it into machine code only as part of the kernels that call it.
 
-    Numba would also do both for each helper on its own, with all that it calls.
+    By default Numba also does both for each helper on its own, with all that the helper calls.
     """
 
     def _optimize_final_module(self) -> None:

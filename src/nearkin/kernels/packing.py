@@ -1,7 +1,7 @@
-"""Turns rows into what a tile reads: 8-bit codes within its range, laid out in panels and groups.
+"""Quantises rows to 8-bit codes within a tile's range, and lays them out in panels and groups.
 
 Everything that depends on an instruction set's layout or overflow limits is here, so that the
-search above it needs to know neither.
+search above it needs to know neither. `kernels.tiles` defines tiles, panels, words and runs.
 """
 
 import math
@@ -19,10 +19,11 @@ from nearkin.support.arrays import Array, aligned_empty, ceil_div, empty_beside
 def round_to_bytes(
     values: Array, gain: float, origin: Array, norm: float, tile: Tile, run: int
 ) -> tuple[Array, Array]:
-    """The codes of `value * gain - origin`, and for each row the length of its rounding.
+    """Returns the codes of `value * gain - origin`, and the norm of each row's rounding error.
 
-    A row is first moved into the tile's box, and for a narrow tile into a product of balls. Both
-    are projections onto convex sets, which never lengthen a difference between two rows.
+    A row is first clipped to the tile's range. For a narrow tile, the entries that share a 16-bit
+    lane are then shrunk into a ball, so that their sums cannot overflow. Both steps are projections
+    onto convex sets, which never lengthen a difference between two rows.
     """
     count, columns = values.shape
     codes = np.zeros((count, ceil_div(columns, tile.word_bytes) * tile.word_bytes), np.int8)
@@ -35,7 +36,7 @@ def round_to_bytes(
 def largest_unmoved_gain(
     sample: Array, centre: Array, outliers: int, tile: Tile, run: int
 ) -> float:
-    """The largest gain at which no more than `outliers` rows have to be moved into the balls."""
+    """The largest gain at which at most `outliers` rows must be shrunk to fit a narrow tile."""
     if not tile.is_narrow:
         return math.inf
     radius = float(np.sort(_lane_norms(sample - centre.astype(np.float32), run))[-1 - outliers])
@@ -46,6 +47,8 @@ _LANE_SIGNS = np.tile(np.array([1, 1, -1, -1], np.float32), NARROW_RUN)
 
 
 class ByteGrid(NamedTuple):
+    """The map from values to codes: `value * gain - origin`, held within `limit` and `radius`."""
+
     gain: np.float32
     origin: Array
     limit: np.float32
@@ -84,7 +87,7 @@ def _place_run(values: Array, origin: Array, grid: ByteGrid, run: Array) -> None
         run[j] = place = min(max(values[j] * grid.gain - origin[j], -grid.limit), grid.limit)
         both += place * place
         difference += place * place * _LANE_SIGNS[j]
-    # Nearly twice the larger lane's squares, so most runs need no closer look.
+    # Up to rounding, this is twice the larger lane's sum of squares. Most runs are well inside.
     if both + abs(difference) > 1.99 * grid.radius * grid.radius:
         _move_into_balls(run, grid.radius)
 
@@ -114,7 +117,7 @@ def _lane_norms(values: Array, run: int) -> Array:
 def empty_panels(
     rows: Array, count: int, code_bytes: int, norm: float, tile: Tile, run: int
 ) -> Panels:
-    """For `count` of the `rows`, with `code_bytes` each. They are on disk if the rows are."""
+    """Allocates panels for `count` rows of `code_bytes` each, on disk if `rows` is on disk."""
     panels = ceil_div(count, tile.panel_rows)
     shape = panels, code_bytes // tile.word_bytes, tile.panel_rows
     bias = aligned_empty((panels if tile.is_product else 0, tile.panel_rows), np.int32)
@@ -122,7 +125,7 @@ def empty_panels(
 
 
 def store_rows(panels: Panels, tile: Tile, slots: slice, codes: Array) -> None:
-    """`slots` starts at the first row of a panel."""
+    """Writes rows' codes into the panels. `slots` must start at the first row of a panel."""
     width = tile.panel_rows
     codes, some = padded(codes, width), slice(slots.start // width, ceil_div(slots.stop, width))
     panels.words[some] = _interleaved(codes, tile.row_shift, tile.word_bytes, width)
@@ -131,10 +134,10 @@ def store_rows(panels: Panels, tile: Tile, slots: slice, codes: Array) -> None:
 
 
 def product_offsets(codes: Array, tile: Tile) -> Array:
-    """For each query q, what a product tile's estimate of a row x exceeds |x - q|^2 / 2 by, at most.
+    """For each query q, the most by which a product tile's estimate exceeds |x - q|^2 / 2.
 
-    The tile gives PRODUCT_START + floor(|x|^2 / 2) - x.q. The shift of the rows' codes adds
-    -shift * sum(q) to that, unless seeds have undone it.
+    For a row x the tile gives PRODUCT_START + floor(|x|^2 / 2) - x.q. The shift of the rows' codes
+    adds -shift * sum(q) to that, unless seeds have undone it.
     """
     offsets = PRODUCT_START - _squared_norms(codes) / 2
     if tile.row_shift and not tile.is_narrow:
@@ -143,6 +146,7 @@ def product_offsets(codes: Array, tile: Tile) -> Array:
 
 
 def padded(codes: Array, multiple: int) -> Array:
+    """Appends rows of zeros until the number of rows is a multiple of `multiple`."""
     missing = -len(codes) % multiple
     if not missing:
         return codes
@@ -150,7 +154,7 @@ def padded(codes: Array, multiple: int) -> Array:
 
 
 def product_bias(codes: Array) -> Array:
-    """What each row's estimates start from."""
+    """Each row's part of a product tile's estimate: PRODUCT_START + floor(|x|^2 / 2)."""
     return _squared_norms(codes) // 2 + PRODUCT_START
 
 
@@ -170,6 +174,7 @@ def _add_squares(codes: Array, out: Array) -> None:
 
 
 def pack_queries(codes: Array, tile: Tile, run: int) -> Groups:
+    """Lays queries out in groups. A product tile gets them negated, so that it can add -x.q."""
     codes = padded(-codes if tile.is_product else codes, TILE_QUERIES)
     count, seeds = len(codes) // TILE_QUERIES, np.empty((0, 1, TILE_QUERIES), np.int32)
     if tile.is_narrow:
@@ -185,7 +190,7 @@ def pack_queries(codes: Array, tile: Tile, run: int) -> Groups:
 
 
 def _interleaved(codes: Array, shift: int, word_bytes: int, width: int) -> Array:
-    """A view of shape (rows / width, words, width)."""
+    """Shifts the codes, and views them as words in the shape (rows / width, words, width)."""
     if shift:
         codes = codes.view(np.uint8) + np.uint8(shift)
     return codes.view(f"i{word_bytes}").reshape(len(codes) // width, width, -1).transpose(0, 2, 1)
@@ -193,7 +198,10 @@ def _interleaved(codes: Array, shift: int, word_bytes: int, width: int) -> Array
 
 @kernel
 def _seed(codes: Array, run_columns: int, shift: int, seeds: Array) -> None:
-    """For each run and 16-bit lane, minus what the rows' shift will add to it, modulo 2^16."""
+    """Writes the *seeds*: the values from which a narrow tile starts its 16-bit sums.
+
+    For each run and lane, the seed cancels what the rows' shift will add, modulo 2^16.
+    """
     for query in range(len(codes)):
         for run in range(seeds.shape[1]):
             part, first, second = codes[query, run * run_columns : (run + 1) * run_columns], 0, 0

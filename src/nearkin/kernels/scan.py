@@ -1,4 +1,7 @@
-"""Runs a tile over panels of rows, and lists the rows whose estimate is within a threshold."""
+"""The SIMD scan: runs a tile over panels of rows, and lists those within each query's threshold.
+
+`kernels.tiles` defines tiles, panels and estimates, and `kernels.keys` the lists.
+"""
 
 import functools
 import operator
@@ -25,18 +28,18 @@ from nearkin.kernels.vectors import (
 )
 from nearkin.support.arrays import Array
 
-# Every group of queries passes over this much of the rows before the next part is fetched.
+# Every group of queries scans a chunk of this size while it is in the cache, before the next one.
 CHUNK_BYTES = 128 * 1024
 
 
 class Panels(NamedTuple):
-    """The training rows. The last panel is padded, and `slots` counts the real rows."""
+    """The packed training rows. The last panel is padded, and `slots` counts the real rows."""
 
     words: Array  # (panels, words, panel_rows)
     bias: Array  # int32 (panels, panel_rows); read by product tiles only.
     slots: int
     p: float
-    run: int  # Words; read by narrow tiles only.
+    run: int  # The words in a run; read by narrow tiles only.
 
 
 class Groups(NamedTuple):
@@ -44,13 +47,13 @@ class Groups(NamedTuple):
 
     words: Array  # (groups, words, TILE_QUERIES)
     seeds: Array  # int32 (groups, runs, TILE_QUERIES); read by narrow tiles only.
-    next_panel: Array  # (groups,)
+    next_panel: Array  # (groups,): where each group's scan resumes.
     estimates: Array  # int32 (TILE_QUERIES * panel_rows,); scratch.
     masks: Array  # int64 (TILE_QUERIES,): a bit for each estimate; scratch.
 
 
 class _Pair(NamedTuple):
-    """One panel and one group. Its estimates are a vector for each query and register."""
+    """One panel and one group of queries. Its estimates are a vector per query and register."""
 
     tile: Tile
     panel: Memory
@@ -85,9 +88,10 @@ def _estimates(pair: _Pair) -> list[Vector]:
 
 
 def _narrow_estimates(pair: _Pair, run_words: ir.Value, scratch: Memory) -> list[Vector]:
-    """Between runs the totals wait in `scratch`.
+    """The estimates of a narrow tile, which widens its 16-bit sums after each run.
 
-    Left to spill, they may straddle a page of the stack, which slows the whole scan by a third.
+    Between runs the totals are stored in `scratch`. If the compiler spills them instead, they may
+    straddle a page of the stack, which slows the whole scan by a third.
     """
     tile, builder, seeds = pair.tile, scratch.builder, pair.seeds
     lanes, registers = tile.lanes, range(tile.isa.registers)
@@ -160,7 +164,7 @@ def _screen_panel(tile: Tile) -> Any:
         estimates_out: Memory,
         masks_out: Memory,
     ) -> ir.Value:
-        """Whether any row survives. Only then do the estimates and masks hold."""
+        """Returns whether any row survives. Only then are the estimates and masks valid."""
         pair = _Pair(
             tile,
             panels.at(panel, builder.mul(panels.shape[1], I64(tile.panel_rows))),
@@ -185,12 +189,16 @@ def _screen_panel(tile: Tile) -> Any:
 
 @functools.cache
 def scan_kernel(tile: Tile) -> Callable[[Panels, Groups, Candidates, int], bool]:
+    """The compiled scan for this tile."""
     screen_panel = _screen_panel(tile)
     panel_rows = tile.panel_rows
 
     @kernel_variant(tile.name)
     def scan_to(panels: Panels, groups: Groups, found: Candidates, stop: int) -> bool:
-        """Takes each group up to panel `stop`, or until it runs out of room. True if all arrive."""
+        """Scans each group up to panel `stop`, or until one of its candidate lists is full.
+
+        Returns whether every group reached `stop`.
+        """
         chunk = CHUNK_BYTES // panels.words.strides[0] + 1
         capacity = found.keys.shape[1] - panel_rows
         reached = stop
@@ -229,7 +237,7 @@ def _fullest(found: Candidates, group: int) -> int:
 def _append(
     found: Candidates, groups: Groups, group: int, panel: int, width: int, slots: int
 ) -> int:
-    """Returns the length of the longest list that it has added to."""
+    """Adds a panel's survivors to the lists, and returns the longest length among those lists."""
     longest = 0
     for word in range((TILE_QUERIES * width + 63) // 64):
         mask = groups.masks[word]

@@ -1,8 +1,11 @@
-"""Float64 sums over the columns of a row, in one fixed order on every CPU.
+"""Float64 arithmetic over the columns of a row, with the same result on every CPU.
 
+The sums and other reductions, from which the exact distances are built, have one fixed order.
 Columns are taken eight at a time into eight running sums, which are then added in pairs:
 ((0 + 1) + (2 + 3)) + ((4 + 5) + (6 + 7)). The last `columns % 8` terms follow one by one.
-No multiplication is fused with an addition.
+
+`move_scaled_difference` is the element-wise update that metric learning uses for its gradient. No
+multiplication here is fused with an addition.
 """
 
 import math
@@ -24,9 +27,9 @@ def _over_columns(
     combine: Callable[[Vector, Vector], Vector] = operator.add,
     start: float = 0.0,
 ) -> Any:
-    """A function of equally long 1-D arrays that combines `term` of their columns.
+    """Makes a function that reduces `term` over the columns of equally long 1-D arrays.
 
-    After the first, an argument may be a float64 that is the same for every column.
+    Any argument but the first may be a float64, which is then the same for every column.
     """
 
     @primitive(types.float64)
@@ -70,7 +73,7 @@ largest_size = _over_columns(abs, Vector.max)
 smallest = _over_columns(lambda x: x, Vector.min, math.inf)
 count_unequal = _over_columns(lambda x, y: x.compare("!=", y).choose(x.filled(1), 0))
 
-# A comparison with NaN is false, so these pass over columns where either row has a difference.
+# A comparison with NaN is false, so these skip columns where either row has a missing value.
 count_known = _over_columns(lambda x, y: abs(x - y).compare(">=", 0).choose(x.filled(1), 0))
 sum_of_known_squared_differences = _over_columns(lambda x, y: _square(x - y).max(0))
 
@@ -82,7 +85,7 @@ UPDATE_LANES = 4
 def move_scaled_difference(
     builder: ir.IRBuilder, x: Memory, y: Memory, factor: ir.Value, to: Memory, source: Memory
 ) -> None:
-    """Adds factor * (x - y) to one row and takes it from another."""
+    """Adds factor * (x - y) to the row `to`, and subtracts it from the row `source`."""
     columns = x.shape[0]
     whole = builder.and_(columns, I64(-UPDATE_LANES))
     for start, stop, lanes in ((I64(0), whole, UPDATE_LANES), (whole, columns, 1)):

@@ -1,7 +1,7 @@
 """How floating-point screens add one column's difference to an estimate, for each family of norm.
 
-An estimate is the sum of |difference|^p, the largest |difference| for p = inf, or the number of differences that are
-not zero for p = 0. Apart from rounding it is never too high.
+An estimate is the sum of |difference|^p, the largest |difference| for p = inf, or the number of
+non-zero differences for p = 0. Apart from rounding it is never too high.
 """
 
 import math

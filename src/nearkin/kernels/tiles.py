@@ -1,13 +1,15 @@
 """The register tiles of the scan: what one step does, for each norm and instruction set.
 
-A row is a sequence of *words*: one float32, or four or eight 8-bit codes. A *panel* holds a few
-rows word by word, so that one load fetches the same word of several rows:
+A *tile* is the innermost loop, as in a matrix product: it compares TILE_QUERIES queries with a few
+rows, and keeps all their totals in registers. A row is a sequence of *words*: one float32, or four
+or eight 8-bit codes. A *panel* holds a tile's rows word by word, so that one load fetches the same
+word of several rows:
 
     panel:   word 0 of rows 0 1 2 ... | word 1 of rows 0 1 2 ... | ...
     step:    total[query][rows] = step(total[query][rows], word of the rows, word of the query)
 
-Every tile ends in one int32 for each pair, which grows with the distance. A float32 estimate is
-not negative, so its bits serve.
+Every tile ends in an *estimate* for each pair: a low-precision int32 that grows with the distance,
+and is used only to reject rows. A float32 total is not negative, so its bits serve as that int32.
 """
 
 import functools
@@ -28,15 +30,16 @@ TILE_QUERIES = 6
 MAX_BYTE_COLUMNS = 24_576
 PRODUCT_START = 2**30
 
-# AVX2 reaches its 8-bit peak only when it adds in 16-bit lanes. A lane takes two of the four codes
-# of each word, for a *run* of up to NARROW_RUN words.
+# AVX2 reaches its 8-bit peak only with a *narrow* tile, which adds in 16-bit lanes. A lane takes
+# two of the four codes of each word, for a *run* of up to NARROW_RUN words, and is then widened.
 NARROW_RUN = 32
 
 
 def narrow_norm(run: int) -> float:
-    """The most that the norm of a lane's codes may be before they are rounded.
+    """The largest norm that the codes in one 16-bit lane may have before they are rounded.
 
-    By Cauchy-Schwarz a lane's sum fits if that norm is at most 181 in both row and query.
+    By Cauchy-Schwarz a lane's sum fits if that norm is at most 181 in both row and query. Rounding
+    2 * run codes adds at most sqrt(2 * run) / 2 to it.
     """
     return 180.9 - math.sqrt(2 * run) / 2
 
@@ -45,6 +48,8 @@ Step = Callable[[Vector, Vector, Vector, Vector], Vector]  # (total, rows, query
 
 
 class Tile(NamedTuple):
+    """The step for one norm and instruction set, and the form of the codes that it reads."""
+
     name: str
     isa: InstructionSet
     step: Step
@@ -66,7 +71,7 @@ class Tile(NamedTuple):
 
     @property
     def shorter_runs(self) -> tuple[int, ...]:
-        """Runs that allow finer codes than the longest does, and take more time."""
+        """Run lengths that allow finer codes than the longest does, but take more time."""
         return (NARROW_RUN // 2, NARROW_RUN // 4) if self.is_narrow else ()
 
     def time_per_row(self, columns: int, run: int) -> float:
@@ -90,7 +95,7 @@ class TileSet(NamedTuple):
         return float_tile(self.isa, terms.family_of(p))
 
     def for_bytes(self, p: float, columns: int) -> Tile | None:
-        """None where there is no 8-bit tile for this norm, or its sums would overflow."""
+        """The 8-bit tile for this norm, or None if there is none or its sums would overflow."""
         return byte_tile(self.isa, terms.family_of(p)) if columns <= MAX_BYTE_COLUMNS else None
 
 
@@ -169,7 +174,7 @@ def _absolutes_tile(isa: InstructionSet) -> Tile:
 
 
 def _byte_differences(rows: Vector, query: Vector) -> Vector:
-    """As unsigned bytes."""
+    """The absolute differences of signed bytes, as unsigned bytes."""
     first, second = rows.view(I8), query.view(I8)
     return first.max(second) - first.min(second)
 
@@ -196,7 +201,7 @@ def _neon_absolutes(total: Vector, rows: Vector, query: Vector, _: Vector) -> Ve
 
 
 def _largest_tile(isa: InstructionSet) -> Tile:
-    """Codes take only half of a byte's range, so that their differences fit in one too."""
+    """The Chebyshev tile. Codes use half of a byte's range, so that differences fit in one too."""
     return Tile(f"largest_{isa.name}", isa, _largest_differences, _largest_byte, code_limit=63)
 
 

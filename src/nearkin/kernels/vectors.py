@@ -1,6 +1,9 @@
-"""A thin notation for vector code.
+"""A thin notation for writing SIMD code as LLVM IR, and for calling it from Numba kernels.
 
-These objects exist while a kernel is being compiled: `a + b` emits one LLVM instruction, and a
+`Vector` is a value in registers, `Memory` is a position in an array, and `primitive` turns a Python
+function that uses them into one that kernels can call. A few scalar primitives end the file.
+
+These objects exist only while a kernel is being compiled: `a + b` emits one LLVM instruction, and a
 Python loop over vectors unrolls into registers. LLVM splits a vector that is wider than the
 machine's, so code that calls no target instruction is portable.
 """
@@ -29,6 +32,8 @@ def _bits(element: ir.Type) -> int:
 
 @dataclass(frozen=True)
 class Vector:
+    """An LLVM vector value. Each operation on it emits instructions through `builder`."""
+
     builder: ir.IRBuilder
     value: ir.Value
 
@@ -51,6 +56,7 @@ class Vector:
         return other.value if isinstance(other, Vector) else self.filled(other).value
 
     def filled(self, number: float) -> Vector:
+        """A constant vector of the same type, with `number` in every lane."""
         return constant(self.builder, self.element, self.lanes, number)
 
     def __add__(self, other: Vector | float) -> Vector:
@@ -78,7 +84,7 @@ class Vector:
         return self._generic("fabs") if self.is_float else self.max(self.filled(0) - self)
 
     def times_plus(self, factor: Vector, addend: Vector) -> Vector:
-        """Fused where the CPU can, so the rounding varies: never for a distance."""
+        """self * factor + addend. Only some CPUs fuse it, so an exact distance must not use it."""
         return self._generic("fmuladd", factor, addend)
 
     def compare(self, operator: str, other: Vector | float) -> Vector:
@@ -86,6 +92,7 @@ class Vector:
         return self._new(compare(operator, self.value, self._operand(other)))
 
     def choose(self, yes: Vector, no: Vector | float) -> Vector:
+        """Takes `yes` in the lanes where this comparison is true, and `no` in the others."""
         return self._new(self.builder.select(self.value, yes.value, yes._operand(no)))
 
     def max(self, other: Vector | float) -> Vector:
@@ -99,12 +106,12 @@ class Vector:
         return self.builder.zext(self.builder.bitcast(self.value, ir.IntType(self.lanes)), I64)
 
     def view(self, element: ir.Type) -> Vector:
-        """The same bits, cut into other lanes."""
+        """Reinterprets the same bits as lanes of another type."""
         lanes = self.lanes * _bits(self.element) // _bits(element)
         return self._new(self.builder.bitcast(self.value, ir.VectorType(element, lanes)))
 
     def convert(self, element: ir.Type, *, signed: bool = True) -> Vector:
-        """The same numbers in another type."""
+        """Converts each lane's value to another type."""
         if element == self.element:
             return self
         wider = _bits(element) > _bits(self.element)
@@ -118,6 +125,7 @@ class Vector:
         return self._new(getattr(self.builder, name)(self.value, target))
 
     def pick(self, lanes: Sequence[int]) -> Vector:
+        """A shuffle: the vector made of these lanes, in this order."""
         chosen = ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
         return self._new(self.builder.shuffle_vector(self.value, self.value, chosen))
 
@@ -142,6 +150,7 @@ def constant(builder: ir.IRBuilder, element: ir.Type, lanes: int, number: float)
 
 
 def spread(builder: ir.IRBuilder, scalar: ir.Value, lanes: int) -> Vector:
+    """Broadcasts a run-time scalar to every lane."""
     empty = ir.Constant(ir.VectorType(scalar.type, 1), ir.Undefined)
     return Vector(builder, builder.insert_element(empty, scalar, I32(0))).pick([0] * lanes)
 
@@ -173,31 +182,30 @@ def fold(
     return totals()
 
 
-# How vector code reaches arrays, and how kernels call it.
-#
-# With NUMBA_BOUNDSCHECK=1, every load and store here is checked against its array's ends.
-
-
 @dataclass(frozen=True)
 class Memory:
-    """A place in a C-contiguous array. Offsets count elements."""
+    """A position in a C-contiguous array. Offsets count elements.
+
+    With NUMBA_BOUNDSCHECK=1, every load and store is checked against the array's ends.
+    """
 
     context: Any
     builder: ir.IRBuilder
     element: ir.Type
     shape: Sequence[ir.Value]
     pointer: ir.Value
-    start: ir.Value  # The array's first element,
-    end: ir.Value  # and the place after its last.
+    start: ir.Value  # The array's first element.
+    end: ir.Value  # The position after its last element.
 
     def at(self, index: ir.Value | int, stride: ir.Value | int = 1) -> Memory:
+        """The position `index * stride` elements further on."""
         index, stride = (I64(n) if isinstance(n, int) else n for n in (index, stride))
         offset = self.builder.mul(index, stride)
         is_trusted = not self.context.enable_boundscheck
         return replace(self, pointer=self.builder.gep(self.pointer, [offset], inbounds=is_trusted))
 
     def unless(self, condition: ir.Value, other: Memory) -> Memory:
-        """This place, or under the condition one in another array of the same type."""
+        """This position, or `other` if the run-time condition holds. Both must have one type."""
         names = "pointer", "start", "end"
         pairs = ((getattr(other, name), getattr(self, name)) for name in names)
         pointer, start, end = (self.builder.select(condition, *pair) for pair in pairs)

@@ -1,1 +1,1 @@
-"""A metric is a record: its exact formula, and a map into a space where it can be screened."""
+"""Metrics. Each is a record of an exact formula and a map into a space where it can be screened."""

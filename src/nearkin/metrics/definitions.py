@@ -1,4 +1,4 @@
-"""The records of the metrics."""
+"""The `Metric` record, and a function that builds one for each metric."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from nearkin.metrics.formulas import Formula
 from nearkin.support.arrays import Array
 from nearkin.support.sparse import Rows
 
-# Below p = 1/16 the root of a sum can overflow, so rows are ranked by its 16th power instead.
+# Below p = 1/16, sum^(1/p) can overflow, so rows are ranked by sum^16 instead.
 LARGEST_ROOT = 16.0
 
 _UNUSED = Formula(formulas.EUCLIDEAN)
@@ -25,8 +25,14 @@ _UNUSED = Formula(formulas.EUCLIDEAN)
 
 @dataclass(frozen=True)
 class Metric:
-    """After `embedding`, rows that measure m apart have a difference of length `gain * m**power + error`
-    or less."""
+    """How to compute a distance exactly, and the bound by which it can be screened.
+
+    The formula gives a *measure*: the exact float64 value by which rows are ranked, and which
+    `distances` turns into the user's distance. A *screen* is a cheap, low-precision pass that
+    rejects rows before they are measured. It relies on this bound: after `embedding`, two rows with
+    measure m have a difference of length at most `gain * m**power + error`. `metrics.embeddings`
+    defines length.
+    """
 
     formula: Formula
     norm: float | None  # The p of that length. None if no screen would prune.
@@ -34,21 +40,23 @@ class Metric:
     gain: float = 1.0
     power: float = 1.0
     error: float = 0.0
-    column_cost: float = 1.0  # Time to measure one column, against Euclidean.
+    column_cost: float = 1.0  # Time to measure one column, relative to Euclidean.
     exponent: float = 1.0  # The distance that users see is the measure to this power.
     resolution: float = 0.0  # Measures that differ by no more than this are tied, however small.
-    pairwise: pairwise.Pairwise | None = None  # In place of the formula.
-    is_precomputed: bool = False  # In place of the formula, a query lists its own distances.
-    calls_python: bool = False  # The user's code, which need not be safe on several threads.
+    pairwise: pairwise.Pairwise | None = None  # If given, it is used in place of the formula.
+    is_precomputed: bool = False  # Whether a query is its own list of distances to the rows.
+    calls_python: bool = False  # Whether it runs the user's code, which may not be thread-safe.
     allows_nan: bool = False
-    check_rows: Callable[[Rows], None] | None = None  # Refuses rows that make no sense to it.
-    estimate: Callable[[Rows, Array], Metric] | None = None  # If it comes from the training rows.
+    check_rows: Callable[[Rows], None] | None = None  # Raises for rows that are invalid input.
+    # For a metric whose parameters come from the training rows, refits it to (rows, weights).
+    estimate: Callable[[Rows, Array], Metric] | None = None
 
     @property
     def has_formula(self) -> bool:
         return self.pairwise is None and not self.is_precomputed
 
     def distances(self, measures: Array) -> Array:
+        """Converts measures to the distances that users see."""
         with np.errstate(over="ignore"):
             return measures if self.exponent == 1 else measures**self.exponent
 
@@ -73,13 +81,14 @@ def is_matrix(p: object) -> bool:
 
 
 def from_p(p: ArrayLike, columns: int) -> Metric:
+    """The Minkowski metric for a number p, or the quadratic form for a matrix."""
     if is_matrix(p):
         return quadratic_form(quadratic.checked_form(p, columns))
     return minkowski(checked_p(p))
 
 
 def minkowski(p: float, weights: Array | None = None) -> Metric:
-    """(sum of weight * |difference|^p)^(1/p)"""
+    """The distance (sum of weight * |difference|^p)^(1/p)."""
     root = min(1 / p, LARGEST_ROOT)
     kind = formulas.EUCLIDEAN if p == 2 and weights is None else formulas.MINKOWSKI
     formula = Formula(kind, p, root, np.empty(0) if weights is None else weights)
@@ -93,7 +102,7 @@ def minkowski(p: float, weights: Array | None = None) -> Metric:
 
 
 def quadratic_form(form: Array) -> Metric:
-    """sqrt(difference' form difference), for a form that `quadratic.checked_form` has passed."""
+    """The distance sqrt(d' form d) of a difference d. `form` comes from `checked_form`."""
     diagonal = form.diagonal()
     if np.array_equal(form, np.diag(diagonal)):
         return minkowski(2.0, None if (diagonal == 1).all() else diagonal.clip(0))
@@ -106,7 +115,10 @@ def squared_euclidean(columns: int) -> Metric:
 
 
 def cosine(columns: int) -> Metric:
-    """The chord between two directions is sqrt(2 * distance). The formula cancels near 0."""
+    """The cosine distance, screened by the chord between unit vectors: sqrt(2 * distance).
+
+    The error term covers the formula's cancellation near 0.
+    """
     resolution = formulas.COSINE_RESOLUTION
     error = math.sqrt(4 * (columns + 4) * EPSILON + 2 * resolution)
     bound = embeddings.Directions(), math.sqrt(2), 0.5, error
@@ -130,6 +142,7 @@ def nan_euclidean(columns: int) -> Metric:
 
 
 def blockwise(pairwise: pairwise.Pairwise, *, calls_python: bool = False) -> Metric:
+    """A metric with no screen, whose distances `pairwise` computes a block at a time."""
     return Metric(_UNUSED, None, pairwise=pairwise, calls_python=calls_python)
 
 

@@ -1,4 +1,12 @@
-"""Maps that turn a metric into a plain p-norm, each with a proved bound on its error."""
+"""Maps that turn a metric into a plain p-norm, each with a proved bound on its error.
+
+`ColumnScaling` serves weighted Minkowski distances, `Factoring` quadratic forms, `Directions` the
+cosine distance and `Globe` the haversine distance.
+
+Bounds are stated as *lengths*: p-norms in the units in which the triangle inequality holds. For p
+>= 1 that is the norm itself. For p < 1 it is the sum of p-th powers, with no root, and for p = 0
+the number of non-zero entries. The functions at the end of the file do arithmetic on lengths.
+"""
 
 from __future__ import annotations
 
@@ -34,16 +42,18 @@ class Stage(Protocol):
     def gain(self) -> float: ...
 
     def apply(self, values: Array, *, as_query: bool) -> tuple[Array, Array]:
-        """The mapped rows and the error of each."""
+        """Returns the mapped rows and the error of each."""
 
 
 class Embedding(Protocol):
+    """A map that becomes a `Stage` once it is fitted to a sample of the training rows."""
+
     def fit(self, sample: Array) -> Stage:
-        """The stage for training rows like these."""
+        """Returns the stage for training rows like these."""
 
 
 def sorted_columns(sample: Array) -> Array:
-    """Of shape (columns, rows), in which a column is sorted many times faster."""
+    """Each column in sorted order, in the shape (columns, rows), which sorts many times faster."""
     columns = sample.T.copy()
     columns.sort()
     return columns
@@ -74,7 +84,7 @@ class ColumnScaling:
 
     @property
     def gain(self) -> float:
-        # Covers the rounding of the scales, and the share of the rows' rounding.
+        # Covers the rounding of the scales, and the part of a row's rounding charged to the gain.
         return 1 + 1e-12 + stretch(self.p, 2 * EPSILON)
 
     def fit(self, sample: Array) -> Stage:
@@ -112,7 +122,10 @@ HIGHEST_LATITUDE = math.pi / 2 + 1e-6
 
 
 class Directions:
-    """Scales rows to length 1. A zero row stays at the centre, which is nearer than it measures."""
+    """Scales rows to length 1, for the cosine distance.
+
+    A zero row stays at the origin. That is nearer than its measure implies, so the bound holds.
+    """
 
     gain = 1.0
 
@@ -133,6 +146,7 @@ def _normalise_rows(values: Array, units: Array) -> None:
 
 @kernel
 def normalise_cells(cells: CsrArrays, units: Array) -> None:
+    """Writes to `units` the stored values of sparse rows, with each row scaled to length 1."""
     for row in range(len(cells.starts) - 1):
         start, stop = cells.starts[row], cells.starts[row + 1]
         _normalise(cells.values[start:stop], units[start:stop])
@@ -175,14 +189,8 @@ def require_radians(rows: Rows) -> None:
         )
 
 
-# Arithmetic on p-norms, in the units in which the triangle inequality holds.
-#
-# For p >= 1 that is the norm itself. For p < 1 it is the sum of p-th powers, with no root, and for
-# p = 0 the number of entries that are not zero. Bounds call this a *length*.
-
-
 def stretch(p: float, factor: float) -> float:
-    """What multiplying a vector by `factor` does to its length."""
+    """The factor by which a vector's length grows when the vector is multiplied by `factor`."""
     return float(factor ** min(p, 1))
 
 
@@ -194,5 +202,5 @@ def longest(p: float, columns: int, largest_entries: Array) -> Array:
 
 
 def estimate_power(p: float) -> float:
-    """The power of the length that a screen adds up."""
+    """The power to which a length is raised in a screen's estimate."""
     return p if 1 < p < math.inf else 1.0

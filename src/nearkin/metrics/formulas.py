@@ -1,4 +1,4 @@
-"""The exact distances. Every neighbour that is returned was measured by `measure`."""
+"""The exact float64 formulas. For a metric that has one, `measure` ranks every neighbour."""
 
 import math
 from typing import NamedTuple
@@ -15,29 +15,32 @@ EUCLIDEAN, MINKOWSKI, QUADRATIC, SQUARED, COSINE, HAMMING, HAVERSINE, NAN_EUCLID
 # A sum of powers outside this range may have lost terms to underflow or overflow.
 SAFE_LOW, SAFE_HIGH = 1e-280, 1e300
 
-# 1 - cosine cancels, which leaves rounding errors of up to about this size, however small it is.
+# Cancellation in 1 - cosine leaves an absolute error of up to about this, even near a result of 0.
 COSINE_RESOLUTION = 2.0**-48
 
-# More than this, and the requests only queue up.
+# The most cache lines of a row that are prefetched. Further requests would only queue up.
 PREFETCHED_LINES = 24
 
 
 class Formula(NamedTuple):
+    """The kind and parameters of a formula, in a form that kernels can take."""
+
     kind: int
     p: float = 2.0
     root: float = 0.5  # The power to which a Minkowski sum is raised.
     weights: Array = np.empty(0)  # One for each column, or none.
     matrix: Array = np.empty((0, 0))
-    columns: int = 0  # For Hamming. Sparse rows arrive without their zeros.
+    columns: int = 0  # For Hamming's divisor, since sparse rows arrive without their zeros.
 
 
 def running_sums(formula: Formula) -> int:
-    """How many sums the columns are dealt out to."""
+    """The number of running sums over which the formula spreads the columns."""
     return sums.LANES if formula.p in (1, 2) else 1
 
 
 @inlined
 def measure(formula: Formula, x: Array, y: Array) -> float:
+    """The exact measure between two rows. `Metric.distances` turns it into a distance."""
     if formula.kind == EUCLIDEAN:
         total = sums.sum_of_squared_differences(x, y)
         if total > SAFE_LOW:
@@ -47,7 +50,10 @@ def measure(formula: Formula, x: Array, y: Array) -> float:
 
 @inlined
 def measure_rows(formula: Formula, values: Array, rows: Array, y: Array, out: Array) -> None:
-    """Wide rows come from memory more slowly than they are measured, so the next is sent for."""
+    """Writes the measure from `y` to each of `values[rows]`.
+
+    Wide rows take longer to load than to measure, so the next one is prefetched.
+    """
     is_wide = values.strides[0] > 2 * CACHE_LINE
     for position in range(len(rows)):
         if is_wide and position + 1 < len(rows):
@@ -119,7 +125,10 @@ def _largest_scaled_difference(formula: Formula, x: Array, y: Array) -> float:
 
 @inlined
 def _rescaled_minkowski(formula: Formula, x: Array, y: Array) -> float:
-    """In units of the largest difference the sum lies between 1 and the number of columns."""
+    """The Minkowski distance where the plain sum may underflow or overflow.
+
+    In units of the largest difference, the sum lies between 1 and the number of columns.
+    """
     largest = _largest_scaled_difference(formula, x, y)
     if largest == 0:
         return 0.0
@@ -157,7 +166,7 @@ def _cosine(x: Array, y: Array) -> float:
         a, b = unit_scale(x), unit_scale(y)
         xx, yy = sums.sum_of_scaled_products(x, a, x, a), sums.sum_of_scaled_products(y, b, y, b)
         xy = sums.sum_of_scaled_products(x, a, y, b)
-    # One root of the product, because sqrt(xx * xx) is exactly xx.
+    # With one root of the product, equal rows are at 0, because sqrt(xx * xx) is exactly xx.
     distance = min(1 - xy / math.sqrt(xx * yy), 2.0) if xx * yy > 0 else 1.0
     return distance if distance > COSINE_RESOLUTION else 0.0
 

@@ -19,6 +19,7 @@ ANGULAR = ("cosine", "correlation")
 
 
 def by_scipy(name: str, params: dict[str, Any], queries: Rows, rows: Rows) -> Array:
+    """Distances from SciPy's `cdist`, adjusted to match scikit-learn and to be 0 for equal rows."""
     from scipy.spatial.distance import cdist  # Slow to import, and seldom needed.
 
     first, second = as_dense(queries), as_dense(rows)
@@ -40,6 +41,7 @@ def by_scipy(name: str, params: dict[str, Any], queries: Rows, rows: Rows) -> Ar
 
 
 def by_indefinite(matrix: Array, complaint: str, queries: Rows, rows: Rows) -> Array:
+    """Mahalanobis distances for an indefinite matrix. Raises if any square is negative."""
     distances = by_scipy("mahalanobis", {"VI": matrix}, queries, rows)
     if np.isnan(distances).any():
         raise ValueError(complaint)
@@ -59,7 +61,7 @@ def by_function(
 
 
 def by_object(metric: Any, queries: Rows, rows: Rows) -> Array:
-    """For scikit-learn's DistanceMetric objects."""
+    """Distances from an object with a `pairwise` method, such as scikit-learn's DistanceMetric."""
     distances: Array = metric.pairwise(as_dense(queries), as_dense(rows))
     return distances
 

@@ -10,11 +10,13 @@ from nearkin.support.validation import as_numbers, require_finite
 
 # With every entry in this range, and the limit on the rows' values, no term overflows.
 LARGEST_ENTRY = 1e100
-# Of a form that is estimated or learned: its matrix then takes 0.5 GB.
+# The limit for a form that is estimated or learned. At this size its matrix takes 0.5 GB.
 MOST_COLUMNS = 8192
 
 
 class IndefiniteError(ValueError):
+    """A matrix is not positive semidefinite."""
+
     pass
 
 
@@ -27,7 +29,10 @@ def require_few_columns(columns: int) -> None:
 
 
 def checked_form(matrix: ArrayLike, columns: int, name: str = "W") -> Array:
-    """The symmetric part of a positive semidefinite matrix, which has the same quadratic form."""
+    """Checks that a matrix is positive semidefinite, and returns its symmetric part.
+
+    The symmetric part has the same quadratic form.
+    """
     given = as_numbers(matrix, name)
     if given.shape != (columns, columns):
         shape = " x ".join(map(str, given.shape)) or "a single number"
@@ -60,7 +65,10 @@ def _eigenvalues(form: Array) -> Array:
 
 
 def with_unit_diagonal(form: Array) -> tuple[Array, Array]:
-    """Takes the columns' units out of the form, so that one tolerance fits every column."""
+    """Returns the form scaled to a unit diagonal, and the scales.
+
+    One tolerance then fits every column, whatever its units.
+    """
     diagonal = form.diagonal()
     scales = np.sqrt(np.where(diagonal > 0, diagonal, abs(form).max() or 1.0))
     return form / scales / scales[:, None], scales
@@ -68,10 +76,14 @@ def with_unit_diagonal(form: Array) -> tuple[Array, Array]:
 
 @interruptible
 def factor(form: Array) -> Factoring:
-    """With h the scaled difference and L the factor, |L'h|^2 <= the form as measured + slack * |h|^2."""
+    """Factors a form into an embedding under which it is a Euclidean norm.
+
+    With h the scaled difference and L the factor, |L'h|^2 <= the form as measured + slack * |h|^2.
+    """
     columns = len(form)
     unit_form, scales = with_unit_diagonal(form)
-    rounding = 8 * (columns + 2) ** 2 * EPSILON  # Of the exact formula, and of the lines here.
+    # Bounds the rounding of both the exact formula and this factorisation.
+    rounding = 8 * (columns + 2) ** 2 * EPSILON
     with holding_off_forks:
         eigenvalues, vectors = np.linalg.eigh(unit_form)
         kept = eigenvalues > rounding

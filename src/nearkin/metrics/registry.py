@@ -1,4 +1,4 @@
-"""From a metric's name and parameters, as scikit-learn spells them, to its record."""
+"""Turns a metric's name and parameters, as scikit-learn spells them, into a `Metric`."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -37,7 +37,7 @@ WEIGHTED_BY_SCIPY = ("cosine", "hamming", "sqeuclidean")
 
 
 def resolve(metric: Any, p: Any, params: Any, rows: Rows, weights: Array) -> Metric:
-    """The record for these training rows, which have these sample weights or none."""
+    """Builds the metric for these training rows and their sample weights, which may be empty."""
     if params is not None and not isinstance(params, Mapping):
         raise ValueError(f"metric_params must be a dict or None, not {params!r}.")
     if definitions.is_matrix(p) and metric != "minkowski":
@@ -70,7 +70,7 @@ def _refuse_sparse(what: str) -> None:
 
 
 def _by_name(name: str, p: Any, params: dict[str, Any], rows: Any, weights: Array) -> Metric:
-    """Removes from `params` those that it uses."""
+    """Builds the named metric, and removes from `params` the entries that it uses."""
     columns = rows.shape[1]
     if name == "minkowski" or name in P_BY_NAME:
         p = params.pop("p", p)
@@ -124,7 +124,7 @@ def _standardised(given: Any, rows: Array, weights: Array) -> Metric:
 
 
 def _dividing_by(variances: Array) -> Metric:
-    """A column that does not vary is ignored."""
+    """The standardised Euclidean metric for these variances. A constant column is ignored."""
     with np.errstate(over="ignore"):
         inverses = np.divide(1, variances, out=np.zeros(len(variances)), where=variances > 0)
     require_finite(inverses, "1 / V", quadratic.LARGEST_ENTRY)
@@ -139,7 +139,7 @@ def _mahalanobis(inverse: Any, covariance: Any, rows: Array, weights: Array) -> 
     try:
         return definitions.quadratic_form(quadratic.checked_form(inverse, rows.shape[1], "VI"))
     except quadratic.IndefiniteError as error:
-        # Scikit-learn takes such a VI, and is right for as long as no square is negative.
+        # Scikit-learn accepts such a VI, and its results are valid while no square is negative.
         return definitions.blockwise(partial(pairwise.by_indefinite, np.array(inverse), str(error)))
 
 

@@ -1,4 +1,4 @@
-"""Curves of equal distance."""
+"""Draws curves of equal distance: the balls of p-norms and of quadratic forms."""
 
 import math
 from typing import Any, NamedTuple
@@ -23,13 +23,15 @@ POINTS_A_QUARTER = 201
 
 
 class Contours(NamedTuple):
+    """What `contours` has drawn."""
+
     figure: Any
     axes: list[Axes]
-    lines: list[Line2D]  # For each p, one for each level.
+    lines: list[Line2D]  # One for each p and level, ordered by p.
 
 
 def unit_curve(p: Any) -> Array:
-    """Points at distance 1 from the origin. A row of NaN parts two branches."""
+    """Points at distance 1 from the origin. A row of NaN separates two branches."""
     if definitions.is_matrix(p):
         return _conic(quadratic.checked_form(p, 2))
     power = definitions.checked_p(p)

@@ -37,7 +37,7 @@ def marker_of(number: int) -> str:
 
 
 def as_text(value: object, most: int = 32) -> str:
-    """Matplotlib would read what stands between dollar signs as a formula."""
+    """A short, printable label. Dollar signs are escaped, since they would start a formula."""
     text = "".join(c if c.isprintable() else " " for c in str(value))
     text = text if len(text) <= most else f"{text[: most - 9]}\N{HORIZONTAL ELLIPSIS}{text[-8:]}"
     return text.replace("$", r"\$")
@@ -51,7 +51,7 @@ def name_of_p(p: Any) -> str:
 
 
 def panels(ax: Any, count: int, size: tuple[float, float] = PANEL, across: int = 3) -> list[Axes]:
-    """The given axes, or new ones: in the given empty Figure, or else in a new one of pyplot's."""
+    """Returns `count` axes: the given ones, or new ones in the given Figure or a new pyplot one."""
     if ax is not None and not isinstance(ax, Figure):
         axes = list(np.ravel(ax))
         if len(axes) < count:
@@ -69,7 +69,7 @@ def panels(ax: Any, count: int, size: tuple[float, float] = PANEL, across: int =
 
 
 def legend_below(ax: Axes, handles: Sequence[Any], labels: Sequence[str], is_own: bool) -> None:
-    """On a figure of our own there is room under the axes. Otherwise it goes inside them."""
+    """Adds a legend: below the axes if we laid the figure out, and otherwise inside them."""
     longest = max(map(len, labels))
     look: dict[str, Any] = {"fontsize": "small", "handletextpad": 0.3, "columnspacing": 1.0}
     if not is_own:
@@ -91,6 +91,7 @@ def show_text_as_typed(axes: Sequence[Axes], is_own: bool) -> None:
 
 
 def is_own(ax: Any) -> bool:
+    """Whether this `ax` argument leaves the layout of the whole figure to us."""
     return ax is None or isinstance(ax, Figure)
 
 

@@ -1,7 +1,7 @@
 """Limited-memory BFGS.
 
-SciPy's calls BLAS, whose threads would fight ours and make a learned distance depend on their
-number.
+SciPy's version calls BLAS, whose threads would compete with ours and make a learned distance depend
+on their number.
 """
 
 import math
@@ -20,7 +20,10 @@ MOST_BACKTRACKS = 20
 def minimise(
     cost: Callable[[Array], tuple[float, Array]], start: Array, steps: int, tolerance: float
 ) -> Array:
-    """`cost` also returns its gradient. Stops once a step gains less than `tolerance` of it."""
+    """Minimises `cost`, which returns a value and its gradient, in at most `steps` steps.
+
+    It stops early once a step lowers the value by no more than `tolerance * max(|value|, 1)`.
+    """
     point, (value, gradient) = start, cost(start)
     history: deque[tuple[Array, Array]] = deque(maxlen=MEMORY)
     for _ in range(steps):

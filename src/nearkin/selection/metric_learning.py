@@ -1,5 +1,10 @@
 """Learns a linear map under which rows are near others of their class.
 
+The loss is that of neighbourhood components analysis (NCA), on a fixed list of near neighbours for
+each row. Each row picks one of its neighbours, with odds exp(-squared distance). Its loss is minus
+the log of the chance that the pick has its class. L-BFGS minimises the total, and the lists are
+renewed between rounds.
+
 The map starts from plain standardising and is tied to that start by a penalty. The penalty is of
 fixed size while the loss grows with the rows, so small tables stay near plain scaling.
 """
@@ -29,14 +34,14 @@ from nearkin.support.sparse import as_dense
 KINDS = ("full", "diagonal")
 
 NEIGHBOURS = 50
-ROUNDS = 4  # Each looks for the neighbours anew.
-STEPS = 25  # Of the optimiser, in a round.
+ROUNDS = 4  # Each round searches for the neighbours again.
+STEPS = 25  # Optimiser steps in a round.
 
 # These two come from a search over a dozen public tables. Within a factor of 3 they matter little.
 PENALTY_BY_DIMENSIONS = {1: 0.5, 2: 2.0}  # For a diagonal map, and for a matrix.
 SHARPNESS = 0.7  # At the start, the log odds of a typical row's first neighbour over its tenth.
 
-# Beyond this many rows, a random sample of them is learned from.
+# With more rows than this, the map is learned from a random sample of this size.
 MOST_ROWS = 50_000
 
 BLOCK_ROWS = 4096
@@ -52,7 +57,7 @@ def learn(
     seed: int = 0,
     thread_count: int = 1,
 ) -> LinearMap:
-    """Rows of one group are never each other's neighbours."""
+    """Learns a map from rows and their class codes. Rows of one group are never neighbours."""
     quadratic.require_few_columns(values.shape[1])
     scaling, columns = standard_scaling(values), values.shape[1]
     order = content_order(values, codes)
@@ -72,7 +77,10 @@ def learn(
 
 
 def _telling_directions(rows: Array, codes: Array, count: int) -> Array:
-    """Orthonormal columns: first those that part the classes' means, then those that vary most."""
+    """The orthonormal columns from which a low-rank map starts.
+
+    Directions that separate the class means come first, then those in which the rows vary most.
+    """
     sizes = np.bincount(codes)
     totals = np.column_stack([np.bincount(codes, column) for column in rows.T])
     between = product(totals.T, totals / sizes.clip(1)[:, None])
@@ -81,7 +89,10 @@ def _telling_directions(rows: Array, codes: Array, count: int) -> Array:
 
 
 class Problem:
-    """A map is a matrix of shape (columns, rank), or a vector that stands for a diagonal one."""
+    """The optimisation of a map for some standardised rows.
+
+    A map is a matrix of shape (columns, rank), or a vector that stands for a diagonal one.
+    """
 
     def __init__(self, rows: Array, codes: Array, groups: Array, thread_count: int) -> None:
         self.rows, self.codes, self.groups, self.thread_count = rows, codes, groups, thread_count
@@ -120,6 +131,7 @@ class Problem:
     def cost(
         self, flat: Array, start: Array, unit: float, neighbours: Array, is_alike: Array
     ) -> tuple[float, Array]:
+        """The penalised loss of a flattened map, and its gradient."""
         mapping = flat.reshape(start.shape)
         points = self._mapped(mapping / unit)
         loss, slopes = loss_and_slopes(points, neighbours, is_alike, self.thread_count)
@@ -134,31 +146,25 @@ class Problem:
 
 
 def _unit(distances: Array) -> float:
-    """The length at which a row's odds are spread over about its ten nearest neighbours."""
+    """The unit of distance in which a row's odds spread over about its ten nearest neighbours."""
     squares = distances**2
     differences = squares[:, min(9, squares.shape[1] - 1)] - squares[:, 0]
     differences = differences[differences > 0] if differences.any() else squares[squares > 0]
     return float(np.sqrt(np.median(differences) / SHARPNESS)) if differences.size else 1.0
 
 
-# The neighbourhood-components objective, on a fixed list of near neighbours for each row.
-#
-# Each row picks one of its neighbours, with odds exp(-squared distance). Its loss is minus the log of
-# the chance that the pick has its class.
-
-
-# Added to that chance, so that a mislabelled row cannot pull without limit.
+# Added to the chance of picking the right class, so that a mislabelled row's loss is bounded.
 FLOOR = 0.1
 
-# A neighbour whose odds are below exp(-this) times the nearest's is passed over.
+# A neighbour whose odds are below exp(-this) times the nearest's is skipped.
 NEGLIGIBLE = 20.0
 
 LOSS_BLOCK_ROWS = 1024
-FEWEST_COLUMNS, MOST_COLUMNS = 16, 128  # For one task.
+FEWEST_COLUMNS, MOST_COLUMNS = 16, 128  # The columns of the gradient that one task takes.
 
-# Of each of the next row's neighbours, which lie all over the memory.
+# The next row's neighbours are scattered in memory, so this many cache lines of each are fetched.
 LINES_AHEAD = 8
-CACHED_VALUES = 2**19  # Fewer need no fetching ahead.
+CACHED_VALUES = 2**19  # Points with no more values than this need no prefetching.
 
 
 def loss_and_slopes(

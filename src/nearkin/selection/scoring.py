@@ -20,14 +20,18 @@ LOWEST_PROBABILITY = 2.0**-52
 
 
 class Rating(NamedTuple):
+    """Each setting's score, and each row's influence on it."""
+
     scores: Array  # (settings,)
     influences: Array  # (rows, settings)
 
 
 class Scorer(NamedTuple):
+    """A scoring function, and what it needs from the vote."""
+
     rate: Callable[[Array, Outcome], Rating]  # (true classes, outcome)
     is_share: bool = True  # Whether it lies between 0 and 1. Otherwise it is 0 or less.
-    needs_own: bool = False
+    needs_own: bool = False  # Whether it reads the probability of each row's true class.
     needs_probabilities: bool = False
 
 
@@ -52,7 +56,7 @@ def _log_likelihood(truth: Array, outcome: Outcome) -> Rating:
 
 
 def _count_by_class(classes: Array, is_counted: Array, class_count: int) -> Array:
-    """Of shape (classes, settings)."""
+    """Counts the marked rows of each class, in the shape (classes, settings)."""
     settings = is_counted.shape[1]
     cells = (classes.astype(np.intp) * settings + np.arange(settings))[is_counted]
     return np.bincount(cells, minlength=class_count * settings).reshape(class_count, settings)
@@ -80,7 +84,7 @@ def _macro_f1(truth: Array, outcome: Outcome) -> Rating:
 
 
 def _roc_auc(truth: Array, outcome: Outcome) -> Rating:
-    """Each class against the rest, averaged over the classes that occur."""
+    """One-versus-rest ROC AUC, averaged over the classes that occur."""
     classes = np.unique(truth)
     if len(classes) < 2:
         raise ValueError("ROC AUC is not defined when the held-out rows have only one class.")
@@ -96,7 +100,10 @@ def _roc_auc(truth: Array, outcome: Outcome) -> Rating:
 
 
 def _area(is_member: Array, probabilities: Array) -> tuple[float, Array]:
-    """The share of (member, other) pairs that are in the right order, with ties as halves."""
+    """Returns one class's AUC and each row's influence on it.
+
+    The AUC is the share of (member, other) pairs that are in the right order, with ties as halves.
+    """
     levels = np.zeros(len(is_member), np.intp)
     (voted,) = probabilities.nonzero()  # With many classes, most are 0 and need no sorting.
     levels[voted] = np.unique(probabilities[voted], return_inverse=True)[1] + 1
@@ -120,7 +127,10 @@ SCORERS = {
 
 
 def scorer_for(scoring: str | None, class_weights: Array) -> Scorer:
-    """Plain accuracy would pick the settings that best undo class weights, so None heeds them."""
+    """The scorer of this name. None means accuracy, weighted by the class weights if there are any.
+
+    Plain accuracy would pick the settings that best undo the class weights.
+    """
     if scoring is None and len(class_weights):
         return Scorer(partial(_weighted_accuracy, class_weights))
     return SCORERS[checked_choice("accuracy" if scoring is None else scoring, "scoring", SCORERS)]

@@ -1,4 +1,4 @@
-"""Appends to arrays and tables at a cost in proportion to what is added."""
+"""Appends to arrays and tables in amortised time proportional to what is added."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from nearkin.support.sparse import CsrArrays, Rows, SparseRows, as_dense, as_spa
 
 
 class AppendBuffer:
-    """The room behind one array. Arrays that it has returned never change."""
+    """Spare capacity behind one growing array. Arrays that it has returned never change."""
 
     def __init__(self) -> None:
         self._buffer = np.empty(0)
@@ -18,7 +18,7 @@ class AppendBuffer:
 
     def append(self, array: Array, more: Array) -> Array:
         count, dtype = len(array) + len(more), np.result_type(array, more)
-        # The room is claimed first, so that after Ctrl-C the next call starts with a new buffer.
+        # The capacity is claimed first, so that after Ctrl-C the next call starts a new buffer.
         latest, self._latest = self._latest, None
         if array is not latest or count > len(self._buffer) or dtype != array.dtype:
             self._buffer = np.empty((count + count // 2, *array.shape[1:]), dtype)
@@ -29,7 +29,7 @@ class AppendBuffer:
 
 
 class RowAppendBuffer:
-    """The same for a table, which stays dense or sparse as it began."""
+    """An `AppendBuffer` for a table, which stays dense or sparse as it began."""
 
     def __init__(self) -> None:
         self._starts, self._columns, self._values = AppendBuffer(), AppendBuffer(), AppendBuffer()

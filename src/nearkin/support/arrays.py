@@ -1,4 +1,8 @@
-"""Array types, and allocation in memory or in temporary files."""
+"""The array type, index arithmetic, and allocation in memory or in temporary files.
+
+Memory-mapped rows may be larger than memory. So they are used in place where that is safe, and
+large arrays that are derived from them are put on disk too.
+"""
 
 import math
 import mmap
@@ -39,7 +43,7 @@ def evenly_spaced(count: int, most: int) -> Array:
 
 
 def ranges(starts: Array, sizes: Array) -> Array:
-    """range(start, start + size) for each pair, one after the other."""
+    """Concatenates range(start, start + size) for each start and size."""
     ends = sizes.cumsum()
     return np.arange(ends[-1] if len(ends) else 0) + np.repeat(starts - ends + sizes, sizes)
 
@@ -49,7 +53,7 @@ FEWEST_BYTES = 2**24
 
 
 class _Unchanging:
-    """Lends a mapped array that nobody will change.
+    """Wraps a memory-mapped array that nobody else will change.
 
     It poses as writable, since to Numba a read-only array is another type to compile for.
     """
@@ -66,11 +70,12 @@ def _owner(array: Any) -> Any:
 
 
 def is_mapped(array: Array) -> bool:
+    """Whether an array is memory-mapped, and large enough to be left on disk."""
     return array.nbytes >= FEWEST_BYTES and isinstance(_owner(array), mmap.mmap | _Unchanging)
 
 
 def borrowed(array: Array, dtype: DTypeLike) -> Array | None:
-    """The array itself, if it is mapped read-only and the kernels can take it as it is."""
+    """A view of a read-only mapped array that kernels can use in place, or None if they cannot."""
     if not (is_mapped(array) and array.dtype == dtype and array.flags.c_contiguous):
         return None
     is_safe = not array.flags.writeable or isinstance(_owner(array), _Unchanging)
@@ -78,7 +83,7 @@ def borrowed(array: Array, dtype: DTypeLike) -> Array | None:
 
 
 def on_disk(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """An array in a temporary file, which goes when the array does."""
+    """Allocates an array in a temporary file that is deleted with it. Small ones use memory."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size < FEWEST_BYTES:
         return aligned_empty(shape, dtype)
@@ -89,5 +94,5 @@ def on_disk(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 
 
 def empty_beside(rows: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """On a cache line, and on disk if these rows are."""
+    """Allocates an array aligned to a cache line, on disk if `rows` is memory-mapped."""
     return (on_disk if is_mapped(rows) else aligned_empty)(shape, dtype)

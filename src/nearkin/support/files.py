@@ -10,13 +10,13 @@ from typing import BinaryIO
 
 
 def is_stream(path: str | os.PathLike[str]) -> bool:
-    """Whether it names a device, a pipe or an open descriptor, none of which can be replaced."""
+    """Whether a path is a device, a pipe or an open descriptor, none of which can be replaced."""
     path = Path(path)
     return path.exists() and (not path.is_file() or _descriptor(path) is not None)
 
 
 def _descriptor(path: Path) -> int | None:
-    """Its number, for an existing path such as /dev/stdout or /dev/fd/3."""
+    """The descriptor that an existing path such as /dev/stdout or /dev/fd/3 names, or None."""
     while not (path.name.isdecimal() and path.parent.resolve() == Path("/dev/fd").resolve()):
         if not path.is_symlink():
             return None
@@ -26,7 +26,10 @@ def _descriptor(path: Path) -> int | None:
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A draft beside `path`, which takes its place if the block ends without an error."""
+    """Opens a temporary file that replaces `path` if the block ends without an error.
+
+    A device, a pipe or a descriptor is written to directly.
+    """
     if is_stream(path):
         descriptor = _descriptor(Path(path))
         # Opening a descriptor's name again would empty its file, even after the shell's >>.

@@ -11,7 +11,7 @@ from nearkin.support.arrays import Array, ranges
 
 
 class CsrArrays(NamedTuple):
-    """Row i has the cells from starts[i] to starts[i + 1], in ascending order of column."""
+    """The arrays of a CSR matrix. Row i is starts[i]:starts[i + 1], in ascending column order."""
 
     starts: Array  # int64
     columns: Array  # int32
@@ -20,6 +20,8 @@ class CsrArrays(NamedTuple):
 
 @dataclass(frozen=True)
 class SparseRows:
+    """A CSR matrix that supports only `len`, `shape` and taking rows by their indices."""
+
     cells: CsrArrays
     width: int
 
@@ -37,16 +39,17 @@ class SparseRows:
         return SparseRows(CsrArrays(new_starts, columns[taken], values[taken]), self.width)
 
     def used_columns(self) -> Array | None:
-        """In order, and with column 0 so as never to be empty. None unless they are few.
+        """The sorted columns that hold a value, or None unless the table is far wider than that.
 
-        After hashing, an array with an entry for every column can be far larger than the rows.
+        After feature hashing, an array with an entry for every column can be far larger than the
+        rows. Column 0 is always included, so that the result is never empty.
         """
         if self.width <= len(self.cells.columns) + 2**20:
             return None
         return np.unique(np.append(self.cells.columns, np.int32(0)))
 
     def to_scipy(self) -> Any:
-        from scipy.sparse import csr_matrix  # Dense jobs are spared this import.
+        from scipy.sparse import csr_matrix  # Imported late, since dense jobs do not need it.
 
         return csr_matrix(self.cells[::-1], shape=self.shape)
 
@@ -66,7 +69,7 @@ def is_sparse(given: Any) -> bool:
 
 
 def from_scipy(matrix: Any) -> SparseRows:
-    """A copy, with repeated cells added up. Cells that hold 0 are kept."""
+    """Copies a SciPy sparse matrix, summing duplicate entries and keeping explicit zeros."""
     csr = matrix.tocsr(copy=True)
     csr.check_format(full_check=True)  # Kernels trust the indices.
     csr.sum_duplicates()
@@ -90,7 +93,7 @@ def as_dense(rows: Rows) -> Array:
 
 
 def take_float64(table: Rows, rows: Array) -> Rows:
-    """A contiguous copy of some rows."""
+    """A contiguous float64 copy of some rows."""
     if isinstance(table, SparseRows):
         return table[rows]
     # `take` is the faster, but would first copy a whole table that is not contiguous.
@@ -99,4 +102,5 @@ def take_float64(table: Rows, rows: Array) -> Rows:
 
 
 def for_scipy_users(rows: Rows) -> Any:
+    """The rows as users expect them: a SciPy matrix if they are sparse, and otherwise an array."""
     return rows.to_scipy() if isinstance(rows, SparseRows) else rows

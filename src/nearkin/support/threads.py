@@ -16,9 +16,9 @@ P = ParamSpec("P")
 # A block of rows this large stays in the cache between two passes over it. With smaller ones,
 # threads spend their time waiting for the GIL.
 BLOCK_BYTES = 1024 * 1024
-# On Windows, Ctrl-C does not end a wait.
+# On Windows, Ctrl-C does not end a wait, so waits time out this often.
 WAKE_SECONDS = 0.2
-# A `interruptible` function takes long only if it is given an array with this many values.
+# An `interruptible` function is slow only if it is given an array with at least this many values.
 MANY_VALUES = 2**20
 
 _helper = threading.local()
@@ -58,11 +58,15 @@ def split(count: int, most: int) -> list[slice]:
 
 
 def row_blocks(rows: int, columns: int) -> list[slice]:
+    """Splits rows into blocks of about BLOCK_BYTES, counted as float32."""
     return split(rows, max(64, BLOCK_BYTES // (4 * columns)))
 
 
 def raise_if_cancelled() -> None:
-    """For long tasks to call between kernels, where the main thread notices Ctrl-C by itself."""
+    """Stops a helper thread if another thread of its job has failed or was interrupted.
+
+    Long tasks call this between kernels. The main thread notices Ctrl-C there by itself.
+    """
     if getattr(_helper, "failures", None):
         raise CancelledError
 
@@ -75,10 +79,10 @@ def steps(count: int, most: int) -> Iterator[slice]:
 
 
 def interruptible(function: Callable[P, T]) -> Callable[P, T]:
-    """For one long call that cannot be cut up, such as a sort, and that releases the GIL.
+    """Lets Ctrl-C end the wait for one long call, such as a sort, that releases the GIL.
 
-    With a large array it runs on a thread of its own. Ctrl-C then ends the wait for it, and leaves
-    it to finish unheeded, so it must change nothing that outlives the caller.
+    With a large array the function runs on a thread of its own. After Ctrl-C it finishes in the
+    background, so it must change nothing that outlives the caller.
     """
 
     @functools.wraps(function)
@@ -94,7 +98,7 @@ def interruptible(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def run_on_another_thread(work: Callable[[], T], *, daemon: bool) -> T:
-    """Runs it out of the reach of Ctrl-C, which ends only the wait for it."""
+    """Runs `work` off the main thread and returns its result. Ctrl-C ends only the wait for it."""
     main = threading.main_thread()
     if threading.current_thread() is not main or not main.is_alive():  # It may be exiting.
         return work()
@@ -142,7 +146,11 @@ def run_each(work: Callable[[Any], T], tasks: Sequence[Any], threads: int) -> li
 
 
 def _start_helper(drain: Callable[[], None], failures: list[BaseException]) -> list[Future[None]]:
-    """None once the main thread has ended: pools then close, though other threads may go on."""
+    """Starts a helper thread, and returns a list of its future.
+
+    The list is empty once the main thread has ended: pools then close, though other threads may go
+    on.
+    """
     try:
         return [_pool().submit(_help, drain, failures)]
     except RuntimeError as error:
@@ -183,7 +191,7 @@ def _pool() -> ThreadPoolExecutor:
 
 
 class Locks:
-    """A lock for each process. A fork would inherit one that is held, but not its holder."""
+    """A separate lock for each process, since a fork inherits a held lock but not its holder."""
 
     def __init__(self) -> None:
         self._by_process: dict[int, threading.Lock] = {}

@@ -1,1 +1,1 @@
-"""From files to arrays."""
+"""Reads tables from files and data frames, and turns their columns into arrays of numbers."""

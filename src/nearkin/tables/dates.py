@@ -32,6 +32,8 @@ _ISO_FORMS = [
 
 
 class Dates(NamedTuple):
+    """A column that was read as dates."""
+
     reading: Reading
     order: str | None  # "dmy" or "mdy", if that had to be decided.
 
@@ -41,7 +43,7 @@ def is_temporal(cells: pl.Series) -> bool:
 
 
 def date_share(cells: pl.Series) -> float:
-    """Of a sample of the cells that are not missing values."""
+    """The share of dates in a sample of the cells that are not missing."""
     sample = filled_sample(cells)
     if not sample.str.contains(r"\w[-/. ]+\w+[-/., ]+\d|\d[-:]\d\d").any():
         return 0.0
@@ -84,7 +86,7 @@ def _under_each_order(cells: pl.Series) -> dict[str, Array]:
 
 
 def _microseconds(text: Callable[[str], pl.Series], number: Callable[[str], Array]) -> Array:
-    """Since midnight in UTC, from the named groups of _TIME."""
+    """The time since midnight in UTC, from the named groups of _TIME."""
     hour, minute, second, hours_ahead, minutes_ahead = (
         np.nan_to_num(number(name))
         for name in ("hour", "minute", "second", "hours_ahead", "minutes_ahead")
@@ -95,6 +97,7 @@ def _microseconds(text: Callable[[str], pl.Series], number: Callable[[str], Arra
 
 
 def _days(year: Array, month: Array, day: Array) -> Array:
+    """Days since 1970, or NaN where there is no such date."""
     is_valid = np.isfinite(year) & (month >= 1) & (month <= 12) & (day >= 1)
     months = np.where(is_valid, (year - 1970) * 12 + month - 1, 0).astype(np.int64)
     first, following = (
@@ -106,12 +109,16 @@ def _days(year: Array, month: Array, day: Array) -> Array:
 def read_dates(
     table: Table, cells: pl.Series, na: list[str], given: str | None, usual: str | None
 ) -> Dates:
-    """The order of day and month is the given one, or what the cells allow, or else `usual`."""
+    """Reads a column as dates.
+
+    The order of day and month is `given`, or else the only one that the cells allow, or else
+    `usual`. If that leaves a date ambiguous, it raises.
+    """
     if is_temporal(cells):
         stamps = cells.dt.timestamp("us").cast(pl.Float64).to_numpy() / MICROSECONDS_A_DAY
         return Dates(Reading(stamps, np.empty(0, np.intp)), None)
     cells = cells.cast(pl.String)
-    for pattern, form in _ISO_FORMS:  # The quick way.
+    for pattern, form in _ISO_FORMS:  # A fast path for columns in one ISO format.
         if sample_of(cells).str.contains(pattern).all() and not na:
             parsed = cells.str.to_datetime(form, time_unit="us", strict=False, cache=False)
             if parsed.null_count() == cells.null_count():

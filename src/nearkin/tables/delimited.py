@@ -34,6 +34,7 @@ _FORMS = [
 
 
 def read_delimited(blocks: Iterator[str], options: ReadOptions) -> Iterator[Table]:
+    """Detects the separator and header in the first block, and yields a table for each block."""
     text = next(blocks, "")
     head = text[: text.find("\n", 2**20) + 1 or None]
     separator = max(SEPARATORS, key=lambda one: _fit(_first_rows(head, one), one, options))
@@ -62,7 +63,7 @@ def read_delimited(blocks: Iterator[str], options: ReadOptions) -> Iterator[Tabl
 
 
 def _plain_types(rows: list[Row]) -> list[Any]:
-    """Numbers for the columns that look like plain numbers, unless a comma may mark decimals."""
+    """Polars types for the columns: numeric for plain numbers, unless a comma may mark decimals."""
     columns = [
         [cell for cell in cells if cell not in USUAL_MISSING]
         for cells in zip(*(row.cells for row in rows), strict=True)
@@ -89,7 +90,7 @@ def _single_spaced(text: str) -> str:
 
 
 def _rows(text: str, separator: str, lines_before: int, is_strict: bool) -> Iterator[Row]:
-    """Rows that are empty lines are left out."""
+    """Parses rows with the csv module, leaving out empty lines."""
     reader = csv.reader(
         io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=is_strict
     )
@@ -111,14 +112,17 @@ def _first_rows(head: str, separator: str) -> list[Row]:
 
 
 def _fit(rows: list[Row], separator: str, options: ReadOptions) -> tuple[float, ...]:
-    """How much some rows look like a table: several columns, one width, and numeric cells."""
+    """Scores a separator by how much its rows look like a table. Higher is better.
+
+    A table has several columns, rows of one width, and numeric cells.
+    """
     if not rows:
         return (0,)
     width = usual_width(rows)
     regular = [row for row in rows if len(row.cells) == width]
     # Under a wrong separator, a quoted cell of several lines falls apart into several rows.
     lines = sum(1 + "".join(row.cells).count("\n") for row in regular)
-    if width == 1:  # Only a model of one column expects that.
+    if width == 1:  # One column is likely only if the model was fitted on one.
         return len(options.known_names) == 1, lines, 0
     cells = [cell.strip() for row in regular[-20:] for cell in row.cells]
     figures = sum(is_figure(cell) and " " not in cell for cell in cells) / len(cells)
@@ -131,7 +135,10 @@ def _fit(rows: list[Row], separator: str, options: ReadOptions) -> tuple[float, 
 
 
 def _regular_frame(block: str, separator: str, types: list[Any]) -> pl.DataFrame | None:
-    """A row for each line, and "is_row" to tell the empty lines by. None if the block is not so."""
+    """Parses a block with Polars, or returns None unless each line is one full row or is empty.
+
+    An added column, "is_row", is False for the empty lines.
+    """
     has_quotes = '"' in block
     if not block or END in block or (has_quotes and separator != " " and f'{separator} "' in block):
         return None
@@ -173,6 +180,7 @@ def table_from_rows(rows: list[Row], layout: Layout, separator: str = ",") -> Ta
 
 
 def _fitted(row: Row, width: int, separator: str) -> list[str]:
+    """A row's cells, exactly `width` of them. Raises if the row does not fit the table."""
     cells = row.cells
     if not row.filled:
         return [""] * width

@@ -1,4 +1,8 @@
-"""Reads the formats other than delimited text: spreadsheets, npz, Parquet, ARFF and LIBSVM."""
+"""Reads the formats other than delimited text: spreadsheets, npz, Parquet, ARFF and LIBSVM.
+
+It also unpacks gzip, limits the size to which gzip and zip files may unpack, and lists the files of
+a Parquet folder or glob. `tables.read` detects the format and calls the right reader.
+"""
 
 import contextlib
 import csv
@@ -20,14 +24,17 @@ from nearkin.tables.delimited import SNIFFED_ROWS, table_from_rows
 from nearkin.tables.layout import Layout, ReadOptions, Row, find_layout
 from nearkin.tables.table import Table, listed, matching_names, require_size, require_width
 
-# A file may unpack to the larger of these: a size, and a multiple of its own.
+# A file may unpack to ALLOWED_BYTES or to ALLOWED_RATIO times its own size, whichever is larger.
 ALLOWED_BYTES, ALLOWED_RATIO = 2**30, 200
 BLOCK_BYTES = 2**22
 
 
 @contextlib.contextmanager
 def reading_with_library(kind: str) -> Iterator[None]:
-    """Libraries meet a damaged file with errors of any type. A panic in Rust is no Exception."""
+    """Turns a library's failure to read a file into a ValueError.
+
+    A damaged file can raise an error of any type, and a panic in Rust is not even an Exception.
+    """
     try:
         yield
     except (KeyboardInterrupt, SystemExit, MemoryError):
@@ -58,6 +65,7 @@ def gunzip(stream: IO[bytes], out: IO[bytes], packed_size: int) -> None:
 
 
 def zip_members(stream: IO[bytes], packed_size: int) -> list[str]:
+    """The names in a zip file. Raises if the file would unpack to more than is allowed."""
     with reading_with_library("zip"), zipfile.ZipFile(stream) as archive:
         members = archive.infolist()
     _require_allowed(sum(member.file_size for member in members), packed_size)
@@ -65,6 +73,7 @@ def zip_members(stream: IO[bytes], packed_size: int) -> list[str]:
 
 
 def read_sheet(stream: IO[bytes], options: ReadOptions) -> Table:
+    """Reads the chosen sheet of a spreadsheet, or else the first one that is not empty."""
     from python_calamine import CalamineWorkbook
 
     with reading_with_library("spreadsheet"):
@@ -144,7 +153,7 @@ INDEX_COLUMN = r"^__(index_level_\d+|null_dask_index)__$"
 
 
 def files_of(source: str | Path) -> list[str] | None:
-    """In the order of the numbers in their names. None if the source is one ordinary file."""
+    """The Parquet files of a folder or glob in natural order, or None for one ordinary file."""
     path = Path(source)
     if path.is_dir():
         found = [one for one in path.rglob("*") if not _is_hidden(one.relative_to(path))]
@@ -163,7 +172,7 @@ def files_of(source: str | Path) -> list[str] | None:
 
 
 def _is_hidden(path: Path) -> bool:
-    """Writers leave such files as _SUCCESS and .crc beside the data."""
+    """Whether a path is metadata, such as the _SUCCESS and .crc files beside the data."""
     return any(name.startswith(("_", ".")) and "=" not in name for name in path.parts)
 
 
@@ -179,7 +188,10 @@ def _natural_order(name: str) -> list[str | int]:
 
 
 class Parquet:
-    """A folder named like `colour=red` gives its files that column."""
+    """A lazy reader of one Parquet stream or of several files.
+
+    Files are Hive-partitioned: a folder named like `colour=red` gives its files that column.
+    """
 
     def __init__(self, source: IO[bytes] | list[str]) -> None:
         self.source = source
@@ -195,7 +207,7 @@ class Parquet:
         )
 
     def rows(self, rows: slice, columns: list[str] | None = None) -> Table:
-        """The slice may have a step."""
+        """Reads a slice of the rows, which may have a step."""
         with reading_with_library("Parquet"):
             scan = self._scan().slice(rows.start, rows.stop - rows.start)
             if columns is not None:
@@ -260,6 +272,7 @@ def _arff_cells(number: int, line: str) -> list[str]:
 
 
 def is_libsvm(head: str, known_names: Collection[str]) -> bool:
+    """Whether text starts like LIBSVM. The test is looser if a model's columns are x1, x2, ..."""
     lines = [line.partition("#")[0].strip() for line in head.split("\n")[:-1][:50]]
     if known_names and all(re.fullmatch(r"x\d+", name) for name in known_names):
         return any(re.search(r"(^|\s)\d+:", line) for line in lines[:2]) and "," not in lines[0]
@@ -269,7 +282,7 @@ def is_libsvm(head: str, known_names: Collection[str]) -> bool:
 
 
 def read_libsvm(blocks: Iterator[str], is_held_whole: bool) -> Iterator[Table]:
-    """Each slice has the columns up to the highest that it uses."""
+    """Yields LIBSVM rows as dense tables, with the columns up to the highest that a block uses."""
     row_count = widest = 0
     for lines in _numbered_lines(blocks, "#"):
         parsed = [_libsvm_row(*line) for line in lines]

@@ -1,4 +1,7 @@
-"""Makes tables of the data frames and arrays that programs pass."""
+"""Makes tables from in-memory data: pandas and Polars frames, arrays, and lists of rows or dicts.
+
+It also refuses to run in a forked process in which Polars would hang.
+"""
 
 import os
 import re
@@ -14,6 +17,7 @@ from nearkin.tables.table import Table, unique_names
 
 
 def as_table(given: Any) -> Table:
+    """Converts a frame, an array or a list to a `Table`. Only frames and dicts give a header."""
     require_own_polars()
     given = on_host(given)
     header: list[str] | None
@@ -42,7 +46,7 @@ def as_table(given: Any) -> Table:
 
 
 def _as_in_its_file(name: str, names: Any) -> str:
-    """pandas.read_csv makes up names for blank and repeated ones."""
+    """Undoes the names that pandas.read_csv makes up for blank and repeated column names."""
     if re.fullmatch(r"Unnamed: \d+", name):
         return ""
     repeat = re.fullmatch(r"(.+)\.[1-9]", name)
@@ -50,7 +54,7 @@ def _as_in_its_file(name: str, names: Any) -> str:
 
 
 def _from_pandas(column: Any) -> pl.Series:
-    """Column by column, because Polars' own conversion needs PyArrow."""
+    """Converts one pandas column. Polars' own conversion would need PyArrow."""
     if getattr(column.dtype, "tz", None):
         column = column.dt.tz_convert(None)
     if isinstance(column.dtype, np.dtype) and column.dtype != object:
@@ -73,15 +77,14 @@ def _from_numpy(column: Any) -> pl.Series:
     )
 
 
-# Refuses to use Polars in a fork of a process that has used it, where it would wait for ever.
-#
-# Polars starts its threads once, and a fork inherits its record of them but not the threads.
-
-
-_users: list[int] = []  # The first process to ask, which every fork of it inherits.
+_users: list[int] = []  # The id of the first process to use Polars. Its forks inherit this.
 
 
 def require_own_polars() -> None:
+    """Raises in a fork of a process that has used Polars, where Polars would wait for ever.
+
+    Polars starts its threads once, and a fork inherits its record of them but not the threads.
+    """
     if not _users:
         _users.append(os.getpid())
     if _users[0] != os.getpid():

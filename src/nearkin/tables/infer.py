@@ -1,4 +1,9 @@
-"""Decides what each column of a training table is, and which one holds the classes."""
+"""Infers a training table's schema, and finds and reads its label column.
+
+Each column is taken as numbers, dates or categories. By default a column is dropped if it is empty,
+has no categories to tell rows apart by, or only identifies the rows. An identifier would give the
+label away in a file that is sorted by class, or whose ids were given out by class.
+"""
 
 import functools
 import re
@@ -35,10 +40,11 @@ from nearkin.tables.values import (
     without_unit,
 )
 
-# Words in up to this share of a column of numbers are slips, not categories.
+# Strays are cells that are neither numbers nor missing. If they are at most this share of a
+# column's numbers, they are taken as typing errors, not as categories.
 STRAY_SHARE = 0.05
 
-# So are a few words among more than this many different numbers.
+# So are up to FEW_WORDS different strays among more than MANY_NUMBERS different numbers.
 MANY_NUMBERS, FEW_WORDS = 20, 3
 
 # Text that does not repeat in a sample of this many cells has no common value worth finding.
@@ -49,6 +55,7 @@ THREADED_ROWS = 80_000
 
 
 def _are_slips(cells: pl.Series, reading: Reading) -> bool:
+    """Whether a column's strays are errors to report, rather than a sign of categories."""
     known = reading.numbers[~np.isnan(reading.numbers)]
     if len(known) > len(reading.strays) and len(reading.strays) <= max(STRAY_SHARE * len(known), 1):
         return True
@@ -57,7 +64,7 @@ def _are_slips(cells: pl.Series, reading: Reading) -> bool:
 
 
 def _are_codes(cells: pl.Series) -> bool:
-    """Such as 007 or a postcode."""
+    """Whether cells that look like numbers are codes with leading zeros, such as 007."""
     sample = sample_of(cells).str.strip_chars()
     return bool(sample.str.contains(r"^0\d+$").any() and not sample.str.contains(r"\d[.,]\d").any())
 
@@ -65,7 +72,7 @@ def _are_codes(cells: pl.Series) -> bool:
 def _fit_column(
     cells: pl.Series, reader: CellReader
 ) -> tuple[Column | None, Array | DistinctCells]:
-    """None for a column of nothing but missing values."""
+    """Infers a column's kind and reads its cells. The column is None if every value is missing."""
     is_date = dates.is_temporal(cells)
     cells = cells if is_date else simplified(cells)
     is_text, order = cells.dtype == pl.String, None
@@ -126,6 +133,7 @@ def infer_schema(
     keep: Collection[str] = (),
     categorical: Collection[str] = (),
 ) -> tuple[Schema, Encoded]:
+    """Infers the schema of a training table, and returns it with the table's encoded rows."""
     reader, notes = CellReader(table, conventions), []
     columns: list[Column] = []
     contents: list[Array | DistinctCells] = []
@@ -175,12 +183,7 @@ def _summary(columns: list[Column]) -> list[str]:
     ]
 
 
-# Recognises columns that only identify the rows.
-#
-# In a file that is sorted by class, or whose ids were given out by class, they would give the label
-# away.
-
-
+# Words that mark a column's name as that of an identifier, or of a row number.
 _ID_WORDS = {"id", "uuid", "guid", "index", "idx", "key", "rowid", "rownames"}
 _COUNTER_WORDS = {"row", "rows", "no", "nr", "number", "num", "unnamed", "serial"}
 
@@ -195,12 +198,12 @@ def _words(name: str) -> list[str]:
 def is_named_as_id(name: str) -> bool:
     words = _words(name)
     if words[-1:] == ["index"] and len(words) > 1:
-        return False  # A body weight index.
+        return False  # Such as "body mass index".
     return bool(words) and (words[-1] in _ID_WORDS or words[0] == "id")
 
 
 def identifies_rows(name: str, numbers: Array, is_unnamed_first: bool, has_header: bool) -> bool:
-    """For a column of numbers."""
+    """Whether a column of numbers holds ids or row numbers, judged by its name and its values."""
     sample = numbers[:: max(len(numbers) // 1000, 1)]
     sample = sample[~np.isnan(sample)]
     if (sample != np.rint(sample)).any():
@@ -228,13 +231,15 @@ MOST_NUMBERED_CLASSES = 30
 
 
 class LabelColumn(NamedTuple):
-    labels: Labels  # Of the labelled rows.
+    """The classes that were read from a table's label column."""
+
+    labels: Labels  # For the labelled rows only.
     is_labelled: Array
     notes: list[str]
 
 
 def _unlikeness(cells: DistinctCells, is_named: bool) -> str:
-    """Why a column does not look like classes, if it does not."""
+    """Says why a column does not look like classes. Empty if it does look like them."""
     values = cells.tidy.filter(~cells.is_missing).unique()
     rows = int(cells.counts[~cells.is_missing].sum())
     if len(values) < 2:
@@ -253,7 +258,11 @@ def _unlikeness(cells: DistinctCells, is_named: bool) -> str:
 def find_label(
     table: Table, wanted: str | None, na: Collection[str], spare: Collection[str]
 ) -> tuple[str, DistinctCells]:
-    """The named column, or the format's, or else the last one that holds anything."""
+    """Returns the label column's name and cells, or raises if they do not look like classes.
+
+    It is the column `wanted`, or the one that the format names, or else the last one that is not in
+    `spare` and has a name or any value.
+    """
     frame = table.frame
 
     @functools.cache
@@ -290,7 +299,7 @@ def find_label(
 
 
 def read_classes(name: str, cells: DistinctCells) -> LabelColumn:
-    """Labels are whole numbers if all of them are written as such, and otherwise text."""
+    """Reads labels as integers if all of them are written as such, and otherwise as text."""
     values = cells.usual_spellings()
     matches = cells.match(values)
     typed = pl.Series(values, dtype=pl.String)

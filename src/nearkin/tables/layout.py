@@ -14,6 +14,8 @@ _FIGURE = re.compile(r"[-+\N{MINUS SIGN}($€£ ]*[.,]?\d[-+\d.,:/'\sTZeE]*[%)$�
 
 
 class Row(NamedTuple):
+    """One row of a file, as text."""
+
     line: int  # Counted from 1, as an editor shows it.
     cells: list[str]
 
@@ -24,22 +26,27 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class ReadOptions:
-    has_header: bool | None = None  # None to decide by a look.
+    """What the caller knows about a file, and how it should be read."""
+
+    has_header: bool | None = None  # None to detect it.
     sheet: str | None = None
     encoding: str | None = None
-    known_names: Collection[str] = ()  # Of a model's columns, which give a header away.
+    known_names: Collection[str] = ()  # A model's column names, which help to find the header.
     keeps_text: bool = True  # If not, plain numbers may arrive as numbers, which is faster.
-    is_held_whole: bool = False  # Or else a slice at a time, with no limit on its size.
+    is_held_whole: bool = False  # If not, it is used a slice at a time and may be of any size.
 
 
 class Layout(NamedTuple):
+    """A table's width and header, and the line after which its data starts."""
+
     width: int
     header: list[str] | None
-    last_line_above: int  # The data starts after it.
+    last_line_above: int
     notes: list[str]
 
 
 def is_figure(cell: str) -> bool:
+    """Whether a cell looks like a number or a date."""
     return _FIGURE.fullmatch(cell.strip()) is not None
 
 
@@ -48,7 +55,7 @@ def usual_width(rows: list[Row]) -> int:
 
 
 class _Body:
-    """What the later rows look like, column by column."""
+    """What the data rows look like, column by column, so that a header can be told from them."""
 
     def __init__(self, rows: list[Row], width: int) -> None:
         self.width = width
@@ -65,6 +72,7 @@ class _Body:
         ]
 
     def is_wide(self, row: Row) -> bool:
+        """Whether a row fills enough of the columns to be a header or data, rather than a title."""
         fits = len(row.cells) >= self.width - 1 and not "".join(row.cells[self.width :]).strip()
         return fits and 2 * len(row.filled) > self.filled_count
 
@@ -81,7 +89,7 @@ class _Body:
         return any(recurring)
 
     def is_scale(self, row: Row) -> bool:
-        """Whether a row is like 400, 410, label: ordered numbers, and a word that never recurs."""
+        """Whether a row is a header like "400, 410, label": ordered numbers and a unique word."""
         numbers = [float(cell) for cell in row.filled if re.fullmatch(r"\d+(\.\d+)?", cell)]
         is_ordered = numbers in (sorted(set(numbers)), sorted(set(numbers), reverse=True))
         return (
@@ -100,7 +108,7 @@ def _is_missing(cell: str) -> bool:
 
 
 def _counts_columns(row: Row, rows: list[Row]) -> bool:
-    """Whether a row is like 0, 1, 2, ... or 2019, 2020, ..., as the rows below it are not."""
+    """Whether a row counts up like 0, 1, 2 or 2019, 2020, 2021, while no other row does."""
 
     def counts(cells: list[str]) -> bool:
         numbers = [int(cell) for cell in cells if cell.isdecimal() and len(cell) < 9]
@@ -115,7 +123,7 @@ def _counts_columns(row: Row, rows: list[Row]) -> bool:
 
 
 def find_layout(rows: list[Row], options: ReadOptions, *, titles_may_be_wide: bool) -> Layout:
-    """`rows` are the first ones that hold anything."""
+    """Finds the layout of a file from its first non-empty rows."""
     width = usual_width(rows)
     body = _Body(rows, width)
     wide = [row for row in rows if body.is_wide(row)] or rows
@@ -156,6 +164,7 @@ def _named_header(rows: list[Row], known_names: Collection[str]) -> Row | None:
 
 
 def _header_by_look(wide: list[Row], body: _Body, titles_may_be_wide: bool) -> Row | None:
+    """The row that looks like a header, unlike the data below it, or None if there is none."""
     if _counts_columns(wide[0], wide) or body.is_scale(wide[0]):
         return wide[0]
     if body.is_data(wide[0]):

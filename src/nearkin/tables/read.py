@@ -1,4 +1,9 @@
-"""Opens a file or standard input, tells its format by its content, and reads it."""
+"""Opens a file or standard input, detects its format from its content, and reads it.
+
+`read_slices` yields a table in parts. `read_table` joins them, and drops empty rows, repeated
+headers and final rows of totals. The end of the file decodes text, and cuts it into blocks of whole
+rows for the readers in `tables.delimited` and `tables.formats`.
+"""
 
 import contextlib
 import io
@@ -26,11 +31,11 @@ from nearkin.tables.table import Table, counted
 STANDARD_INPUT = "-"
 TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
 GZIP, ZIP, OLD_EXCEL, PARQUET = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
-GZIP_LAYERS = 2  # A web server may pack a file that is packed already.
+GZIP_LAYERS = 2  # A web server may compress a file that is compressed already.
 
 
 def read_slices(source: str | Path, options: ReadOptions) -> Iterator[Table]:
-    """Text and Parquet come a slice at a time, so they need not fit in memory."""
+    """Yields a table in parts. Text and Parquet are streamed, so they need not fit in memory."""
     if files := files_of(source):
         yield from Parquet(files).slices(options.is_held_whole)
         return
@@ -64,7 +69,10 @@ def _magic(stream: IO[bytes]) -> bytes:
 
 
 def _unpacked(stream: IO[bytes], stack: contextlib.ExitStack) -> tuple[IO[bytes], int]:
-    """As a file, since several formats are read from the end. Also the size that it came in."""
+    """Returns the content as a seekable file without gzip, and the size before unpacking.
+
+    It must be seekable because several formats are read from the end.
+    """
 
     def spooled(copy: Callable[[IO[bytes], IO[bytes]], None]) -> IO[bytes]:
         file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
@@ -101,7 +109,7 @@ def _text_slices(blocks: Iterator[str], options: ReadOptions) -> Iterator[Table]
 
 
 def read_table(source: str | Path, options: ReadOptions) -> Table:
-    """All of it, without its empty rows."""
+    """Reads a whole table, without empty rows, repeated headers or final rows of totals."""
     slices = list(read_slices(source, replace(options, is_held_whole=True)))
     frame = pl.concat([one.frame for one in slices], how="diagonal_relaxed")
     frame = frame.fill_null(0.0) if slices[0].absent_is_zero else frame
@@ -115,7 +123,7 @@ def read_table(source: str | Path, options: ReadOptions) -> Table:
 
 
 def _without_repeated_headers(table: Table) -> Table:
-    """They are left where exports were joined."""
+    """Drops rows that repeat the header, as happens where several exports were joined."""
     if not table.header or set(table.frame.dtypes) != {pl.String}:
         return table
     pairs = zip(table.frame, table.header, strict=True)
@@ -149,7 +157,7 @@ MOST_LINES_IN_A_CELL = 1000
 
 
 def _encoding_of(stream: IO[bytes]) -> str:
-    """By the first block that has more than ASCII in it."""
+    """Detects the text encoding from the first block that is not plain ASCII."""
     start, blocks = stream.tell(), iter(partial(stream.read, BLOCK_BYTES), b"")
     block = next((one for one in blocks if not one.isascii() or b"\0" in one), b"")
     stream.seek(start)
@@ -161,7 +169,11 @@ def _encoding_of(stream: IO[bytes]) -> str:
 
 
 def text_blocks(stream: IO[bytes], encoding: str | None) -> Iterator[str]:
-    """Each ends in a newline, which is never inside quotes that are closed soon after."""
+    """Decodes a stream into blocks of text that each end in a newline.
+
+    A block does not end inside a quoted cell, unless that cell has more than MOST_LINES_IN_A_CELL
+    lines.
+    """
     try:
         with io.TextIOWrapper(stream, encoding or _encoding_of(stream)) as reader:
             text = reader.read(BLOCK_BYTES).removeprefix("\N{BYTE ORDER MARK}")

@@ -1,4 +1,8 @@
-"""How each column of a table becomes numbers, once it is decided what the column is."""
+"""A table's schema: what each column is, and how its cells become numbers.
+
+`NumericColumn` and `CategoricalColumn` describe one column each, `CellReader` parses cells, and
+`Schema` encodes a whole table as a matrix. `tables.infer` chooses the schema for a training table.
+"""
 
 import itertools
 from collections import Counter
@@ -24,7 +28,8 @@ from nearkin.tables.values import (
     without_unit,
 )
 
-# A category is pooled with the other rare ones below this share of the rows, or below this many.
+# A category is common if it has RARE_SHARE of the rows (and at least 2), or SURELY_ENOUGH_ROWS of
+# them. Up to MOST_CATEGORIES are common, and all the others are pooled as rare.
 RARE_SHARE = 0.01
 SURELY_ENOUGH_ROWS = 50
 MOST_CATEGORIES = 100
@@ -35,7 +40,10 @@ MOST_RARE_KEPT = 1000
 
 @dataclass(frozen=True)
 class NumericColumn:
-    """Numbers or dates. A missing value gets the median, and a 1 in a column of its own."""
+    """A column of numbers or dates.
+
+    A missing value is filled with the median. If `marks_missing`, a second output flags it with 1.
+    """
 
     name: str
     is_date: bool
@@ -49,7 +57,7 @@ class NumericColumn:
         cls, name: str, numbers: Array, is_date: bool, date_order: str | None, unit: str | None
     ) -> "NumericColumn":
         known = numbers[~np.isnan(numbers)]
-        # One of the values, so that a column of 0s and 1s stays one.
+        # The lower median is one of the values, so a column of 0s and 1s stays binary.
         median = np.partition(known, (len(known) - 1) // 2)[(len(known) - 1) // 2]
         return cls(name, is_date, float(median), len(known) < len(numbers), date_order, unit)
 
@@ -57,7 +65,7 @@ class NumericColumn:
         return [self.name, f"{self.name} is missing"][: 1 + self.marks_missing]
 
     def write(self, numbers: Array, out: Array) -> None:
-        """Here and below, `out` starts as zeros."""
+        """Writes the outputs into `out`, which must start as zeros."""
         is_missing = np.isnan(numbers)
         out[:, 0] = (
             np.where(is_missing, self.median or 0.0, numbers) if is_missing.any() else numbers
@@ -68,7 +76,11 @@ class NumericColumn:
 
 @dataclass(frozen=True)
 class CategoricalColumn:
-    """A column of 0s and 1s for each common value, one for the rare ones, and one for missing values."""
+    """A one-hot encoded column.
+
+    It has an output for each common value, and where needed one for all the rare values and one for
+    missing values.
+    """
 
     name: str
     common: list[str]
@@ -97,13 +109,17 @@ class CategoricalColumn:
         return names + [f"{self.name} is missing"] * self.marks_missing
 
     def columns_for(self, matches: Array) -> Array:
-        """-1 for a value that has none, which is then equally far from all those that have."""
+        """The output column for each result of `DistinctCells.match`.
+
+        It is -1 for a value with no output, which is then equally far from all those that have one.
+        """
         pool = len(self.common) if self.rare != [] else -1
         columns = np.where((matches == UNSEEN) | (matches >= len(self.common)), pool, matches)
         columns[matches == MISSING] = len(self.outputs()) - 1 if self.marks_missing else -1
         return columns
 
     def write(self, columns: Array, out: Array) -> None:
+        """Writes the outputs into `out`, which must start as zeros."""
         out[np.arange(len(out)), columns] = columns >= 0
 
 
@@ -111,18 +127,20 @@ Column = NumericColumn | CategoricalColumn
 
 
 class CellReader:
+    """Parses a table's columns under the user's conventions, and reports bad cells by line."""
+
     def __init__(self, table: Table, conventions: Conventions) -> None:
         self.table, self.conventions = table, conventions
         self.numbers = NumberReader(table, conventions)
 
     def categories(self, cells: pl.Series) -> DistinctCells:
         found = DistinctCells.of(cells, [*MISSING_SPELLINGS, *self.conventions.na])
-        # pandas reads None as a missing value. Missing values are a category too, so that loses nothing.
+        # pandas reads "None" as missing. Missing values are a category too, so this loses nothing.
         is_none = (found.distinct.str.strip_chars() == "None").to_numpy()
         return found._replace(is_missing=found.is_missing | is_none)
 
     def presence(self, cells: pl.Series) -> DistinctCells:
-        """Only whether each cell holds anything, which is quicker than telling many apart."""
+        """Reads only whether each cell is missing, which is faster than telling values apart."""
         is_empty = is_missing(
             cells.cast(pl.String), [*MISSING_SPELLINGS, "none", *self.conventions.na]
         )
@@ -133,6 +151,7 @@ class CellReader:
         return dates.read_dates(self.table, cells, na, given, usual_order)
 
     def checked(self, cells: pl.Series, reading: Reading, noun: str) -> Array:
+        """Returns a reading's numbers, or raises for a stray or a value that is too large."""
         if len(reading.strays):
             self.refuse(cells, int(reading.strays[0]), f"which is not a {noun}")
         if (is_huge := abs(reading.numbers) > LARGEST_VALUE).any():
@@ -152,7 +171,7 @@ def noun_for(unit: str | None) -> str:
 
 
 def simplified(cells: pl.Series) -> pl.Series:
-    """As numbers or as text."""
+    """Casts a column to numbers or to text. Durations and times become seconds."""
     if cells.dtype in (pl.Duration, pl.Time):
         return cells.cast(pl.Duration("us")).dt.total_microseconds() / 1e6
     return cells if cells.dtype.is_numeric() else cells.cast(pl.String)
@@ -163,34 +182,43 @@ WRITTEN_ROWS = 8192
 
 
 class Encoded(NamedTuple):
+    """A table as a matrix of numbers, with notes for the user."""
+
     X: Array
     notes: list[str]
-    unseen: Counter[str]  # For each column, the cells whose category is new.
+    unseen: Counter[str]  # For each column, the number of cells with a new category.
 
 
 @dataclass(frozen=True)
 class Schema:
+    """The columns that a model uses, as they were fitted on its training table."""
+
     columns: list[Column]
-    source_names: list[str]  # Of the whole training table, to name the columns of a headerless one.
+    source_names: list[str]  # All the training table's columns, to name a headerless table's.
     label: str | None = None
     na: list[str] = field(default_factory=list)
 
     def outputs(self) -> list[str]:
+        """The names of the columns of the encoded matrix."""
         return [name for column in self.columns for name in column.outputs()]
 
     def renamed(self, names: list[str]) -> "Schema":
-        """With new names for all the training table's columns but the label."""
+        """A copy with new names for all the training table's columns but the label."""
         old = [name for name in self.source_names if name != self.label]
         new = dict(zip(old, names, strict=True))
         return Schema([replace(one, name=new[one.name]) for one in self.columns], names)
 
     def spans(self) -> list[slice]:
-        """For each column, where its outputs stand."""
+        """For each column, the slice of the encoded matrix that holds its outputs."""
         edges = itertools.accumulate((len(column.outputs()) for column in self.columns), initial=0)
         return [slice(*pair) for pair in itertools.pairwise(edges)]
 
     def named(self, table: Table) -> Table:
-        """A table without a header is taken to have the training columns, or all but the label."""
+        """Names the columns of a table that has no header.
+
+        By their number, they are taken to be all the training columns, all but the label, or only
+        those that the schema uses.
+        """
         is_numbered = table.frame.columns == [str(j) for j in range(table.frame.width)]
         has_names = all(column.name in table.frame for column in self.columns)
         if table.header is not None and (has_names or not is_numbered):
@@ -228,12 +256,13 @@ class Schema:
         return [frame[name] if name else pl.zeros(frame.height, eager=True) for name in names]
 
     def encode(self, table: Table, conventions: Conventions) -> Encoded:
-        """Finds its columns by name, in any order and among any others."""
+        """Encodes a table. Columns are found by name, in any order, and extra ones are ignored."""
         reader = CellReader(table, replace(conventions, na=[*self.na, *conventions.na]))
         inputs = zip(self.columns, self._inputs(table), strict=True)
         return self.written([_read(column, cells, reader) for column, cells in inputs])
 
     def written(self, contents: Sequence[Array | DistinctCells]) -> Encoded:
+        """Builds the encoded matrix from each column's parsed cells."""
         notes: list[str] = []
         unseen: Counter[str] = Counter()
         sources = []

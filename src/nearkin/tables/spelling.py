@@ -11,14 +11,14 @@ from nearkin.tables.values import is_missing
 
 MISSING, UNSEEN = -1, -2
 
-# A spelling in another letter case is a value of its own if it has this share of the two, or if it
-# is a code of a letter or two that has this many rows.
+# A spelling that differs only in letter case from a more common one is a value of its own if it has
+# this share of their rows together, or if it is a code of a letter or two with this many rows.
 ESTABLISHED_SHARE = 0.25
 ESTABLISHED_ROWS = 10
 
 
 def factorised(cells: pl.Series) -> tuple[pl.Series, Array]:
-    """The distinct cells as text, and each cell's place among them."""
+    """Returns the distinct cells as text, and each cell's index among them."""
     if cells.dtype.is_integer() and not cells.null_count():
         numbers = cells.unique().sort()
         return numbers.cast(pl.String), np.searchsorted(numbers.to_numpy(), cells.to_numpy())
@@ -28,20 +28,20 @@ def factorised(cells: pl.Series) -> tuple[pl.Series, Array]:
 
 
 def tidied(text: pl.Series) -> pl.Series:
-    """Without differences of spacing, a final full stop, or the way a number is padded."""
+    """Normalises text: its spacing, a final full stop, and the zeros or plus that pad a number."""
     text = text.str.normalize("NFKC").str.replace_all(r"\s+", " ").str.strip_chars()
     text = text.str.replace(r"^(?:\+|(-))?0*(\d+)(?:\.0*|,0{1,2})?$", "$1$2")
     return text.str.replace(r"^(-?\d+\.\d*[1-9])0+$", "$1").str.replace(r"([^.]) ?\.$", "$1")
 
 
 class DistinctCells(NamedTuple):
-    """A column of categories."""
+    """A column of categories, stored as its distinct cells and an index into them for each row."""
 
     distinct: pl.Series
-    tidy: pl.Series  # For each distinct cell.
-    places: Array
+    tidy: pl.Series  # Each distinct cell after `tidied`.
+    places: Array  # For each row, its index in `distinct`.
     is_missing: Array  # For each distinct cell.
-    counts: Array  # Likewise.
+    counts: Array  # For each distinct cell, the number of its rows.
 
     @classmethod
     def of(cls, cells: pl.Series, missing: Collection[str]) -> "DistinctCells":
@@ -56,7 +56,7 @@ class DistinctCells(NamedTuple):
         )
 
     def usual_spellings(self) -> list[str]:
-        """One for each value, the most frequent first."""
+        """The most common spelling of each value, with the most frequent value first."""
         frame = pl.DataFrame(
             {"typed": self.distinct.str.strip_chars(), "tidy": self.tidy, "rows": self.counts}
         )
@@ -69,14 +69,17 @@ class DistinctCells(NamedTuple):
         return frame.filter(key.is_first_distinct() | is_common | is_code)["typed"].to_list()
 
     def match(self, values: Sequence[str]) -> Array:
-        """For each distinct cell its place in `values`, or MISSING, or UNSEEN."""
+        """For each distinct cell, its index in `values`, or MISSING, or UNSEEN."""
         known, tidy = tidied(pl.Series(values, dtype=pl.String)), self.tidy
         loose = _places_in(_loosened(known), _loosened(tidy))
         found = _places_in(known, tidy).fill_null(loose).fill_null(UNSEEN).to_numpy()
         return np.where(self.is_missing, MISSING, found)
 
     def respellings(self, values: Sequence[str], matches: Array) -> list[str]:
-        """Such as "'Cat.' as 'cat'". Spaces around a cell are not worth a mention."""
+        """Describes each cell that was read as another spelling, such as "'Cat.' as 'cat'".
+
+        Spaces around a cell are not reported.
+        """
         (matched,) = (matches >= 0).nonzero()
         typed = self.distinct.gather(matched).str.strip_chars()
         usual = pl.Series(values, dtype=pl.String).gather(matches[matched])

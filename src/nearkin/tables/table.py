@@ -11,22 +11,25 @@ import polars as pl
 from nearkin.support.arrays import Array
 
 MOST_COLUMNS = 20_000
-MOST_CELLS = 2**32  # Of a table that is held whole: 34 GB as float64.
+MOST_CELLS = 2**32  # The limit for a table that is held whole: 34 GB as float64.
 
 
 @dataclass(frozen=True)
 class Table:
+    """A Polars frame, with the source line of each row and what its format says about it."""
+
     frame: pl.DataFrame
     lines: Array  # For each row, its number in the source.
     line_word: str = "Line"
     notes: list[str] = field(default_factory=list)  # What was decided, for the user.
     header: Sequence[str] | None = None  # As typed. None if the names were made up.
     separator: str = ","
-    label: str | None = None  # Where the format says which column that is.
-    categorical: Sequence[str] = ()  # Where the format says so.
+    label: str | None = None  # The label column, if the format names one.
+    categorical: Sequence[str] = ()  # The columns that the format declares as categorical.
     absent_is_zero: bool = False  # Whether the format leaves out columns of zeros.
 
     def place(self, row: int) -> str:
+        """Where a row is in the source, such as "Line 12", for messages."""
         return f"{self.line_word} {self.lines[row]}"
 
     def where(self, is_kept: Array) -> Table:
@@ -51,7 +54,7 @@ class Table:
         return np.isin(np.arange(self.frame.height), rows)
 
     def find(self, wanted: str) -> str:
-        """The column of this name, in any case, or else of this number."""
+        """Returns the name of a column that is given by name, in any case, or by number from 1."""
         names = self.frame.columns
         matches = matching_names(wanted, names)
         if not matches and wanted.isdecimal() and 1 <= int(wanted) <= len(names):
@@ -63,6 +66,7 @@ class Table:
 
 
 def plain_name(name: str) -> str:
+    """A name for loose matching, which ignores case, underscores and extra spaces."""
     return " ".join(name.replace("_", " ").casefold().split())
 
 
@@ -73,6 +77,7 @@ def matching_names(wanted: str, names: Sequence[str]) -> list[str]:
 
 
 def unique_names(header: Iterable[str]) -> list[str]:
+    """Column names from a header, with blank ones filled in and repeated ones numbered."""
     names: dict[str, None] = {}
     for position, typed in enumerate(header, 1):
         name = base = typed.strip() or f"column {position}"
@@ -94,7 +99,7 @@ def require_width(columns: int) -> None:
 
 
 def require_size(rows: int, columns: int) -> None:
-    """For the formats in which a small file can stand for a huge table."""
+    """Refuses too many cells, for the formats in which a small file can hold a huge table."""
     if rows * columns > MOST_CELLS:
         raise ValueError(
             f"The table has {rows:,} x {columns:,} cells or more; the limit is {MOST_CELLS:,}. "

@@ -1,4 +1,4 @@
-"""Reads cells as numbers, whichever country's way they are written."""
+"""Reads cells as numbers, in any country's notation, and recognises missing values."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,8 @@ import polars as pl
 from nearkin.support.arrays import Array, evenly_spaced
 from nearkin.tables.table import Table
 
-# In lower case. The first kind are missing values in any column, while "none" may well be a category.
+# These are in lower case. The first set means a missing value in any column. The second does so
+# only among numbers or dates, since a word such as "none" may well be a category.
 MISSING_SPELLINGS = frozenset(
     {"", "?", "na", "n/a", "nan", "null", "<na>", "nat"}
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
@@ -38,7 +39,7 @@ _BY_MARK = {
 
 @dataclass(frozen=True)
 class Conventions:
-    """What the user has said about the cells."""
+    """What the user has said about how cells are written."""
 
     na: Sequence[str] = ()  # More spellings of a missing value.
     decimal: str | None = None  # "." or ","
@@ -46,8 +47,10 @@ class Conventions:
 
 
 class Reading(NamedTuple):
+    """A column read as numbers. A *stray* is a cell that is neither a number nor missing."""
+
     numbers: Array  # NaN for missing values and for strays.
-    strays: Array  # The rows whose cells are neither numbers nor missing values.
+    strays: Array  # The rows of the strays.
 
 
 def is_missing(cells: pl.Series, spellings: Collection[str]) -> pl.Series:
@@ -61,11 +64,13 @@ def sample_of(cells: pl.Series) -> pl.Series:
 
 
 def filled_sample(cells: pl.Series) -> pl.Series:
+    """A sample of the cells, without missing values."""
     sample = sample_of(cells)
     return sample.filter(~is_missing(sample, MISSING_AMONG_NUMBERS))
 
 
 def with_strays(cells: pl.Series, numbers: Array, na: Collection[str]) -> Reading:
+    """Pairs parsed numbers with the rows that gave NaN although their cells are not missing."""
     (unread,) = np.isnan(numbers).nonzero()
     if len(unread):
         unread = unread[~is_missing(cells.gather(unread), [*MISSING_AMONG_NUMBERS, *na]).to_numpy()]
@@ -93,13 +98,13 @@ def _under_each_mark(cells: pl.Series) -> dict[str, Array]:
 
 
 def _certain_marks(by_mark: dict[str, Array]) -> set[str]:
-    """The marks that some cell can be read with, and not with the other."""
+    """The decimal marks that some cell needs, because it cannot be read with the other mark."""
     point, comma = (np.isfinite(by_mark[mark]) for mark in ".,")
     return {mark for mark, only in [(".", point > comma), (",", comma > point)] if only.any()}
 
 
 def common_unit(cells: pl.Series) -> str | None:
-    """Such as "kg", where nearly every cell is a number followed by it."""
+    """The unit, such as "kg", that follows a number in most of the cells, or None."""
     sample = filled_sample(cells)
     units = sample.str.extract(r"^\s*[-+]?[\d.,]*\d\s?(%|[\p{L}°][\p{L}\p{No}/]{0,9})\s*$")
     counts = units.drop_nulls().value_counts(sort=True)
@@ -116,7 +121,7 @@ def without_unit(cells: pl.Series, unit: str | None) -> pl.Series:
 
 
 def numeric_share(cells: pl.Series) -> float:
-    """Of a sample of the cells that are not missing values."""
+    """The share of numbers in a sample of the cells that are not missing."""
     sample = filled_sample(cells)
     is_number = np.isfinite(_floats(sample))
     if not is_number.all() and sample.str.contains(r"\d").any():
@@ -125,14 +130,17 @@ def numeric_share(cells: pl.Series) -> float:
 
 
 class NumberReader:
-    """Where 1,234 or 1.234 could mean two things, its column decides, or else the whole table."""
+    """Reads a table's columns as numbers, and works out which mark is the decimal one.
+
+    Where 1,234 or 1.234 could mean two things, its column decides, or else the whole table.
+    """
 
     def __init__(self, table: Table, conventions: Conventions) -> None:
         self.table, self.conventions = table, conventions
 
     @cached_property
     def _comma_columns(self) -> list[str]:
-        """Those that certainly have decimal commas."""
+        """The columns that certainly have decimal commas."""
         samples = (sample_of(one) for one in self.table.frame if one.dtype == pl.String)
         return [
             sample.name
@@ -171,7 +179,7 @@ class NumberReader:
         return with_strays(cells, numbers, na)
 
     def _plain_numbers(self, cells: pl.Series) -> Array:
-        """The quick way, for cells that cannot be misread. The others are left as NaN."""
+        """A fast path that reads the cells that cannot be misread, and leaves the others NaN."""
         cells = cells.str.strip_chars()
         if not self.has_decimal_commas:
             return _floats(cells)
@@ -193,6 +201,7 @@ class NumberReader:
         return numbers
 
     def _tables_marks(self, cell: str) -> set[str]:
+        """The decimal mark that the whole table implies for an ambiguous cell, if any."""
         if not self._comma_columns:
             return {"."} if "," not in cell or self._has_decimal_points() else set()
         # Among decimal commas, 1.234 is as often pasted from elsewhere as it is a thousand.

@@ -11,7 +11,7 @@ _NUMBER = r"^\s*[-+]\p{Sc}?[\d.,' ]+([eE][-+]?\d+)? ?[%\p{Sc}]?\s*$"
 
 
 def as_safe_text(cells: pl.Series) -> pl.Series:
-    """An apostrophe in front tells a spreadsheet that a cell is text."""
+    """Prefixes cells that look like formulas with an apostrophe, which marks them as text."""
     if cells.dtype.is_numeric():
         return cells
     if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Duration):
