@@ -1,6 +1,45 @@
-"""A chain of stages from the user's rows to a screen's codes, and the bound that it proves.
+"""Screens, and the proof that a screen never loses a neighbour.
 
-docs/architecture.md has the proof.
+A `Screen` maps rows to low-precision *codes* through a chain of *stages*. Searchers compute their
+estimates from the codes. For each batch of queries the screen also gives a `Bound`, with which
+`cutoff` turns a query's limit into the highest estimate that a neighbour can have.
+
+Why a screen never loses a neighbour
+------------------------------------
+Let *length* be the p-norm for p >= 1, and the sum of p-th powers for p < 1. Both obey the triangle
+inequality. A metric promises that two rows whose measure is m are, after its embedding, within
+`gain * m**power + error` of each other in length. For a training row x and a query q, each stage T
+promises
+
+    length(Tx - Tq) <= gain * length(x - q) + error(x) + error(q).
+
+    stage                           gain                    error
+    ------------------------------  ----------------------  ----------------------------------
+    column weights, or the factor   about 1                 float64 rounding, and the residual
+      of a quadratic form W                                   of the factoring
+    unit vectors, or points on      1                       rounding
+      the globe
+    float codes                     a power of two          rounding to float32
+    principal directions            a bound on the largest  rounding of the product
+                                      singular value
+    8-bit codes                     grid steps per unit     the length of the rounding
+
+Float codes are also clipped, and 8-bit codes are moved into a box or ball. Both only shorten
+differences, so they add no error.
+
+Stages compose: gains multiply, and earlier errors are multiplied by later gains. Let G be the total
+gain, E the largest error of a training row, and e the error of the query and the metric together.
+Then every row within the query's limit L has codes within `G * L**power + E + e` of the query's.
+`Screen.encode_queries` widens that for the rounding of the estimate, of the exact formula and of
+the bound itself.
+
+A searcher rejects a row only if its estimate is strictly above the resulting cutoff, so ties
+survive. L is never below the final k-th measure, so a rejected row can neither beat the k-th
+neighbour nor tie with it. A tree's box is no farther than any row in it, so the same cutoff serves
+for boxes.
+
+`tests/search/test_paths.py` checks every path against a naive oracle, and checks that those tests
+fail when the bound is tightened.
 """
 
 import math
@@ -23,11 +62,13 @@ NO_CUTOFF = 1e38
 
 
 class Bound(NamedTuple):
-    """A row within `limit` of a query has an estimate of at most
+    """The constants that turn a limit into a cutoff, for a batch of queries.
 
-    (gain * (scale * limit**inner) + errors[query])**outer + offsets[query].
+    A row within `limit` of a query has an estimate of at most
 
-    For rows near 1e-308, `gain * scale` is past the range of a float64, so the two stay apart.
+        (gain * (scale * limit**inner) + errors[query])**outer + offsets[query].
+
+    `gain` and `scale` are kept apart because their product overflows for rows near 1e-308.
     """
 
     gain: float
@@ -40,12 +81,14 @@ class Bound(NamedTuple):
 
 @inlined
 def cutoff(bound: Bound, query: int, limit: float) -> float:
+    """Returns `reach`, capped so that it is finite in float32."""
     highest = reach(bound, query, limit)
     return highest if highest < NO_CUTOFF else NO_CUTOFF  # A bound that is NaN rejects nothing.
 
 
 @inlined
 def reach(bound: Bound, query: int, limit: float) -> float:
+    """Returns the highest estimate that a row within `limit` of the query can have."""
     if limit < 0:
         return -math.inf
     length = bound.gain * (bound.scale * _power(limit, bound.inner)) + bound.errors[unsigned(query)]
@@ -62,23 +105,28 @@ def _power(base: float, exponent: float) -> float:
 
 
 class Screen:
-    """`norm` may be above the metric's own p >= 1, since that only shortens lengths."""
+    """A chain of stages from rows to codes, which keeps track of the error that they add.
+
+    Lengths are taken in the p-norm with p = `norm`. That may be above the metric's own p if the
+    metric's is at least 1, since a higher p only shortens lengths.
+    """
 
     def __init__(self, points: Points, norm: float, sample_rows: int = SAMPLE_ROWS) -> None:
         self.points = points
         self.norm = norm
         self.stages: list[Stage] = []
         self.row_error = 0.0
-        # Some training rows as the stages so far leave them, for fitting the next.
+        # Some training rows, mapped by the stages so far. The next stage is fitted to them.
         self.sample = points.values[points.rows[evenly_spaced(len(points.rows), sample_rows)]]
         if points.metric.embedding:
             self.add(points.metric.embedding.fit(self.sample))
 
     def add(self, stage: Stage) -> None:
-        self.stages = [*self.stages, stage]  # A copy of the screen keeps its own.
+        self.stages = [*self.stages, stage]  # A new list, as copies of the screen share the old.
         self.sample, _ = stage.apply(self.sample, as_query=False)
 
     def encode(self, values: Array, *, as_query: bool) -> tuple[Array, Array]:
+        """Returns the codes of some rows, and each row's error."""
         values, errors = self.stages[0].apply(values, as_query=as_query)
         for stage in self.stages[1:]:
             values, added = stage.apply(values, as_query=as_query)
@@ -92,7 +140,10 @@ class Screen:
         thread_count: int,
         multiple: int = 1,
     ) -> None:
-        """Calls `store(block, codes)` for blocks of `rows` that start on a `multiple`."""
+        """Encodes training rows, and records their largest error in `row_error`.
+
+        It calls `store(block, codes)` for slices of `rows` that start at a multiple of `multiple`.
+        """
         values = self.points.values
 
         def encode_block(block: slice) -> float:
@@ -105,11 +156,12 @@ class Screen:
         self.row_error = max(self.row_error, *threads.run_each(encode_block, blocks, thread_count))
 
     def encode_queries(self, queries: Array) -> tuple[Array, Bound]:
+        """Returns the queries' codes, and their bound against the training rows encoded so far."""
         codes, errors = self.encode(queries, as_query=True)
         metric, columns = self.points.metric, codes.shape[1]
         *others, scale = sorted(stage.gain for stage in self.stages)
         gain = math.prod(others)
-        # The exact formula rounds too, as do this bound and a float32 estimate's differences and sum.
+        # The slack covers rounding in the exact formula, in this bound and in a float32 estimate.
         slack = 1 + (queries.shape[1] + 64) * 16 * EPSILON
         if codes.dtype.kind == "f":
             slack += (columns + 8) * 2.0**-22

@@ -1,4 +1,8 @@
-"""Searchers that measure every row: by formula, through SciPy or a function, or from a matrix."""
+"""Searchers that look at every row, with no screen.
+
+`Exhaustive` uses the metric's compiled formula, `Blockwise` calls SciPy or the user's function, and
+`Precomputed` reads distances that the user has supplied.
+"""
 
 import math
 
@@ -20,11 +24,13 @@ from nearkin.support import threads
 from nearkin.support.arrays import Array
 from nearkin.support.sparse import CsrArrays, Rows, SparseRows, take_float64
 
-# A batch has at least as many queries as make it worth fetching the rows.
+# The batch size is at least this, so that several queries share the cost of fetching each row.
 SHARED_FETCH = 4
 
 
 class Exhaustive(Searcher):
+    """Measures every dense row with the metric's formula."""
+
     def __init__(self, points: Points) -> None:
         self.points = points
         columns = points.values.shape[1] * points.metric.column_cost
@@ -51,11 +57,14 @@ def measure_all(
                 compact(collector, query)
 
 
-# A block of training rows has about this many values, and a batch this many given distances.
+# `Blockwise` takes about this many training values at a time. A batch of `Precomputed` queries
+# holds about four times as many distances.
 BLOCK_VALUES = 2**17
 
 
 class Blockwise(Searcher):
+    """Gets distances from SciPy or the user's function, for one block of rows at a time."""
+
     batch_size = 64
     fewest_to_share = 4
 
@@ -71,7 +80,7 @@ class Blockwise(Searcher):
 
 
 class Precomputed(Searcher):
-    """A query is its distances to the training rows. A sparse one lists only some of them."""
+    """Reads each query as its distances to the training rows. A sparse query lists only some."""
 
     def __init__(self, points: Points) -> None:
         self.rows = points.rows
@@ -95,7 +104,10 @@ class Precomputed(Searcher):
 
 
 def _require_enough(collector: Collector, stored: Array) -> None:
-    """As in scikit-learn, a training row that is a query needs one more cell, for itself."""
+    """Raises if a query of a sparse graph stores too few neighbours.
+
+    As in scikit-learn, a training row that is used as a query needs one more, for itself.
+    """
     own = int(collector.states["held_out"][0] >= 0)
     is_short = collector.states["limit"] == math.inf
     if len(collector.row_weights.weights) == 0:

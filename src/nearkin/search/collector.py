@@ -1,8 +1,15 @@
-"""Keeps the nearest rows of a batch of queries, in the order (distance, row).
+"""The collector, which keeps the nearest rows of a batch of queries in the order (measure, row).
 
-Searchers call `offer`, which only appends, and now and then `compact`, which sorts, drops what can
-no longer matter and lowers the query's `limit`. A searcher may rule a row out only if it is strictly
-beyond the limit.
+Each query has a *query slot*, which holds its state and a buffer of *entries*. An entry is a row
+and its measure, although the code calls the measure a distance. The query's *limit* is the largest
+measure that can still be among its results. It starts at the radius, or at infinity.
+
+Searchers call `offer`, which appends an entry, and now and then `compact`, which sorts the entries,
+drops those that can no longer matter and lowers the limit. A searcher may rule a row out only if it
+is strictly beyond the limit.
+
+The file has three parts: the record and the functions that work on a whole batch, the compiled
+functions that work on one query, and the sort that `compact` uses.
 """
 
 import math
@@ -26,31 +33,36 @@ from nearkin.support.arrays import Array
 # Distances this close, relative to the k-th, are tied with it.
 TIE_TOLERANCE = 1e-12
 
-# Verdicts. A query that is given up gets a limit that no row meets, and has to be searched again:
-# by the same searcher with more room and no guessing, or by the next.
+# The status of a query. One that is given up gets a limit that no row meets, and is searched again.
+# RETRY asks for the same searcher, with more capacity and without the scan's guess at the limit.
+# ABANDONED asks for the next searcher.
 DONE, RETRY, ABANDONED = range(3)
 
-# Rows are measured and offered this many at a time, in loops with nothing else to wait for.
+# Rows are measured this many at a time and then offered, so neither loop waits for the other.
 OFFER_BATCH = 32
 
+# The state of a query slot. The first `compacted` of its `count` entries have been through
+# `compact`. `held_out` is the training row that the query must not find, or NONE.
 STATE = np.dtype(
     [("limit", "f8"), ("count", "i8"), ("compacted", "i8"), ("held_out", "i4"), ("status", "i4")]
 )
 
 
 class Collector(NamedTuple):
-    distances: Array  # (queries + 2, room). The last two lines are scratch.
+    """The entries and states of a batch of queries, indexed by query slot."""
+
+    distances: Array  # (queries + 2, capacity). The last two slots are scratch space.
     rows: Array
     states: Array
-    k: float  # The rows to collect: k, or inf for everything within a radius.
-    keep_ties: bool
+    k: float  # The number of rows to collect, or inf for everything within a radius.
+    keep_ties: bool  # Whether to keep the rows that are tied with the k-th as well.
     row_weights: RowWeights
     resolution: float  # See `Metric.resolution`.
     is_first_try: bool = True
 
 
 def initial_capacity(k: float, row_count: int) -> int:
-    """The length of a line that is enough unless there are many ties."""
+    """Returns a number of entries per query that is enough unless there are many ties."""
     return 2 * OFFER_BATCH + 2 * int(min(k, row_count) if k < math.inf else 96)
 
 
@@ -73,16 +85,17 @@ def new_collector(
 
 
 def start_again(collector: Collector, slots: Array) -> None:
-    """Empties some lines. Their limits still hold."""
+    """Empties some query slots but keeps their limits, which are still valid."""
     collector.states["count"][slots] = collector.states["compacted"][slots] = 0
 
 
 def give_up_slots(collector: Collector, slots: Array, status: int) -> None:
+    """Marks some queries to be searched again, with the status RETRY or ABANDONED."""
     collector.states["limit"][slots], collector.states["status"][slots] = -math.inf, status
 
 
 def short_slots(collector: Collector, least: float) -> Array:
-    """The finished lines that hold a weight of less than `least`."""
+    """Returns the slots of the finished queries whose entries weigh less than `least` in all."""
     (slots,) = (collector.states["limit"] == math.inf).nonzero()  # The others have reached k.
     if not (least and len(slots)):
         return slots[:0]
@@ -107,6 +120,7 @@ def _add_up_weights(collector: Collector, slots: Array, weight_sums: Array) -> N
 
 @inlined
 def tie_margin(collector: Collector, distance: float) -> float:
+    """Returns how far another measure may be from this one and still be tied with it."""
     return (
         max(abs(distance) * TIE_TOLERANCE, collector.resolution) if math.isfinite(distance) else 0.0
     )
@@ -114,7 +128,7 @@ def tie_margin(collector: Collector, distance: float) -> float:
 
 @inlined
 def consider(collector: Collector, query: int, distance: float, row: int) -> None:
-    """For searchers that measure row after row: offers one, and compacts when that pays."""
+    """Offers a row and compacts when that is due, for searchers that measure one row at a time."""
     if distance <= collector.states[unsigned(query)].limit:
         _offer_and_compact(collector, query, distance, row)
 
@@ -128,7 +142,11 @@ def _offer_and_compact(collector: Collector, query: int, distance: float, row: i
 
 @inlined
 def offer(collector: Collector, query: int, distance: float, row: int) -> None:
-    """Offers a row and, if the row weights is row by row, as many of its duplicates as could matter."""
+    """Appends a row if it is within the query's limit and has a weight above 0.
+
+    Unless duplicates are pooled, it also appends as many of the row's duplicates as could be among
+    the k nearest.
+    """
     state, taken = collector.states[unsigned(query)], 0.0
     while (
         distance <= state.limit and row != NONE and taken < collector.k * collector.row_weights.unit
@@ -148,7 +166,7 @@ def offer(collector: Collector, query: int, distance: float, row: int) -> None:
 def measure_and_offer(
     collector: Collector, query: int, formula: Formula, values: Array, rows: Array, point: Array
 ) -> None:
-    """Up to OFFER_BATCH rows."""
+    """Measures up to OFFER_BATCH rows against the query's `point`, and offers them."""
     state, row_weights, count = collector.states[unsigned(query)], collector.row_weights, len(rows)
     offered = Entries(collector.distances[-2], rows)
     measure_rows(formula, values, rows, point, offered.distances)
@@ -157,7 +175,8 @@ def measure_and_offer(
         len(row_weights.next_duplicate) + len(row_weights.groups) == 0
         and kept + count < collector.rows.shape[1]
     )
-    # Then a row's weight is 0 only if it is withheld, and leads no duplicate group.
+    # The plain case needs no branch. In it, the only row that can weigh 0 is the held-out one, and
+    # only if that does not represent a duplicate group.
     withheld = state.held_out if look_up(row_weights.dup_group_of, state.held_out) == NONE else NONE
     for position in range(count if is_plain else 0):
         distance, row = offered.distances[position], offered.rows[position]
@@ -171,6 +190,7 @@ def measure_and_offer(
 
 @routine
 def _free_capacity(collector: Collector, query: int) -> None:
+    """Compacts a full slot, and asks for a retry if it stays over three quarters full."""
     compact(collector, query)
     if 4 * collector.states[query].count > 3 * collector.rows.shape[1]:
         give_up(collector, query, RETRY)
@@ -184,13 +204,14 @@ def give_up(collector: Collector, query: int, status: int) -> None:
 
 @inlined
 def is_due(collector: Collector, query: int) -> bool:
-    """Whether enough is new to pay for a `compact`, which takes time in proportion to k."""
+    """Whether enough entries are new to pay for a `compact`, whose time is proportional to k."""
     state = collector.states[unsigned(query)]
     return state.count * 8 > state.compacted * 9 - 8 and state.count > state.compacted
 
 
 @routine
 def compact(collector: Collector, query: int) -> None:
+    """Sorts a query's entries, keeps the k nearest and any ties wanted, and lowers its limit."""
     state = collector.states[query]
     count = state.count
     if count == state.compacted:
@@ -223,13 +244,18 @@ HANDFUL = 24
 
 
 class Entries(NamedTuple):
+    """Measures and their rows, as parallel arrays."""
+
     distances: Array
     rows: Array
 
 
 @inlined
 def sort_in(entries: Entries, done: int, count: int, spare: Entries, bins: Array) -> None:
-    """The first `done` of the `count` entries are in order already. The last two are scratch."""
+    """Sorts the first `count` entries, of which the first `done` are in order already.
+
+    `spare` and `bins` are scratch space.
+    """
     if count <= HANDFUL:
         _insert_by_steps(entries, 0, max(done, 1), count, 1)
     else:
@@ -242,7 +268,8 @@ def _sort_many_in(entries: Entries, done: int, count: int, spare: Entries, bins:
     if unordered > HANDFUL:
         unordered = _deal(entries, done, count, spare, bins)
     stride = 1
-    while stride * HANDFUL < unordered:  # Shell's differences, for a long run of equal distances.
+    # A large bin, as when many distances are equal, needs Shell sort's longer strides.
+    while stride * HANDFUL < unordered:
         stride = 3 * stride + 1
     while stride:
         _insert_by_steps(entries, done, done + stride, count, stride)
@@ -268,6 +295,7 @@ def _follows(entry: tuple[float, int], other: tuple[float, int]) -> bool:
 
 @inlined
 def _insert_by_steps(entries: Entries, start: int, first: int, stop: int, stride: int) -> None:
+    """One pass of Shell sort, which with a stride of 1 is insertion sort."""
     for position in range(first, stop):
         entry, hole = _get(entries, position), position
         while hole >= start + stride and _follows(_get(entries, hole - stride), entry):
@@ -279,7 +307,7 @@ def _insert_by_steps(entries: Entries, start: int, first: int, stop: int, stride
 
 @inlined
 def _deal(entries: Entries, start: int, stop: int, spare: Entries, bins: Array) -> int:
-    """Nearly sorts, by counting into evenly spaced bins. Returns the size of the fullest."""
+    """Nearly sorts, by a counting sort into evenly spaced bins. Returns the fullest bin's size."""
     low, high = math.inf, -math.inf
     for position in range(start, stop):
         entry = _get(entries, position)

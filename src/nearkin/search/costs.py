@@ -1,7 +1,7 @@
-"""What the ways of searching cost, in nanoseconds of one core.
+"""The planner's cost model: the time that each way of searching takes, in ns on one core.
 
-The numbers are fitted to an AVX2 machine, and `python -m benchmarks.plan` shows how well the
-choices come out. A poor number can only cost time.
+The constants are fitted to an AVX2 machine, and `python -m benchmarks.plan` shows how good the
+resulting choices are. A poor constant can cost time, but cannot change a result.
 """
 
 from typing import NamedTuple
@@ -20,6 +20,8 @@ LONGEST_CALL = 50_000_000
 
 
 class Cost(NamedTuple):
+    """The time to build a searcher, to start a search with it, and to answer one query."""
+
     build: float = 0.0
     call: float = 0.0  # For each search, however few its queries.
     query: float = 0.0
@@ -29,44 +31,47 @@ class Cost(NamedTuple):
 
 
 def exhaustive(rows: int, columns: float) -> Cost:
-    """`columns` counts the cost of the formula in Euclidean columns."""
+    """The cost of measuring every row. `columns` is the formula's cost in Euclidean columns."""
     return Cost(query=1000 + rows * (3 + 0.16 * columns))
 
 
 def any_index(rows: int, columns: int) -> float:
-    """About the least that it takes to build one."""
+    """Roughly the least time that it takes to build any index."""
     return 300_000 + rows * (15 + 1.1 * columns)
 
 
 def measuring(points: Points) -> float:
-    """For k rows that have survived a screen, and have to be fetched."""
+    """The time to fetch and measure k rows that have passed a screen."""
     columns = points.values.shape[1]
     per_column = 0.08 * points.values.itemsize + 0.16 * (points.metric.column_cost - 1)
     return points.k * (35 + columns * per_column)
 
 
 def largest_batch(points: Points) -> int:
-    """Of queries whose candidates are measured in one call."""
+    """The most queries whose candidates can be measured within LONGEST_CALL."""
     return int(LONGEST_CALL / measuring(points)) + 1
 
 
 def scanning(points: Points, columns: int, tile: Tile, run: int = NARROW_RUN) -> float:
-    """For one query."""
+    """The time to estimate one query's distance to every row."""
     return len(points.rows) * tile.time_per_row(columns, run)
 
 
 def selecting(points: Points) -> float:
-    """For one query of a scan, to list its candidates and sort them."""
+    """The time that a scan takes to list and sort one query's candidates."""
     return 900 + 130 * points.k
 
 
 def abandoning(points: Points, tile: Tile) -> float:
-    """For one query that a byte scan passes on."""
+    """The time to scan one query again in float32, after an 8-bit scan has abandoned it."""
     return scanning(points, points.values.shape[1], tile.in_float32())
 
 
 def scan(points: Points, columns: int, tile: Tile, candidate_ratio: float = 2.0) -> Cost:
-    """Of codes with `columns`, which are fewer than the rows' if they are projected."""
+    """The cost of a scan over codes with `columns` columns, fewer than the rows' if projected.
+
+    `candidate_ratio` is the number of rows that are measured for each neighbour found.
+    """
     rows, given = len(points.rows), points.values.shape[1]
     build = any_index(rows, given)
     if tile.code_limit:
@@ -82,12 +87,13 @@ def scan(points: Points, columns: int, tile: Tile, candidate_ratio: float = 2.0)
 
 
 def tree(points: Points, steps: float) -> Cost:
-    """`steps` is the number of nodes and leaves that a query visits."""
+    """The cost of a k-d tree in which a query visits `steps` nodes and leaves."""
     rows, columns = len(points.rows), points.values.shape[1]
     query = steps * tree_step(points) + measuring(points) / 2
     return Cost(250_000 + rows * (30 + 3 * columns), TREE_CALL, query)
 
 
 def tree_step(points: Points) -> float:
+    """The time to visit one node or leaf, which grows as the rows outgrow the cache."""
     uncached = min(points.values.nbytes / 40e6, 1)
     return 27 + points.values.shape[1] * points.values.itemsize * (0.5 + 1.1 * uncached)

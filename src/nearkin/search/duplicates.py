@@ -1,4 +1,12 @@
-"""Identical rows, and the weight that each row or group of them stands for."""
+"""Finds identical training rows, and says how much weight each row stands for.
+
+A *duplicate group* is a set of two or more identical rows, and its *representative* is the lowest
+of them. Searchers index only the representatives and the rows without duplicates. Duplicate groups
+are unrelated to the user's `groups`, which are the sets of rows that are held out together.
+
+The first part of the file finds duplicates by hashing and links them into `Duplicates`. The second,
+`RowWeights`, tells the collector and the vote how much a row counts towards k.
+"""
 
 import functools
 from typing import NamedTuple
@@ -17,16 +25,17 @@ _NO_ROWS = np.empty(0, np.int32)
 
 
 class Duplicates(NamedTuple):
-    """Rows past the end of these arrays have no duplicates, so without duplicates they are empty."""
+    """The duplicate groups, each as a linked list of its rows in ascending order.
+
+    Rows past the end of the arrays have no duplicates, so the arrays are empty if no row has any.
+    """
 
     dup_group_of: Array = _NO_ROWS  # For each row its duplicate group, or NONE.
-    next_duplicate: Array = (
-        _NO_ROWS  # For each row the next higher one in its duplicate group, or NONE.
-    )
+    next_duplicate: Array = _NO_ROWS  # For each row the next higher identical row, or NONE.
     representatives: Array = _NO_ROWS  # For each duplicate group its lowest row.
 
     def copies(self, rows: Array) -> Array:
-        """How many rows each of these stands for, up to 255. Empty if there are no duplicates."""
+        """Returns how many rows each of `rows` stands for, up to 255. Empty without duplicates."""
         if not len(self.representatives):
             return np.empty(0, np.uint8)
         sizes = np.bincount(self.dup_group_of + 1).clip(max=255).astype(np.uint8)
@@ -34,7 +43,10 @@ class Duplicates(NamedTuple):
         return sizes.take(self.dup_group_of.take(rows) + 1)
 
     def with_members(self, places: Array, representatives: Array) -> tuple[Array, Array]:
-        """Every row of these representatives' duplicate groups, beside its representative's entry in `places`."""
+        """Expands each representative into all the rows of its duplicate group.
+
+        Returns `places`, with each value repeated once for each of those rows, and the rows.
+        """
         counts = np.empty(len(representatives), np.int64)
         _list_members(self.next_duplicate, representatives, counts, counts[:0])
         rows = np.empty(counts.sum(), np.int64)
@@ -46,7 +58,7 @@ class Duplicates(NamedTuple):
 def _list_members(
     next_duplicate: Array, representatives: Array, counts: Array, rows: Array
 ) -> None:
-    """Counts each representative's duplicate group, and lists its rows unless there is no room at all."""
+    """Writes the size of each duplicate group to `counts`, and its rows to `rows` if not empty."""
     total = 0
     for position in range(len(representatives)):
         row, before = representatives[position], total
@@ -59,15 +71,17 @@ def _list_members(
 
 @inlined
 def look_up(links: Array, row: int) -> int:
+    """Returns `links[row]`, or NONE if `row` is NONE or past the end."""
     return links[unsigned(row)] if unsigned(row) < unsigned(len(links)) else NONE
 
 
 def find_duplicates(
     values: Array, rows: Array, groups: Array, thread_count: int
 ) -> tuple[Array, Duplicates]:
-    """The distinct ones among `rows` (ascending), and the duplicate groups that they lead.
+    """Returns the distinct rows among the ascending `rows`, and the groups that they represent.
 
-    Rows of different `groups` are not duplicates. That array may be empty.
+    Rows in different `groups`, which may be empty, are not duplicates. If a sample shows few
+    repeats, every row is treated as distinct.
     """
     words = values.view(np.uint32)
     if not _has_many_repeats(words):
@@ -95,7 +109,10 @@ def _distinct(
 
 
 def _has_many_repeats(words: Array) -> bool:
-    """A few duplicates are cheaper to search than to link, and the results are the same."""
+    """Whether a sample has enough equal hashes to make linking the duplicates worthwhile.
+
+    A few duplicates are cheaper to search than to link, and the results are the same.
+    """
     sample = evenly_spaced(len(words), 1024 + len(words) // 32)
     hashes = np.sort(_hashes(words.take(sample, axis=0), 1))
     return bool(np.count_nonzero(hashes[1:] == hashes[:-1]) > 2 + len(hashes) ** 2 / 2**32)
@@ -131,7 +148,10 @@ def _hash_rows(words: Array, factors: Array, out: Array) -> None:
 def _find_representatives(
     words: Array, hashes: Array, rows: Array, table: Array, representative_of: Array
 ) -> int:
-    """Fills `representative_of` and counts the repeats. The table holds hash << 32 | (row + 1)."""
+    """Fills `representative_of`, and returns the number of rows that repeat an earlier one.
+
+    `table` is a hash table with linear probing, whose cells hold hash << 32 | (row + 1).
+    """
     mask, shift, repeats = unsigned(len(table) - 1), unsigned(32), 0
     for position in range(len(rows)):
         prefetch(table, signed(hashes[rows[min(position + 16, len(rows) - 1)]] & mask))
@@ -160,7 +180,11 @@ def _same(first: Array, second: Array) -> bool:
 
 @kernel
 def _link(rows: Array, representative_of: Array, duplicates: Duplicates) -> int:
-    """Goes through the rows downwards, putting each right behind its representative. Counts the duplicate groups."""
+    """Links the rows of each duplicate group, and returns the number of groups.
+
+    Rows are taken in descending order and inserted right after their representative, so each list
+    ends up ascending.
+    """
     dup_groups = 0
     for position in range(len(rows) - 1, -1, -1):
         row, representative = rows[position], representative_of[position]
@@ -183,29 +207,31 @@ WEIGHT_TOLERANCE = 1e-12
 
 
 class RowWeights(NamedTuple):
-    """Either `pooled`, where a representative carries its duplicate group's weight, or `row_by_row`."""
+    """How much each row counts towards k. It is made by `row_by_row` or by `pooled`."""
 
     weights: Array  # For each row, or UNWEIGHTED.
     next_duplicate: Array
     dup_group_of: Array
     dup_group_weights: Array  # (duplicate groups, 2): accurate sums.
-    groups: Array = NO_GROUPS  # For each row. A row is withheld with its whole group.
-    unit: float = 1.0  # The weight that fills one of the k places.
+    groups: Array = NO_GROUPS  # For each row, the user's group. A group is held out as a whole.
+    unit: float = 1.0  # The weight that counts as one of the k neighbours.
 
 
 def row_by_row(duplicates: Duplicates, weights: Array) -> RowWeights:
+    """Row weights under which each duplicate is collected as an entry of its own."""
     return RowWeights(
         weights, duplicates.next_duplicate, Duplicates().dup_group_of, np.empty((0, 2))
     )
 
 
 def pooled(duplicates: Duplicates, weights: Array) -> RowWeights:
+    """Row weights under which a representative is one entry with its whole group's weight."""
     weight = sums_by_dup_group(duplicates, weights, UNWEIGHTED)
     return RowWeights(weights, Duplicates().next_duplicate, duplicates.dup_group_of, weight)
 
 
 def sums_by_dup_group(duplicates: Duplicates, weights: Array, amounts: Array) -> Array:
-    """For each duplicate group, the accurate sum of weight * amount over its rows."""
+    """Returns for each duplicate group the accurate sum of weight * amount over its rows."""
     sums = np.zeros((len(duplicates.representatives), 2))
     if len(sums):
         add_by_key(duplicates.dup_group_of, weights, amounts, sums)
@@ -214,18 +240,19 @@ def sums_by_dup_group(duplicates: Duplicates, weights: Array, amounts: Array) ->
 
 @inlined
 def all_count_one(row_weights: RowWeights) -> bool:
+    """Whether every entry counts as exactly one neighbour."""
     return len(row_weights.weights) + len(row_weights.dup_group_of) == 0 and row_weights.unit == 1
 
 
 @inlined
 def effective_weight(row_weights: RowWeights, row: int, held_out: int) -> Sum:
-    """The weight that a row stands for, without the row `held_out` (which may be NONE)."""
+    """Returns the weight that a row stands for when `held_out` (a row or NONE) is left out."""
     if (
         len(row_weights.groups)
         and held_out != NONE
         and row_weights.groups[row] == row_weights.groups[held_out]
     ):
-        return accurate.ZERO  # No duplicate group spans two groups.
+        return accurate.ZERO  # Its duplicates are all in the same held-out group.
     dup_group = look_up(row_weights.dup_group_of, row)
     if dup_group == NONE:
         return (0.0 if row == held_out else weight_of(row_weights.weights, row)), 0.0

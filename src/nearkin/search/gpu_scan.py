@@ -1,4 +1,4 @@
-"""The scan on a GPU, which only proposes candidates. The CPU measures them, as it does its own."""
+"""The 8-bit scan on a GPU. The GPU only proposes candidates, and the CPU measures them as usual."""
 
 from collections.abc import Iterator
 
@@ -22,12 +22,15 @@ from nearkin.support.arrays import Array, ceil_div, empty_beside
 BLOCK_BYTES = 2**28
 # The codes take no more than this share of the device's free memory.
 MEMORY_SHARE = 0.7
-# A scan cannot pause to rerank, so a list has this many times the collector's room.
+# The kernel cannot pause when a list is full, so a list has this many times a query's capacity.
 CAPACITY_FACTOR = 48
 
 
 class GpuScan(Scan):
-    """The blocks that fit stay on the device. The others are sent again for each batch."""
+    """The scan that runs a Triton kernel over blocks of 8-bit codes.
+
+    The blocks that fit stay on the device. The others are sent again for each batch.
+    """
 
     batch_size = 16 * TILE
 
@@ -38,7 +41,7 @@ class GpuScan(Scan):
         self.columns = ceil_div(screen.sample.shape[1], COLUMN_MULTIPLE) * COLUMN_MULTIPLE
         self.block_rows = max(BLOCK_BYTES // (self.columns * TILE), 1) * TILE
         self.blocks = self._encode_rows(thread_count, free_bytes * MEMORY_SHARE)
-        # A batch has to be worth fetching the rows for, and far more so over the bus.
+        # A batch must amortise fetching the rows, which costs far more if they cross the bus.
         self.smallest_batch = 8 * TILE
         if self.blocks[-1].codes.device != self.device:
             self.smallest_batch = self.batch_size = 64 * TILE
@@ -71,7 +74,7 @@ class GpuScan(Scan):
         return _GpuPass(self, queries, collector)
 
     def parts(self, start: int, stop: int) -> Iterator[tuple[Block, int]]:
-        """The rows between two slots, on the device, each part with its first slot."""
+        """Yields the codes between two row slots as device blocks, each with its first slot."""
         for number in range(start // self.block_rows, ceil_div(stop, self.block_rows)):
             first = number * self.block_rows
             rows, block = slice(max(start - first, 0), stop - first), self.blocks[number]
@@ -79,6 +82,8 @@ class GpuScan(Scan):
 
 
 class _GpuPass:
+    """A `Pass` on the GPU, which copies the survivors to the host after each `scan_to`."""
+
     def __init__(self, scan: GpuScan, queries: Array, collector: Collector) -> None:
         self.scan, self.collector, self.reached = scan, collector, 0
         codes, bound = scan.screen.encode_queries(queries)
@@ -100,7 +105,7 @@ class _GpuPass:
         return True
 
     def _take_over(self, lists: Survivors) -> None:
-        """Adds the device's lists to ours. A query that has lost pairs is searched again."""
+        """Appends the device's lists to the host's. A query whose list overflowed is given up."""
         counts, earlier = lists.counts.cpu().numpy(), self.found
         (overfull,) = (counts > self.capacity).nonzero()
         give_up_slots(self.collector, overfull, RETRY if self.collector.is_first_try else ABANDONED)
@@ -118,7 +123,10 @@ def _widened(codes: Array, columns: int) -> Array:
 
 @kernel
 def _join(earlier: Array, pairs: Array, counts: Array, found: Candidates) -> None:
-    """Each query's earlier keys, and then its `counts` of the pairs, which stand end to end."""
+    """Fills each query's list with its `earlier` keys, followed by keys for its new pairs.
+
+    `pairs` holds (estimate, row slot) for one query after another, `counts[query]` for each.
+    """
     taken = 0
     for query in range(len(counts)):
         keys, kept = found.keys[query], found.counts[query]

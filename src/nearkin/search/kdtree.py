@@ -1,4 +1,18 @@
-"""The k-d tree: building it, traversing it, and forecasting what that costs."""
+"""The k-d tree, in four parts.
+
+1. `build_nodes` builds a tree whose nodes have up to FANOUT children, so that one node holds four
+   levels of binary cuts. Each child has the tight bounding box of its rows. Boxes are computed from
+   the rows and not from the cuts, so a poor cut can only cost time.
+2. `shortlist` traverses the tree, nearest box first, and lists the rows with the lowest estimates.
+   It measures nothing, so it has to prune by a guess at the final cutoff.
+3. `Tree` is the searcher, which measures the listed rows. If the proved cutoff then reaches
+   anything that may have been pruned, the query is traversed again with a longer list. A wrong
+   guess therefore costs only time.
+4. `expected_steps` forecasts the cost of a query for the planner, from a small tree on a sample.
+
+Estimates and cutoffs are the bits of a float32, which compare as integers. A *key* packs a row's
+estimate and its row slot into one int64 (see `kernels.keys`).
+"""
 
 import math
 from typing import NamedTuple
@@ -46,29 +60,26 @@ from nearkin.support import threads
 from nearkin.support.arrays import Array, aligned_empty, ceil_div, empty_beside, evenly_spaced
 from nearkin.support.sparse import as_dense, take_float64
 
-# Builds a k-d tree whose nodes hold up to FANOUT children, four levels of cuts at once.
-#
-# Each child has the tight box of its rows. Boxes are computed from the rows, so a poor cut can only
-# cost time.
-
-
 LEAF = -1
 # With more rows than this, cutting the root takes too long for Ctrl-C to wait.
 MANY_ROWS = 2**24
 
 
 class Nodes(NamedTuple):
-    """Node 0 is the root. Child c of node n holds the slots cuts[n, c] to cuts[n, c + 1]."""
+    """The arrays of a tree, whose root is node 0.
+
+    Child c of node n holds the row slots from cuts[n, c] up to cuts[n, c + 1].
+    """
 
     cuts: Array  # int32 (nodes, FANOUT + 1)
     children: Array  # int32 (nodes, FANOUT): a node, or LEAF.
-    boxes: Array  # (nodes, columns, low and high, FANOUT). An empty child's box is inside out.
-    leaves: Array  # Flat. Each leaf holds its rows column by column, from first slot * columns.
+    boxes: Array  # (nodes, columns, low and high, FANOUT). An empty child has low > high.
+    leaves: Array  # Flat. A leaf starts at its first slot * columns, and is stored by column.
     depth: int
 
 
 def build_nodes(codes: Array, order: Array, thread_count: int) -> Nodes:
-    """A tree of the rows of `codes` that `order` lists. It is left listing them slot by slot."""
+    """Builds a tree on the rows of `codes` that `order` lists, and sorts `order` by row slot."""
     count, columns = len(order), codes.shape[1]
     cut_levels = threads.interruptible(_cut_levels) if count > MANY_ROWS else _cut_levels
     levels = cut_levels(codes, order, thread_count)
@@ -90,7 +101,7 @@ def build_nodes(codes: Array, order: Array, thread_count: int) -> Nodes:
 
 
 def _cut_levels(codes: Array, order: Array, thread_count: int) -> list[Array]:
-    """The cuts of each level of nodes. The nodes of one level share no rows."""
+    """Returns the cuts of each level. Its nodes share no rows, so they are cut in parallel."""
     levels = []
     spare = np.empty_like(order)
     starts, stops = np.array([0]), np.array([len(order)])
@@ -153,10 +164,10 @@ def cut_nodes(codes: Array, order: Array, spare: Array, cuts: Array, moments: Ar
 
 @inlined
 def _cut(codes: Array, order: Array, spare: Array, moments: Array) -> int:
-    """Parts the rows at the mean of the column that varies most in a sample. Returns where."""
+    """Partitions the rows at the mean of the column that varies most. Returns the split point."""
     column, mean = _widest_column(codes, order, moments)
     for position in range(len(order)):
-        # A loop of its own: on some CPUs, loads wait until every earlier store has its address.
+        # This loop is separate because on some CPUs a load waits for every earlier store's address.
         spare[position] = codes[unsigned(order[position]), unsigned(column)] < mean
     below = above = unsigned(0)
     for position in range(len(order)):
@@ -167,12 +178,13 @@ def _cut(codes: Array, order: Array, spare: Array, moments: Array) -> int:
         above += unsigned(1) - is_below
     for position in range(above):
         order[below + unsigned(position)] = spare[position]
-    # Rows that look alike are parted anyhow, so that every cut makes progress.
+    # If one side is empty the rows are split in half anyway, so that every cut makes progress.
     return signed(below) if below and above else len(order) // 2
 
 
 @inlined
 def _widest_column(codes: Array, order: Array, moments: Array) -> tuple[int, float]:
+    """Returns the column with the highest variance in a sample of the rows, and its mean."""
     columns, reference = codes.shape[1], codes[order[0]]
     sums, squares = moments[0], moments[1]
     for j in range(columns):
@@ -193,27 +205,29 @@ def _widest_column(codes: Array, order: Array, moments: Array) -> tuple[int, flo
     return widest, reference[widest] + sums[widest] / size
 
 
-# A list up to this long is kept sorted. A longer one is only cut back now and then.
+# A candidate list up to this long is kept sorted. A longer one is only trimmed now and then.
 LONGEST_SORTED = 64
 
-# As a rank, asks for all the rows within the cutoff. It needs a longer list.
+# The rank that asks for all rows within the cutoff. It needs a list longer than LONGEST_SORTED.
 EVERY_ROW = 2**31
 
 
 class Traversal(NamedTuple):
+    """A tree, and the settings for traversing it."""
+
     nodes: Nodes
-    copies: Array  # For each slot the size of its duplicate group, up to 255. Empty if there are no duplicates.
-    family: int
+    copies: Array  # `Duplicates.copies` for each row slot.
+    family: int  # The kind of norm, from `terms.family_of`.
     p: float
     margin: int  # Added to the k-th lowest estimate to guess the cutoff.
-    most_steps: int  # After this many, a call takes no further query.
-    lowest_guess: int = 0  # Even at distance 0 the cutoff leaves room for underflow.
+    most_steps: int  # After visiting this many nodes and leaves, a call starts no further query.
+    lowest_guess: int = 0  # Even at distance 0, the cutoff has to allow for underflow.
 
 
 class Stack(NamedTuple):
-    """Scratch space."""
+    """Scratch space for one traversal."""
 
-    nodes: Array  # From the root to where the walk is.
+    nodes: Array  # The path from the root to the current node.
     boxes: Array  # For each of those, the estimates of the children not yet visited.
     leaf: Array  # The estimates of a leaf's rows.
     keys: Array  # The keys of those within the cutoff.
@@ -229,10 +243,11 @@ def shortlist(
     found: Candidates,
     complete_below: Array,
 ) -> tuple[int, int]:
-    """Lists every row whose estimate is below `complete_below[query]`, which it sets.
+    """Lists each query's candidates in `found`, aiming for the `rank` lowest estimates.
 
-    If they do not fit, that is 0. Returns how many of the lines it has done, and the number
-    of nodes and leaves visited.
+    It sets `complete_below[query]` so that every row with a lower estimate is on the list, or to 0
+    if the list overflowed. Returns how many of `query_slots` it has done, and the number of nodes
+    and leaves visited.
     """
     done = steps = 0
     while done < len(query_slots) and steps <= traversal.most_steps:
@@ -255,7 +270,11 @@ def shortlist(
 def _descend(
     traversal: Traversal, code: Array, cutoff: int, rank: int, stack: Stack, keys: Array
 ) -> tuple[int, int, int]:
-    """Returns the last cutoff, the length of an unsorted list, and the steps."""
+    """Traverses the tree for one query, and writes its candidates to `keys`.
+
+    Returns the final cutoff (-1 if the list overflowed), the length of the list if it is an
+    unsorted one, and the number of nodes and leaves visited.
+    """
     nodes, steps, listed, next_cut = traversal.nodes, 0, 0, rank
     depth = stack.nodes[0] = 0
     estimate_boxes(nodes.boxes[0], code, traversal.family, traversal.p, stack.boxes[0])
@@ -301,6 +320,7 @@ def _guess_cutoff(traversal: Traversal, key_at_rank: int) -> int:
 def _cut_back(
     traversal: Traversal, keys: Array, listed: int, rank: int, cutoff: int
 ) -> tuple[int, int]:
+    """Lowers the cutoff and trims an unsorted list to it. Returns the cutoff and the new length."""
     highest = 0
     for position in range(lowest_to_front(keys, listed, rank)):
         highest = max(highest, keys[position])
@@ -310,7 +330,7 @@ def _cut_back(
 
 @inlined
 def _write_keys(out: Array, survivors: int, estimates: Array, first_slot: int) -> tuple[int, int]:
-    """Returns their number, and the lowest."""
+    """Writes a key for each bit set in `survivors`. Returns their number and the lowest key."""
     count, lowest = 0, NO_KEY
     while survivors:
         lane = lowest_bit(survivors)
@@ -325,7 +345,7 @@ def _write_keys(out: Array, survivors: int, estimates: Array, first_slot: int) -
 def _sort_in(
     traversal: Traversal, keys: Array, rank: int, survivors: int, stack: Stack, first_slot: int
 ) -> int:
-    """Returns a cutoff."""
+    """Inserts a leaf's survivors into a sorted list, and returns the cutoff that this allows."""
     count, lowest = _write_keys(stack.keys, survivors, stack.leaf, first_slot)
     for start in range(0, len(keys), KEY_BLOCK):
         if lowest < keys[unsigned(start + KEY_BLOCK - 1)]:
@@ -337,6 +357,7 @@ def _sort_in(
 
 @inlined
 def _key_at_rank(keys: Array, rank: int, copies: Array) -> int:
+    """Returns the key of the `rank`-th row of a sorted list, counting duplicates."""
     position = rank - 1
     if len(copies):
         position = 0
@@ -350,7 +371,7 @@ def _key_at_rank(keys: Array, rank: int, copies: Array) -> int:
 def locate_queries(
     traversal: Traversal, codes: Array, cell_slots: int, estimates: Array, regions: Array
 ) -> None:
-    """For each query, roughly which run of `cell_slots` slots it is nearest to."""
+    """Writes to `regions` roughly which run of `cell_slots` row slots each query is nearest to."""
     nodes = traversal.nodes
     for query in range(len(codes)):
         node, start, size = 0, 0, cell_slots + 1
@@ -365,19 +386,12 @@ def locate_queries(
         regions[query] = start // cell_slots
 
 
-# The k-d tree as a searcher.
-#
-# The walk lists the rows with the lowest estimates, and only those are measured. It prunes by a
-# guess at the final cutoff. If the real cutoff then turns out to reach anything that was pruned,
-# the query walks again with a longer list, so a wrong guess costs only time.
-
-
-# A list may be this many times as long as the collector's. Past that a query has a second try with
-# more room, and is then left to a scan.
+# A candidate list may be this many times the collector's capacity. A query that needs more is
+# retried once with a larger capacity, and is then left to a scan.
 LONGEST_LIST = 4
 
-# Above this p, powers of the small differences between near neighbours underflow in float32. The largest
-# difference bounds them instead, which in few columns is nearly as tight.
+# Above this p, powers of the small differences between near neighbours underflow in float32. The
+# tree then screens by the largest difference, which in few columns is nearly as tight a bound.
 LARGEST_P = 4
 
 # A part of the tree this small stays in a core's own cache, so queries need no order within it.
@@ -385,6 +399,8 @@ CACHED_BYTES = 64 * 1024
 
 
 class Tree(Searcher):
+    """The searcher that lists candidates with a k-d tree over float codes, and measures them."""
+
     fewest_to_share = 512
 
     def __init__(self, points: Points, thread_count: int) -> None:
@@ -414,7 +430,7 @@ class Tree(Searcher):
         self.count_steps(queries, collector)
 
     def count_steps(self, queries: Array, collector: Collector) -> int:
-        """Collects, and returns how many nodes and leaves were visited."""
+        """Does the work of `collect`, and returns how many nodes and leaves were visited."""
         codes, bound = self.screen.encode_queries(queries)
         reranker = new_reranker(self.screen.points, self.row_in_slot, queries, bound, is_float=True)
         count = len(queries)
@@ -432,7 +448,7 @@ class Tree(Searcher):
         )
 
         def search(query_slots: Array, rank: int, length: int) -> tuple[Array, int]:
-            """Returns the lines whose lists turn out too short, and the steps taken."""
+            """Returns the query slots whose lists turn out too short, and the steps taken."""
             found = Candidates(aligned_empty((count, length), np.int64), counts, thresholds)
             steps = _shortlist_all(traversal, codes, query_slots, rank, found, complete_below)
             rerank(reranker, found, collector, RerankStep(length))
@@ -455,6 +471,7 @@ class Tree(Searcher):
         return steps
 
     def in_visiting_order(self, queries: Array, waiting: Array, thread_count: int) -> Array:
+        """Sorts the queries by region of the tree, so that successive ones share cached nodes."""
         cells = min(self.traversal.nodes.leaves.nbytes // CACHED_BYTES, 2**14)
         if cells < 8 or len(waiting) < 4 * cells:
             return waiting
@@ -482,6 +499,7 @@ def _shortlist_all(
     found: Candidates,
     complete_below: Array,
 ) -> int:
+    """Runs `shortlist` in calls short enough for Ctrl-C, and returns the steps taken."""
     stack, steps = _new_stack(traversal.nodes.depth), 0
     while len(query_slots):
         threads.raise_if_cancelled()
@@ -501,13 +519,16 @@ def _new_stack(depth: int) -> Stack:
 
 
 def _list_length(rank: int) -> int:
-    """Leaves some places for ties, and on an unsorted list for the rows between two cuts."""
+    """Returns a list length with space for ties and, if unsorted, for rows added between trims."""
     length = ceil_div(rank + rank // 4 + 2, KEY_BLOCK) * KEY_BLOCK
     return length if length <= LONGEST_SORTED else 2 * length + LEAF_ROWS
 
 
 def _margin(metric_norm: float, norm: float, columns: int) -> int:
-    """How far above the k-th estimate the cutoff is expected to lie, in steps of float32 bits."""
+    """Returns how far above the k-th estimate the cutoff is expected to lie.
+
+    The unit is one step of a float32's bits, so 2**23 of them double the estimate.
+    """
     octaves = 2.0**-11
     if terms.family_of(norm) == terms.POWERS:
         octaves += 0.09 * (1 + norm)
@@ -516,11 +537,14 @@ def _margin(metric_norm: float, norm: float, columns: int) -> int:
     return int(octaves * 2**23)
 
 
+# The number of sample rows that serve as queries when the cost is forecast.
 PROBES = 24
+# A typical leaf holds about this many rows.
 ROWS_PER_LEAF = 20
 
 
 def fewest_steps(points: Points) -> float:
+    """Returns an optimistic forecast of the nodes and leaves that a query visits."""
     return 4 + math.log2(len(points.rows)) / 2
 
 
@@ -529,14 +553,15 @@ def _sample_size(points: Points) -> int:
 
 
 def probing_time(points: Points) -> float:
+    """Returns the nanoseconds that `expected_steps` takes."""
     return 500_000 + _sample_size(points) * (50 + 6 * points.values.shape[1])
 
 
 def expected_steps(points: Points) -> float:
-    """Judged by a small tree.
+    """Forecasts the nodes and leaves that a query visits, by searching a small tree on a sample.
 
-    The more of it a query visits, the higher the rows' effective dimension, and the faster the
-    steps grow with the number of rows.
+    The more of that tree a query visits, the higher the rows' effective dimension, and the faster
+    the steps grow with the number of rows.
     """
     if len(points.rows) < 8 * PROBES:
         return fewest_steps(points)

@@ -1,4 +1,14 @@
-"""Lists the ways to search some rows with their costs, and builds each once it pays."""
+"""Chooses a searcher by its cost, and builds it only once that pays.
+
+A *plan* is a searcher that may not have been built yet, with a forecast of its cost. The `Planner`
+holds a list of plans and picks the cheapest for each search. A query that one searcher abandons
+goes on to a later plan, and the last plan never abandons a query.
+
+After those two classes come the strategies, which list the plans for some rows. The full order is
+k-d tree, projected 8-bit scan, 8-bit scan, float32 scan, brute force. The rest of the file makes
+the plans of the scans, including the GPU's. Some of them first *calibrate* on a sample, to choose a
+projection or an 8-bit grid and to sharpen the forecast.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +38,11 @@ from nearkin.support.sparse import SparseRows
 
 @dataclass(eq=False)
 class Plan:
-    """A way to search. A closer look may replace it by a better-informed one, or by None."""
+    """A way to search, with its expected cost.
+
+    `make` returns the searcher. It may instead look at a sample and return a better-informed plan
+    to replace this one, or None to withdraw it.
+    """
 
     make: Callable[[], Searcher | Plan | None]
     cost: Cost = Cost()  # noqa: RUF009
@@ -36,15 +50,16 @@ class Plan:
     forgone_savings: float = 0.0  # The time that it would have saved so far.
 
     def price(self, query_count: int) -> float:
+        """Returns the time for a search, plus any build time not yet offset by forgone savings."""
         unpaid = 0.0 if self.searcher else max(self.cost.build - self.forgone_savings, 0.0)
         return unpaid + self.cost.of_search(query_count)
 
 
 class Planner:
-    """For the rows below `covered`. Queries that one searcher abandons go on to a later plan.
+    """Picks among the plans for the training rows below `covered`.
 
-    A search takes the plan that is cheapest for it. What a plan would have saved counts towards
-    its building, so no pattern of calls costs much more than twice the best.
+    A search takes the plan that is cheapest for it. The time that a plan would have saved counts
+    towards building it, so no pattern of calls costs much more than twice the best choice.
     """
 
     def __init__(self, duplicates: Duplicates, plans: list[Plan], covered: int) -> None:
@@ -55,7 +70,7 @@ class Planner:
         self._pooled: dict[bool, RowWeights] = {}
 
     def choose(self, start: int, query_count: int) -> tuple[int, Searcher]:
-        """The place, from `start` on, and the searcher for this many queries."""
+        """Returns the position and searcher of the cheapest plan from `start` on."""
         with self._locks.own():
             while True:
                 open_plans = {
@@ -77,14 +92,13 @@ class Planner:
                 made.forgone_savings = plan.forgone_savings
             self.plans[place] = made
             return
+        # Later searchers served until this one was built, and would now only take up memory.
         for later in filter(None, self.plans[place + 1 :]):
-            later.searcher, later.forgone_savings = (
-                None,
-                0.0,
-            )  # A stopgap would only take up memory.
+            later.searcher, later.forgone_savings = None, 0.0
         plan.searcher = made
 
     def row_weights(self, weights: Array, keep_ties: bool) -> RowWeights:
+        """Returns the row weights for a search. Duplicates are pooled if ties are kept."""
         if not keep_ties:
             return duplicates.row_by_row(self.duplicates, weights)
         is_weighted = len(weights) > 0
@@ -93,23 +107,20 @@ class Planner:
         return self._pooled[is_weighted]._replace(weights=weights)
 
 
-# Lists the ways to search some rows, with their costs, as the plans of a planner.
-#
-# The last plan never abandons a query.
-
-
 Strategy = Callable[[Points, int], list[Plan]]  # (points, threads)
 
-# Above this p the scan bounds a norm by the largest difference, as its powers leave float32's range.
+# Above this p, powers leave float32's range, so a scan screens by the largest difference instead.
 LARGEST_SCAN_P = 12
 
-# In up to this many columns a tree is not worth a probe.
+# With up to this many columns a tree is assumed to prune well, and is not tried on a sample first.
 FEW_COLUMNS = 4
 
+# The number of sample rows on which an 8-bit grid is calibrated.
 GRID_ROWS = 512
 
 
 def without_index(points: Points) -> Searcher:
+    """Returns the brute-force searcher that suits the metric and the rows."""
     if points.metric.is_precomputed:
         return Precomputed(points)
     if points.metric.pairwise:
@@ -118,17 +129,20 @@ def without_index(points: Points) -> Searcher:
 
 
 def sparse(points: Points, thread_count: int) -> list[Plan]:
+    """The strategy for sparse rows: an inverted index if the metric allows, then brute force."""
     if points.metric.norm in (1, 2):
         return [Plan(partial(Inverted, points)), *exhaustive(points, thread_count)]
     return exhaustive(points, thread_count)
 
 
 def exhaustive(points: Points, thread_count: int) -> list[Plan]:
+    """The strategy that only uses brute force."""
     cost = costs.exhaustive(len(points.rows), points.values.shape[1] * points.metric.column_cost)
     return [Plan(partial(without_index, points), cost)]
 
 
 def automatic(points: Points, thread_count: int) -> list[Plan]:
+    """The default strategy, in which the tree and the scans compete on cost."""
     if points.metric.norm is None:
         return exhaustive(points, thread_count)
     make, cost = partial(Tree, points, thread_count), costs.tree(points, fewest_steps(points))
@@ -146,12 +160,14 @@ def automatic(points: Points, thread_count: int) -> list[Plan]:
 
 
 def tree(points: Points, thread_count: int) -> list[Plan]:
+    """The strategy that starts with the tree whatever it costs, if the metric can be screened."""
     if points.metric.norm is None:
         return exhaustive(points, thread_count)
     return [Plan(partial(Tree, points, thread_count)), *scan(points, thread_count)]
 
 
 def scan(points: Points, thread_count: int) -> list[Plan]:
+    """The strategy without a tree: the scans that suit the metric, then brute force."""
     scans = () if points.metric.norm is None else (projected_scan, byte_scan, float_scan)
     plans = (make(points, thread_count, fastest_tiles()) for make in scans)
     return [*filter(None, plans), *exhaustive(points, thread_count)]
@@ -163,6 +179,7 @@ def _scan_norm(points: Points) -> float:
 
 
 def float_scan(points: Points, thread_count: int, tiles: TileSet) -> Plan:
+    """The plan for a scan of float32 codes."""
     tile = tiles.for_floats(_scan_norm(points))
 
     def make() -> CpuScan:
@@ -175,6 +192,7 @@ def float_scan(points: Points, thread_count: int, tiles: TileSet) -> Plan:
 
 
 def byte_scan(points: Points, thread_count: int, tiles: TileSet) -> Plan | None:
+    """The plan for a scan of 8-bit codes, or None if no 8-bit tile suits the norm and width."""
     tile = tiles.for_bytes(_scan_norm(points), points.values.shape[1])
     if tile is None:
         return None
@@ -187,6 +205,10 @@ def byte_scan(points: Points, thread_count: int, tiles: TileSet) -> Plan | None:
 
 
 def projected_scan(points: Points, thread_count: int, tiles: TileSet) -> Plan | None:
+    """The plan for an 8-bit scan of the leading principal directions.
+
+    It is None unless the rows are many and wide, and the metric is screened by the Euclidean norm.
+    """
     tile = tiles.for_bytes(2, projection.DIRECTIONS[-1])
     is_large = len(points.rows) >= 4 * projection.SAMPLE_ROWS
     columns = points.values.shape[1]
@@ -219,7 +241,10 @@ def projected_scan(points: Points, thread_count: int, tiles: TileSet) -> Plan | 
 
 
 def gpu_scan(points: Points, thread_count: int, device: str) -> Plan | None:
-    """It was asked for, so it has no cost, and comes before any other."""
+    """The plan for a GPU scan, or None if the GPU cannot screen these rows.
+
+    It is given no cost and goes first, because the user chose the device.
+    """
     tile = PORTABLE_TILES.for_bytes(2, points.values.shape[1])
     if not tile or points.metric.norm != 2:
         return None
@@ -247,12 +272,12 @@ def _screen_for_bytes(points: Points) -> Screen:
 
 
 def _is_calibrated(points: Points) -> bool:
-    """With few rows, trying out grids would cost more than a poor one does."""
+    """Whether to try out several grids. With few rows that costs more than a poor grid does."""
     return len(points.rows) >= 16 * GRID_ROWS and points.metric.norm == 2
 
 
 def _centre(screen: Screen) -> float:
-    """Returns what the user's 1 becomes."""
+    """Adds a stage that centres and scales the rows to float32, and returns its scale."""
     floats = FloatQuantizer(screen.sample[:SAMPLE_ROWS], screen.norm, np.float32, centred=True)
     screen.add(floats)
     return floats.scale
@@ -261,7 +286,10 @@ def _centre(screen: Screen) -> float:
 def _in_bytes(
     screen: Screen, unit: float, tile: Tile, thread_count: int, candidate_ratio: float = 1.0
 ) -> Plan:
-    """The stages so far let `candidate_ratio` times the neighbours through."""
+    """Chooses an 8-bit grid as the screen's last stage, and returns the plan for scanning it.
+
+    `candidate_ratio` is the number of rows per neighbour that the earlier stages let through.
+    """
     screen = copy.copy(screen)  # After Ctrl-C, this may be called again with the same one.
     points, columns = screen.points, screen.sample.shape[1]
     chooser = GridChooser(screen.sample[:GRID_ROWS], screen.norm, tile, unit)

@@ -1,6 +1,8 @@
-"""The stage that keeps only the directions in which the rows vary most.
+"""The stage that projects rows onto the directions in which they vary most.
 
-Dropping directions only shortens Euclidean differences, and the scan gets cheaper in proportion.
+Dropping directions only shortens Euclidean differences, so the bound still holds, and the scan gets
+cheaper in proportion. `is_promising` is a quick test of whether to try, and `fastest_projection`
+finds the directions and chooses how many to keep.
 """
 
 import functools
@@ -15,11 +17,13 @@ from nearkin.search.searcher import Points
 from nearkin.support.arrays import Array
 
 SAMPLE_ROWS = 1280
-DIRECTIONS = (16, 32, 48, 64, 96, 128)
+DIRECTIONS = (16, 32, 48, 64, 96, 128)  # The numbers of directions to choose from.
 FEWEST_COLUMNS = 2 * DIRECTIONS[0]
 
 
 class Projection:
+    """The stage that multiplies float32 rows by a basis of shape (columns, directions)."""
+
     def __init__(self, basis: Array) -> None:
         self.basis = RightFactor(basis)
         exact = basis.astype(np.float64)
@@ -40,13 +44,14 @@ def _most_directions(columns: int) -> int:
 
 
 def calibration_time(columns: int) -> float:
+    """Returns the nanoseconds that choosing a projection takes."""
     return 1_000_000 + 300 * columns * _most_directions(columns)
 
 
 def is_promising(sample: Array) -> bool:
-    """A quick look: whether directions found in a few rows keep most of the differences between others.
+    """Whether directions found in a few rows keep most of the differences between other rows.
 
-    It takes near pairs, since directions that only tell clusters apart let a whole cluster through.
+    It tests near pairs, since directions that only tell clusters apart let a whole cluster through.
     """
     some = sample[: PROBE_ROWS + 3 * DIRECTIONS[-1]]
     differences = nearest_differences(some)
@@ -57,7 +62,10 @@ def is_promising(sample: Array) -> bool:
 def fastest_projection(
     sample: Array, points: Points, pricing: Callable[[int, float], float]
 ) -> tuple[Projection, float]:
-    """For centred float32 rows, with its candidate ratio. `pricing` gets (width, candidate ratio)."""
+    """Returns the projection that makes queries cheapest, and its candidate ratio.
+
+    `sample` holds centred float32 rows. `pricing(directions, candidate_ratio)` is a query's time.
+    """
     rows, calibration = _units(sample[PROBE_ROWS:]), Calibration(sample)
     space = _leading_space(rows, 2)
     within = product(rows, space)
@@ -73,13 +81,13 @@ def fastest_projection(
 
 
 def _units(sample: Array) -> Array:
-    """Of length 1, so that no outlier takes a direction."""
+    """Centres the rows and scales each to length 1, so that no outlier claims a direction."""
     rows: Array = sample - sample.mean(axis=0)
     return rows / np.maximum(row_norms(rows), 1e-20)[:, None]
 
 
 def _leading_space(rows: Array, rounds: int) -> Array:
-    """An orthonormal basis near the leading principal components, by subspace iteration."""
+    """Returns an orthonormal basis near the leading principal components, by subspace iteration."""
     basis = rows[np.arange(_most_directions(rows.shape[1])) % len(rows)].T
     for _ in range(rounds):
         basis = orthonormal_rows(product(rows.T, product(rows, basis)).T).T
@@ -88,5 +96,5 @@ def _leading_space(rows: Array, rounds: int) -> Array:
 
 @functools.cache
 def _turn(count: int) -> Array:
-    """Spreads the variance evenly over the columns, which makes the most of an 8-bit grid."""
+    """Returns a random rotation, which evens out the columns' variance to suit an 8-bit grid."""
     return orthonormal_rows(np.random.default_rng(0).standard_normal((count, count), np.float32))

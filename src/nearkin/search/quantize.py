@@ -1,4 +1,9 @@
-"""The stages that round rows to float32 or 8-bit codes, and the choice of the 8-bit grid."""
+"""The stages that round rows to float or 8-bit codes, and the choice of the 8-bit grid.
+
+`FloatQuantizer` and `ByteQuantizer` are the stages. `Calibration` forecasts a screen's *candidate
+ratio*, which is the number of rows that have to be measured for each neighbour found. `GridChooser`
+uses that forecast to pick the grid on which queries are fastest.
+"""
 
 import math
 from collections.abc import Callable
@@ -20,7 +25,10 @@ LARGEST_CODE = 2.0**50
 
 
 class FloatQuantizer:
-    """Centres the rows if asked, and scales them by a power of two to a spread of about 1."""
+    """The stage that rounds rows to float codes of type `dtype`.
+
+    It centres the rows if asked, and scales them by a power of two to a spread of about 1.
+    """
 
     def __init__(self, sample: Array, norm: float, dtype: Any, *, centred: bool) -> None:
         self.norm = norm
@@ -35,13 +43,15 @@ class FloatQuantizer:
         centred = centred or abs(middle).max() * self.scale > LARGEST_CODE / 2**10
         self.centre = middle if centred else np.zeros_like(middle)
         is_exact = not centred and np.can_cast(sample.dtype, self.dtype)
-        # A row's code is off by at most this share of itself. The queries pay for that.
+        # A training row's code is off by at most this share of itself. That error is charged to
+        # the gain and to the queries, as `Stage` explains.
         self.row_rounding = 0.0 if is_exact else float(np.finfo(self.dtype).eps)
         self.gain = embeddings.stretch(norm, self.scale)
         if norm > 0:
             self.gain *= 1 + embeddings.stretch(norm, self.row_rounding)
 
     def changes_nothing(self, values: Array) -> bool:
+        """Whether the rows are their own codes, and so need no copy."""
         is_plain = self.scale == 1 and self.row_rounding == 0
         return is_plain and max(-float(values.min()), float(values.max())) <= LARGEST_CODE
 
@@ -72,7 +82,7 @@ def _encode_floats(values: Array, centre: Array, scale: float, codes: Array) -> 
 def _largest_errors(
     values: Array, centre: Array, scale: float, codes: Array, rate: float, out: Array
 ) -> None:
-    """For each row the largest, over its entries, of the rounding error plus `rate` * size."""
+    """Writes for each row the maximum over its columns of rounding error + `rate` * |value|."""
     for row in range(len(values)):
         largest = 0.0
         for j in range(len(centre)):
@@ -89,7 +99,7 @@ class ByteQuantizer:
         self.gain = float(np.float32(gain))
         self.origin = origin.astype(np.float32)
         self.norm, self.tile, self.run = norm, tile, run
-        # Float32 arithmetic misplaces an entry by under 2^-22 of its size before centring, and a
+        # Float32 arithmetic misplaces a value by under 2^-22 of its size before centring, and a
         # ball's radius by under 2^-17 of itself.
         misplaced = (float(abs(self.origin).max()) + 128) * 2.0**-22 + 128 * 2.0**-17
         self.misplaced = misplaced * len(origin) ** (1 / norm)
@@ -101,18 +111,22 @@ class ByteQuantizer:
         return codes, errors * (1 + values.shape[1] * 2.0**-23) + self.misplaced
 
 
+# The first rows of a sample are *probes*, which act as queries against the rest of it.
 PROBE_ROWS = 64
 
 
 class Calibration:
+    """Forecasts how many rows a screen lets through, from the near pairs of a sample."""
+
     def __init__(self, sample: Array) -> None:
         self.distances = row_norms(nearest_differences(sample))
 
     def candidate_ratio(self, codes: Array, errors: Array, gain: float, points: Points) -> Array:
-        """For each probe, a rough forecast of the rows that it would measure for each neighbour.
+        """Returns for each probe a rough forecast of the rows measured per neighbour.
 
-        The k nearest of the whole table are nearer than the sample's nearest, so a loose bound lets
-        more rows through. The exponent is fitted to real and generated tables.
+        `codes` and `errors` are the sample's, after a stage with this `gain`. The k nearest of the
+        whole table are nearer than the sample's nearest, so a loose bound lets more rows through.
+        The exponent that accounts for this is fitted to real and generated tables.
         """
         growth: float = (len(points.rows) / (len(codes) * points.k)) ** 0.45
         reach = gain * self.distances * (1 + 1e-4) + errors[:PROBE_ROWS] + errors.max()
@@ -121,24 +135,20 @@ class Calibration:
 
 
 def nearest_differences(sample: Array) -> Array:
+    """Returns each probe minus its nearest row in the rest of the sample."""
     return sample[:PROBE_ROWS] - sample[PROBE_ROWS + _squared_distances(sample).argmin(axis=1)]
 
 
 def _squared_distances(rows: Array) -> Array:
-    """From each probe to each other row."""
+    """Returns the squared distances from each probe to each row that is not a probe."""
     rows = rows.astype(np.float32, copy=False)
     squares = np.einsum("ij,ij->i", rows, rows)
     products = product(rows[PROBE_ROWS:], rows[:PROBE_ROWS].T).T
     return squares[:PROBE_ROWS, None] + squares[PROBE_ROWS:] - 2 * products
 
 
-# Chooses the grid of the 8-bit codes.
-#
-# A finer grid rounds less, but cuts more rows off at its edge. Either lets more rows through.
-
-
 # The coarsest grid leaves out this share of the sample at each end of a column, so outliers cannot
-# make it coarser. Its balls leave out as much.
+# make it coarser. The same share may lie outside the balls of a narrow tile (see `packing`).
 TAIL = 0.004
 
 # Finer grids to try, as multiples of the coarsest one's steps per unit.
@@ -149,8 +159,14 @@ Pricing = Callable[[Array, int], float]
 
 
 class GridChooser:
+    """Chooses the spacing and origin of the 8-bit grid from a sample.
+
+    A coarser grid rounds more, and a finer one clips more rows at its edge. Either lets more rows
+    through the screen. A grid's gain is its number of steps per unit.
+    """
+
     def __init__(self, sample: Array, norm: float, tile: Tile, unit: float) -> None:
-        """`unit` is what the user's 1 has become in the sample."""
+        """`unit` is the factor by which the sample has been scaled from the user's values."""
         self.sample, self.norm, self.tile, self.unit = sample, norm, tile, unit
         ordered, self.tail = sorted_columns(sample), int(len(sample) * TAIL)
         places = [self.tail, len(sample) // 2, -1 - self.tail]
@@ -161,6 +177,7 @@ class GridChooser:
         self.is_whole = not np.modf(sample[:32] / np.float64(unit))[0].any()
 
     def coarsest_gain(self, run: int = NARROW_RUN) -> float:
+        """Returns the highest gain at which only the sample's outliers are clipped."""
         gain = min(self.tile.code_limit / self.half_width, 2.0**60)
         centre = self._centre(self.half_width)
         return min(
@@ -168,6 +185,7 @@ class GridChooser:
         )
 
     def codes(self, gain: float, run: int = NARROW_RUN) -> ByteQuantizer:
+        """Returns the quantizer for a grid with about this gain."""
         # Whole numbers land on the grid with no error if each 1 is a whole number of steps.
         if self.is_whole and 1 <= gain * self.unit < math.inf:
             gain = math.floor(gain * self.unit) / self.unit
@@ -175,16 +193,20 @@ class GridChooser:
         return ByteQuantizer(gain, origin, self.norm, self.tile, run)
 
     def _centre(self, half_width: float) -> Array:
-        """As near the median as a box that holds [low, high] allows, which keeps the codes small.
+        """Returns the centre of the grid's box, for a box of this half-width.
 
-        A box that is too small for that still holds the median.
+        It is as near the median as it can be while the box holds [low, high], which keeps the codes
+        small. A box that is too small for that still holds the median.
         """
         holding = np.minimum(np.maximum(self.middle, self.high - half_width), self.low + half_width)
         room = half_width * (1 if half_width >= self.half_width * (1 - 1e-9) else 0.5)
         return holding.clip(self.middle - room, self.middle + room)
 
     def fastest(self, points: Points, pricing: Pricing) -> tuple[ByteQuantizer, float]:
-        """Tries finer grids and shorter runs for as long as that helps. Also returns the price."""
+        """Returns the quantizer that makes queries cheapest, and the time of a query with it.
+
+        It tries finer grids, and then the tile's shorter runs, for as long as that helps.
+        """
         calibration = Calibration(self.sample)
 
         def priced(gain: float, run: int) -> tuple[float, ByteQuantizer]:

@@ -1,7 +1,9 @@
-"""Measures a searcher's candidates exactly, best first.
+"""Measures a searcher's candidates, lowest estimate first, and offers them to the collector.
 
-Measuring the few best lowers the limit the most, and the lower limit then rules out most of the
-others. The rest wait until the scan has seen more rows, or until they duplicate group the list.
+Measuring the best few lowers the limit the most, and the lower limit then rules out most of the
+others. Those that remain wait until the scan has seen more rows, or until the list gets too long.
+
+A query's *threshold* is its cutoff as an int32, which the kernels compare with their estimates.
 """
 
 import math
@@ -29,20 +31,22 @@ from nearkin.support.arrays import CACHE_LINE, Array
 
 NOTHING_PASSES, EVERYTHING_PASSES = -(2**31), 2**31 - 1
 ALL = 2**31
-# Compacting takes time in proportion to a line. One this long, as among many ties, is compacted only
-# when enough is new, and in the last round.
+# Compacting takes time in proportion to a query's entries. With this many, as when there are many
+# ties, it is done only when enough of them are new, and in the last round.
 MANY_ENTRIES = 4096
 
 
 class Reranker(NamedTuple):
+    """What `rerank` needs to measure the candidates of one batch of queries."""
+
     values: Array
     row_in_slot: Array
     formula: Formula
     queries: Array
     bound: Bound
     is_float: bool  # Whether estimates are the bits of a float32.
-    guesses: Array  # For each query, a distance past which rows have been ruled out unproved.
-    measured: Array  # For each query, how many rows so far.
+    guesses: Array  # For each query, a guess at its final limit. Rows beyond it are dropped.
+    measured: Array  # For each query, the number of rows measured so far.
     rows: Array  # Scratch.
 
 
@@ -55,15 +59,21 @@ def new_reranker(
 
 
 class RerankStep(NamedTuple):
-    first: int  # Each query measures this many of its best candidates,
-    leave: int = 0  # and goes on until it has no more than this many.
+    """How much one call of `rerank` does. `RerankStep(0)` on empty lists only sets thresholds."""
+
+    first: int  # Each query starts by measuring this many of its best candidates.
+    leave: int = 0  # It goes on until no more than this many are left on its list.
     guess_rank: int = ALL  # The distance at this rank is taken as a guess at the final limit.
     allowance: int = ALL  # A query that would have measured more rows than this is abandoned.
 
 
 @kernel
 def rerank(reranker: Reranker, found: Candidates, collector: Collector, step: RerankStep) -> bool:
-    """Also sets the thresholds. Returns False if every query has been given up."""
+    """Measures each query's best candidates, updates its threshold and drops those beyond it.
+
+    Returns False if every query has been given up. A guess is not proved, so the caller must retry
+    any query whose final limit is above its guess.
+    """
     any_alive, last = False, len(reranker.queries) - 1
     for query in range(len(reranker.queries)):
         keys, count, size = found.keys[query], found.counts[query], step.first
@@ -105,6 +115,7 @@ def rerank(reranker: Reranker, found: Candidates, collector: Collector, step: Re
 
 @inlined
 def _threshold(reranker: Reranker, collector: Collector, query: int) -> int:
+    """Returns the highest estimate that is still of use, given the query's limit and guess."""
     limit = min(collector.states[query].limit, reranker.guesses[query])
     if limit < 0:
         return NOTHING_PASSES
@@ -116,7 +127,10 @@ def _threshold(reranker: Reranker, collector: Collector, query: int) -> int:
 
 @inlined
 def _prefetch_rows(reranker: Reranker, keys: Array) -> None:
-    """Two lines of each. The loop in `prefetch_row` would slow narrow rows down by a third."""
+    """Prefetches two cache lines of each row.
+
+    The loop in `prefetch_row` would slow narrow rows down by a third.
+    """
     columns = reranker.values.shape[1]
     for position in range(len(keys)):
         start = reranker.row_in_slot[slot_of(keys[position])] * columns

@@ -1,4 +1,13 @@
-"""The screened scan: estimates every pair in low precision, and measures those that survive."""
+"""The scan, which estimates every (query, row) pair in low precision and measures the survivors.
+
+The codes are stored in *panels*, the blocks of rows that a tile of `kernels.tiles` takes at once.
+The scan pauses at growing intervals to rerank its candidates, which tightens the thresholds for the
+rows to come. It visits the rows in a scattered order, so those seen so far are a fair sample, and
+their nearest few give a guess at the final limit. The guess is checked at the end, and about one
+query in 1,000 is searched again without it.
+
+`Scan` holds that schedule, which the GPU shares. `CpuScan` holds the codes for the CPU's kernel.
+"""
 
 import math
 from functools import partial
@@ -23,17 +32,17 @@ GROWTH = 8
 
 
 class Pass(Protocol):
-    """A batch of queries on its way through the rows."""
+    """The state of one batch of queries as it is scanned against the rows."""
 
     bound: Bound
     found: Candidates
 
     def scan_to(self, stop: int) -> bool:
-        """Lists survivors up to a panel. False if a list has to be reranked before it gets there."""
+        """Lists the survivors up to panel `stop`. Returns False if it has to pause for a rerank."""
 
 
 class Scan(Searcher):
-    """Decides when to rerank. A subclass holds the codes, in panels, and scans them."""
+    """The base of the scans, which decides when to rerank. A subclass holds and scans the codes."""
 
     def __init__(self, screen: Screen, tile: Tile, panel_rows: int) -> None:
         self.screen, self.tile, self.panel_rows = screen, tile, panel_rows
@@ -45,7 +54,7 @@ class Scan(Searcher):
         self.most_measured = costs.abandoning(points, tile) / costs.measuring(points) * points.k
 
     def start(self, queries: Array, collector: Collector, capacity: int) -> Pass:
-        """`capacity` is enough for a list, if the scan can pause when one is full."""
+        """Begins a pass. Lists of `capacity` keys are enough if it can pause when one is full."""
         raise NotImplementedError
 
     def collect(self, queries: Array, collector: Collector) -> None:
@@ -66,7 +75,7 @@ class Scan(Searcher):
         give_up_slots(collector, collector.states["limit"] > reranker.guesses, RETRY)
 
     def _stages(self, rank: int, may_guess: bool, capacity: int) -> list[tuple[int, RerankStep]]:
-        """The panels at which the scan stops to rerank, and how it does."""
+        """Returns the panels at which the scan pauses, each with the reranking to do there."""
         total, width, stages = self.panel_count, self.panel_rows, []
         stop = total
         while True:
@@ -83,18 +92,22 @@ class Scan(Searcher):
 
 
 def _likely_most(rank: int, share: float) -> int:
-    """A random share of the rows holds as many of the `rank` nearest about once in 1,000 times."""
+    """Returns how many of the `rank` nearest rows a random `share` of the rows is unlikely to hold.
+
+    It holds that many about once in 1,000 times. The result is capped at `rank`.
+    """
     mean = rank * share
     return min(math.ceil(mean + 3 * math.sqrt(mean) + 1), rank)
 
 
 def empty_lists(query_count: int, capacity: int) -> Candidates:
+    """Returns empty candidate lists, with thresholds that let nothing pass."""
     keys, counts = np.empty((query_count, capacity), np.int64), np.zeros(query_count, np.int64)
     return Candidates(keys, counts, np.full(query_count, NOTHING_PASSES, np.int32))
 
 
 def for_products(bound: Bound, codes: Array, tile: Tile) -> Bound:
-    """The bound for a product tile, whose estimates are half of a squared distance plus an offset."""
+    """Adapts a bound to a product tile, which estimates half a squared distance plus an offset."""
     offsets = packing.product_offsets(codes, tile)
     root_half = math.sqrt(0.5)
     return bound._replace(
@@ -103,6 +116,8 @@ def for_products(bound: Bound, codes: Array, tile: Tile) -> Bound:
 
 
 class CpuScan(Scan):
+    """The scan that runs a SIMD kernel over float32 or 8-bit codes."""
+
     def __init__(
         self, screen: Screen, tile: Tile, thread_count: int, run: int = NARROW_RUN
     ) -> None:
@@ -112,7 +127,8 @@ class CpuScan(Scan):
         self.panels = packing.empty_panels(points.values, rows, code_bytes, screen.norm, tile, run)
         query_time = costs.scan(points, screen.sample.shape[1], tile).query
         self.fewest_to_share = max(int(costs.WORTH_SHARING / query_time), TILE_QUERIES)
-        # Enough to share the fetching of the rows, and if those are few, the time spent in Python.
+        # A batch must be large enough to amortise fetching the rows. If the rows are few it must be
+        # larger still, to amortise the time spent in Python.
         groups = 80 if self.panels.words.nbytes > 2**18 else 320
         self.batch_size = min(groups * TILE_QUERIES, costs.largest_batch(points))
         self.panel_time = costs.scanning(points, screen.sample.shape[1], tile, run) / count
@@ -124,6 +140,8 @@ class CpuScan(Scan):
 
 
 class _CpuPass:
+    """A `Pass` on the CPU, which calls the kernel in steps short enough for Ctrl-C."""
+
     def __init__(self, scan: CpuScan, queries: Array, capacity: int) -> None:
         (codes, bound), tile = scan.screen.encode_queries(queries), scan.tile
         self.bound = for_products(bound, codes, tile) if tile.is_product else bound

@@ -1,4 +1,4 @@
-"""What every way of finding neighbours is given, and what it has to provide."""
+"""The interface of a searcher, and the training rows that one is built on."""
 
 from typing import Any, NamedTuple
 
@@ -9,24 +9,26 @@ from nearkin.support.arrays import Array
 
 
 class Points(NamedTuple):
-    """The rows that a searcher covers."""
+    """The training rows that a searcher covers, and their metric."""
 
     values: Any  # Every training row: an Array, or for the searchers that take them, SparseRows.
     rows: Array  # int32: the ones to search.
     metric: Metric
     duplicates: Duplicates = Duplicates()
-    k: float = 10  # What to expect of the queries, for the sake of speed alone.
+    k: float = 10  # The k that queries are expected to ask for. It affects only speed.
 
 
 class Searcher:
-    batch_size = 256
-    smallest_batch = 1  # Batches are not cut below this for the sake of using every thread.
+    """One way to find neighbours. Its attributes say how to cut the queries into batches."""
+
+    batch_size = 256  # The most queries in a batch.
+    smallest_batch = 1  # Batches are not made smaller than this just to use every thread.
     fewest_to_share = 12  # With no more queries than this, a second thread would not pay.
 
     def collect(self, queries: Any, collector: Collector) -> None:
-        """Offers every row within each query's limit, or gives the query up; then compacts."""
+        """Offers every row within each query's limit and compacts, or gives the query up."""
         raise NotImplementedError
 
     def in_visiting_order(self, queries: Array, waiting: Array, thread_count: int) -> Array:
-        """The numbers of the waiting queries, in an order that is kind to the cache."""
+        """Returns the query numbers in `waiting`, in an order that makes good use of the cache."""
         return waiting

@@ -1,4 +1,8 @@
-"""Searchers for sparse rows: one that measures every pair, and an inverted index."""
+"""Searchers for sparse rows, in three parts.
+
+`measure_pair` measures two sparse rows with the dense formula, `SparseExhaustive` calls it for
+every pair, and `Inverted` calls it only for the rows that pass a screen by an inverted index.
+"""
 
 import math
 from typing import NamedTuple
@@ -16,22 +20,20 @@ from nearkin.support import threads
 from nearkin.support.arrays import Array
 from nearkin.support.sparse import CsrArrays, Rows, SparseRows, as_sparse, positions_among
 
-# Measures sparse rows with the dense formulas, by leaving out the columns where both are 0.
-#
-# The other columns keep their running sums and their order, so the result is the dense one's to the
-# bit.
-
 
 class Pairs(NamedTuple):
+    """The training rows, queries and scratch space that `measure_pair` works on."""
+
     rows: CsrArrays
     queries: CsrArrays
     formula: Formula
     width: int
-    packed: Array  # (2, room): scratch for a row and a query. All zero between uses.
+    packed: Array  # (2, capacity): scratch for a row and a query. All zero between uses.
     depths: Array  # Scratch: for each running sum, the number of its columns that are packed.
 
 
 def longest_row(table: SparseRows, rows: Array) -> int:
+    """Returns the most values that any of `rows` stores."""
     starts = table.cells.starts
     return int((starts[rows + 1] - starts[rows]).max(initial=0))
 
@@ -47,6 +49,11 @@ def new_pairs(points: Points, longest: int, queries: SparseRows) -> Pairs:
 
 @routine
 def measure_pair(pairs: Pairs, row: int, query: int) -> float:
+    """Measures a row against a query with the dense formula, skipping columns where both are 0.
+
+    The other columns are packed so that each goes to the same running sum, in the same order, as it
+    would in a dense row. The result therefore equals the dense one bit for bit.
+    """
     x, q, lanes = pairs.rows, pairs.queries, len(pairs.depths)
     i, i_stop, j, j_stop = x.starts[row], x.starts[row + 1], q.starts[query], q.starts[query + 1]
     tail, deepest = pairs.width - pairs.width % lanes, 0
@@ -76,6 +83,8 @@ def measure_pair(pairs: Pairs, row: int, query: int) -> float:
 
 
 class SparseExhaustive(Searcher):
+    """Measures every sparse row against every query."""
+
     def __init__(self, points: Points) -> None:
         assert isinstance(points.values, SparseRows)
         self.points = points
@@ -96,22 +105,14 @@ def _measure_all(pairs: Pairs, rows: Array, collector: Collector) -> None:
         compact(collector, query)
 
 
-# Screens sparse rows through an inverted index, which lists the rows that use each column.
-#
-# With f(t) = t^2 or |t|, the sum of f over the differences is
-#
-#     size(x) + size(q) + the sum, over the columns that both use, of f(x - q) - f(x) - f(q),
-#
-# where a row's size is the sum of f over its values. So a query touches only its columns' lists.
-# The terms cancel, with an error in proportion to the sizes, and the sizes are lowered by as much.
-
-
-# Estimates are looked at in runs of this many, so that most runs are passed over at vector speed.
+# Estimates are examined in runs of this many, so that most runs are skipped at vector speed.
 RUN = 64
 
 
 class InvertedLists(NamedTuple):
-    starts: Array  # Column c has the entries from starts[c] to starts[c + 1].
+    """For each column, the rows that use it and their values, as in a CSC matrix."""
+
+    starts: Array  # The list of column c runs from starts[c] to starts[c + 1].
     rows: Array
     values: Array
     sizes: Array  # For each row, padded to whole runs. Infinite for a row that is not searched.
@@ -119,12 +120,25 @@ class InvertedLists(NamedTuple):
 
 
 class Scratch(NamedTuple):
+    """Scratch space for one query of `Inverted`."""
+
     estimates: Array  # For each row, without the query's size.
-    lowest: Array  # For each run.
-    heap: Array  # Of runs, with the lowest first.
+    lowest: Array  # For each run, its lowest estimate.
+    heap: Array  # A min-heap of the runs, ordered by `lowest`.
 
 
 class Inverted(Searcher):
+    """Screens sparse rows through an inverted index, which lists the rows that use each column.
+
+    With f(t) = t^2 or |t|, the sum of f over the differences between a row x and a query q is
+
+        size(x) + size(q) + the sum, over the columns that both use, of f(x - q) - f(x) - f(q),
+
+    where a row's size is the sum of f over its values. So a query reads only its own columns'
+    lists. The terms cancel, with a rounding error in proportion to the sizes, so the sizes are
+    lowered by that much.
+    """
+
     fewest_to_share = 2
 
     def __init__(self, points: Points) -> None:
@@ -145,6 +159,7 @@ class Inverted(Searcher):
         self.lists = InvertedLists(starts, rows, by_column.data, sizes, points.metric.norm == 2)
 
     def _embedded(self, table: SparseRows) -> tuple[CsrArrays, Array]:
+        """Returns the cells, normalised if the metric is cosine, and each row's lowered size."""
         cells = table.cells
         if self.points.metric.formula.kind == COSINE:
             cells = cells._replace(values=np.empty_like(cells.values))
@@ -156,9 +171,8 @@ class Inverted(Searcher):
     def _renumbered(self, cells: CsrArrays) -> CsrArrays:
         if (used := self.used_columns) is None:
             return cells
-        return cells._replace(
-            columns=positions_among(used, cells.columns)
-        )  # The last list is empty.
+        # Columns that no training row uses are all mapped to the last list, which is empty.
+        return cells._replace(columns=positions_among(used, cells.columns))
 
     def collect(self, queries: Rows, collector: Collector) -> None:
         queries, metric = as_sparse(queries), self.points.metric
@@ -190,7 +204,7 @@ def _search(
     scratch: Scratch,
     collector: Collector,
 ) -> None:
-    """Measures rows in the order of their estimates, until the next is beyond the limit."""
+    """Measures rows in the order of their estimates, until the next is beyond the cutoff."""
     for query in range(len(collector.states)):
         _estimate(lists, queries, query, scratch.estimates)
         count = _heap_of_runs(scratch)

@@ -1,4 +1,12 @@
-"""Adds up votes by class, for one k or for many at once."""
+"""Adds up the neighbours' votes by class, for one k or for many at once.
+
+`Accumulator` holds one query's sums by class. `ClassCounts` holds the weight of each class in each
+duplicate group, so that a group can vote as one entry. `count_votes` uses both to turn a batch of
+collected neighbours into an `Outcome`.
+
+The work grows with the number of classes voted for, not with the number of classes. From one k to
+the next only the new entries are added, unless the weighting depends on k.
+"""
 
 from typing import NamedTuple
 
@@ -21,15 +29,19 @@ LARGEST_FLOAT = np.finfo(np.float64).max
 
 
 class Accumulator(NamedTuple):
-    """Scratch space. Between queries, every sum is zero and every `nearest` is NOT_VOTED_FOR."""
+    """Scratch space for the votes of one query.
+
+    Between queries, every sum is zero and every `nearest` is NOT_VOTED_FOR. The *tied* entries are
+    those at the k-th boundary (see `rules.KthBoundary`).
+    """
 
     full: Array  # For each class, an accurate sum of the votes before the tied entries.
     tied: Array  # For each class, an accurate sum of its weight among the tied entries.
-    nearest: Array  # For each class, the distance of its nearest voter.
-    classes: Array  # The ones voted for so far, nearest first.
-    scores: Array  # Beside `classes`.
-    weights: Array  # For each entry.
-    label_counts: Array  # For each class, the number of its voters. For `_count_labels`.
+    nearest: Array  # For each class, the measure of its nearest neighbour.
+    classes: Array  # The classes voted for so far, nearest first.
+    scores: Array  # The score of each class in `classes`.
+    weights: Array  # For each entry, the weight that its distance gives it.
+    label_counts: Array  # For each class, its number of neighbours. Only `_count_labels` uses it.
 
 
 def new_accumulator(class_count: int, entries: int) -> Accumulator:
@@ -45,7 +57,10 @@ def new_accumulator(class_count: int, entries: int) -> Accumulator:
 def add_vote(
     accumulator: Accumulator, sums: Array, seen: int, label: int, vote: Sum, distance: float
 ) -> int:
-    """Returns the number of classes voted for so far. It has no branch, as labels are erratic."""
+    """Adds a vote to `sums`, and returns the updated count `seen` of the classes voted for.
+
+    It has no branch, because labels are unpredictable.
+    """
     nearest = accumulator.nearest[unsigned(label)]
     accumulator.classes[unsigned(seen)] = label
     accumulator.nearest[unsigned(label)] = min(nearest, distance, LARGEST_FLOAT)
@@ -61,6 +76,7 @@ def zero_sums(accumulator: Accumulator, sums: Array, seen: int) -> None:
 
 @inlined
 def clear(accumulator: Accumulator, seen: int) -> None:
+    """Resets the accumulator for the next query, touching only the classes voted for."""
     for place in range(seen):
         label = accumulator.classes[place]
         accumulator.nearest[label] = NOT_VOTED_FOR
@@ -69,7 +85,10 @@ def clear(accumulator: Accumulator, seen: int) -> None:
 
 
 class ClassCounts(NamedTuple):
-    """The weight of each class in duplicate group c stands from starts[c] to starts[c + 1]."""
+    """The weight of each class in each duplicate group.
+
+    The items of group g run from starts[g] to starts[g + 1].
+    """
 
     starts: Array
     classes: Array
@@ -80,6 +99,7 @@ class ClassCounts(NamedTuple):
 def class_counts_of(
     duplicates: Duplicates, labels: Array, weights: Array, class_count: int
 ) -> ClassCounts:
+    """Adds up the row weights of each duplicate group by class."""
     capacity = min(len(duplicates.dup_group_of), len(duplicates.representatives) * class_count)
     starts = np.zeros(len(duplicates.representatives) + 1, np.int64)
     class_counts = ClassCounts(starts, np.empty(capacity, np.int32), np.empty((capacity, 2)))
@@ -126,7 +146,7 @@ def class_count_at(
     item: int,
     held_out: int,
 ) -> Sum:
-    """Without the row that is held out."""
+    """Returns the weight of one item of `class_counts`, less the held-out row's share of it."""
     weight = accurate.read(class_counts.weight_sums, item)
     if (
         look_up(row_weights.dup_group_of, held_out) == dup_group
@@ -136,34 +156,31 @@ def class_count_at(
     return weight
 
 
-# Adds up votes by class, for one k or for many at once.
-#
-# The work follows the classes voted for, not the number of classes. From one k to the next, only the
-# entries that are new are added.
-
-
 NO_WINNER = -1
 
 
 class VoteInputs(NamedTuple):
+    """What `count_votes` needs besides the neighbours."""
+
     ks: Array  # Ascending.
     weighing: EntryWeighting
-    prefer_nearest: bool
+    prefer_nearest: bool  # Whether a tie between classes goes to the one with the nearest member.
     labels: Array
     class_counts: ClassCounts
     class_weights: Array
 
 
 class Outcome(NamedTuple):
-    """For each query and k. The parts that are not wanted have no rows."""
+    """The results of a vote, indexed by query and k. Arrays that are not wanted have no rows."""
 
     winners: Array  # A class number, or NO_WINNER if every vote was zero.
     probabilities: Array  # With a third axis for the classes.
-    truth: Array  # Given, for each query: the class that `true_share` and `rival_share` speak of.
+    truth: Array  # An input: the true class of each query.
     true_share: Array  # The probability of that class.
-    rival_share: Array  # The highest probability of another.
+    rival_share: Array  # The highest probability of any other class.
 
     def at(self, ks: int | slice) -> "Outcome":
+        """Selects by position along the axis for k."""
         winners, probabilities, true_share, rival_share = (
             part[:, ks]
             for part in (self.winners, self.probabilities, self.true_share, self.rival_share)
@@ -175,9 +192,10 @@ class Outcome(NamedTuple):
 def count_votes(
     batch: Batch, inputs: VoteInputs, accumulator: Accumulator, outcome: Outcome
 ) -> None:
+    """Counts the votes of a batch's queries for every k, and writes the results to `outcome`."""
     collector, weighing = batch.collector, inputs.weighing
     is_plain = _is_plain(collector, inputs) and not len(outcome.truth)
-    # Equal queries share a line, and then a winner too.
+    # Equal queries share a query slot. If only winners are wanted, they can be copied.
     is_bare = (
         len(outcome.probabilities) + len(outcome.truth) == 0 and weighing.weighting.kind != BY_RANK
     )
@@ -205,6 +223,7 @@ def _count_each_k(
     outcome: Outcome,
     query: int,
 ) -> None:
+    """Counts one query's votes in the general case, going through the ks in ascending order."""
     weighing, boundary, seen = inputs.weighing, NO_BOUNDARY, 0
     for column in range(len(inputs.ks)):
         earlier = boundary
@@ -238,6 +257,7 @@ def _count_each_k(
 
 @inlined
 def _is_plain(collector: Collector, inputs: VoteInputs) -> bool:
+    """Whether there is one k, every neighbour has one vote, and the lowest class wins a tie."""
     is_even = inputs.weighing.weighting.kind == UNIFORM and not len(inputs.class_weights)
     is_simple = len(inputs.ks) == 1 and not inputs.prefer_nearest
     return is_even and is_simple and all_count_one(collector.row_weights)
@@ -247,7 +267,7 @@ def _is_plain(collector: Collector, inputs: VoteInputs) -> bool:
 def _count_labels(
     rows: Array, labels: Array, accumulator: Accumulator, outcome: Outcome, query: int
 ) -> None:
-    """The usual case, in a quarter of the time: k rows with one vote each."""
+    """Counts the usual case, k rows with one vote each, in a quarter of the general case's time."""
     leading = 0
     for entry in range(len(rows)):
         label = labels[unsigned(rows[entry])]
@@ -299,7 +319,10 @@ def _add_entry(
 def _score(
     accumulator: Accumulator, seen: int, whole: float, last: float, class_weights: Array
 ) -> int:
-    """Fills `accumulator.scores`. Returns the leading class, or NO_WINNER unless its lead is clear."""
+    """Fills `accumulator.scores`, and returns the top class, or NO_WINNER if its lead is unclear.
+
+    `whole` multiplies the votes before the tied entries, and `last` those of the tied entries.
+    """
     leader, highest, second = NO_WINNER, 0.0, 0.0
     for place in range(seen):
         label = accumulator.classes[place]
@@ -331,6 +354,7 @@ def _write_outcome(
     query: int,
     column: int,
 ) -> None:
+    """Picks the winner from the normalised scores, breaking ties, and writes the outputs wanted."""
     winner, highest, reach = NO_WINNER, 0.0, np.inf
     for place in range(seen):
         label, probability = accumulator.classes[place], accumulator.scores[place]

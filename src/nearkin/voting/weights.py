@@ -1,4 +1,8 @@
-"""How a neighbour's vote falls off with its distance."""
+"""How a neighbour's vote falls off with its distance.
+
+`resolve_weighting` turns the user's `weights` parameter into a `Weighting`, and `weight_at`
+evaluates one inside a kernel.
+"""
 
 import math
 import numbers
@@ -16,7 +20,7 @@ UNIFORM, INVERSE, INVERSE_SQUARE, GAUSSIAN, EPANECHNIKOV, SOFTMAX, BY_RANK = ran
 
 @dataclass(frozen=True)
 class Softmax:
-    """As `weights`, gives a neighbour at distance d the vote exp(-d / temperature).
+    """A value for `weights` that gives a neighbour at distance d the vote exp(-d / temperature).
 
     With cosine distance that is the softmax of the similarities, as used to evaluate embeddings.
     `weights="softmax"` is `Softmax(0.07)`.
@@ -31,6 +35,8 @@ class Softmax:
 
 
 class Weighting(NamedTuple):
+    """A weighting in a form that kernels can use. BY_RANK stands for a user's function."""
+
     kind: int
     temperature: float = Softmax.temperature
     by_rank: Array = np.empty((0, 0))  # (queries, k), for BY_RANK.
@@ -49,6 +55,7 @@ WeightFunction = Callable[[Array], Any]
 
 
 def resolve_weighting(weights: Any) -> Weighting | WeightFunction:
+    """Checks the `weights` parameter, and returns its `Weighting` or the user's own function."""
     if isinstance(weights, Softmax):
         return Weighting(SOFTMAX, float(weights.temperature))
     if callable(weights):
@@ -62,10 +69,10 @@ def resolve_weighting(weights: Any) -> Weighting | WeightFunction:
 
 
 class Span(NamedTuple):
-    """What a weight may depend on, beside the neighbour's own measure."""
+    """What a weight may depend on, besides the neighbour's own measure."""
 
-    nearest: float
-    kth: float
+    nearest: float  # The measure of the nearest neighbour.
+    kth: float  # The measure of the k-th.
     k: int
     exponent: float  # See `Metric.exponent`.
 
@@ -77,7 +84,7 @@ def depends_on_k(weighting: Weighting) -> bool:
 
 @inlined
 def weight_at(weighting: Weighting, measure: float, span: Span) -> float:
-    """At most 1, so that none overflows."""
+    """Returns a neighbour's weight, scaled to at most 1 so that no vote overflows."""
     if weighting.kind == UNIFORM:
         return 1.0
     if weighting.kind == INVERSE:
@@ -105,7 +112,10 @@ def _rarer_weight(weighting: Weighting, measure: float, span: Span) -> float:
 
 @inlined
 def _ratio(near: float, far: float, exponent: float) -> float:
-    """Of two distances. 0 / 0 is 1, and a user's distance below 0 counts as 0."""
+    """Returns the ratio of two distances, given their measures.
+
+    0 / 0 is 1, and a negative distance from a user's metric counts as 0.
+    """
     if near == far or far <= 0:
         return 1.0
     ratio = max(near, 0.0) / far
