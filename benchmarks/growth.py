@@ -11,8 +11,9 @@ import numpy as np
 from benchmarks import kinds
 from benchmarks.timing import best
 from nearkin import KNeighborsClassifier, KNeighborsClassifierCV, audit, leave_one_out, save
-from nearkin.jobs.model import load_model
-from nearkin.jobs.predicting import Extras, predict_into
+from nearkin.cli.predict import Extras, predict_into
+from nearkin.model.file import load_model
+from nearkin.search.index import RunOptions
 from nearkin.tables.frames import as_table
 from nearkin.tables.values import Conventions
 
@@ -39,7 +40,7 @@ def _predict(X, y, k=10, queries=None):
 def _command(X, y):
     with tempfile.TemporaryDirectory() as folder:
         save(KNeighborsClassifier(10).fit(X, y), Path(folder) / "model")
-        model = load_model(Path(folder) / "model")
+        model = load_model(Path(folder) / "model", RunOptions())
     settings = [as_table(X[:50_000])], Conventions(), Extras(), None, lambda line: None
     return lambda: predict_into(io.BytesIO(), model, *settings)
 

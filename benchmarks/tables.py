@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.timing import best
-from nearkin.jobs.dataset import ColumnOptions, prepare
+from nearkin.selection.tables import ColumnOptions, dataset_of_table
 from nearkin.tables.layout import ReadOptions
 from nearkin.tables.read import read_table
 
@@ -35,7 +35,7 @@ def frames():
 
 
 def encode(path):
-    return prepare(read_table(path, ReadOptions(keeps_text=False)), ColumnOptions())
+    return dataset_of_table(read_table(path, ReadOptions(keeps_text=False)), ColumnOptions())
 
 
 def lines(folder):

@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from nearkin import plot as plot
-    from nearkin.estimators.classifier import KNeighborsClassifier as KNeighborsClassifier
     from nearkin.estimators.encoder import TableEncoder as TableEncoder
     from nearkin.estimators.learner import MetricLearner as MetricLearner
-    from nearkin.estimators.leave_one_out import leave_one_out as leave_one_out
-    from nearkin.estimators.regressor import KNeighborsRegressor as KNeighborsRegressor
+    from nearkin.estimators.neighbors import KNeighborsClassifier as KNeighborsClassifier
+    from nearkin.estimators.neighbors import KNeighborsRegressor as KNeighborsRegressor
+    from nearkin.estimators.neighbors import NearestNeighbors as NearestNeighbors
     from nearkin.estimators.saving import load as load
     from nearkin.estimators.saving import save as save
     from nearkin.estimators.tuned import KNeighborsClassifierCV as KNeighborsClassifierCV
-    from nearkin.estimators.unsupervised import NearestNeighbors as NearestNeighbors
     from nearkin.metrics.divergence import divergence as divergence
     from nearkin.selection.audit import AuditResult as AuditResult
     from nearkin.selection.audit import audit as audit
     from nearkin.selection.leave_one_out import LeaveOneOutResult as LeaveOneOutResult
+    from nearkin.selection.leave_one_out import leave_one_out as leave_one_out
     from nearkin.voting.explain import Explanation as Explanation
     from nearkin.voting.weights import Softmax as Softmax
 
@@ -25,17 +25,17 @@ if TYPE_CHECKING:
 _MODULES = {
     "AuditResult": "selection.audit",
     "Explanation": "voting.explain",
-    "KNeighborsClassifier": "estimators.classifier",
+    "KNeighborsClassifier": "estimators.neighbors",
     "KNeighborsClassifierCV": "estimators.tuned",
-    "KNeighborsRegressor": "estimators.regressor",
+    "KNeighborsRegressor": "estimators.neighbors",
     "LeaveOneOutResult": "selection.leave_one_out",
     "MetricLearner": "estimators.learner",
-    "NearestNeighbors": "estimators.unsupervised",
+    "NearestNeighbors": "estimators.neighbors",
     "Softmax": "voting.weights",
     "TableEncoder": "estimators.encoder",
     "audit": "selection.audit",
     "divergence": "metrics.divergence",
-    "leave_one_out": "estimators.leave_one_out",
+    "leave_one_out": "selection.leave_one_out",
     "load": "estimators.saving",
     "save": "estimators.saving",
 }

@@ -24,8 +24,8 @@ def test_the_main_job():
 
 def test_what_is_not_given_is_chosen(iris):
     report = json.loads(evaluate(IRIS, "-p", 1, "--json").stdout)
-    model = KNeighborsClassifierCV(p=1).fit(*iris)
-    assert report["params"] == model.best_params_ | {"scale": model.best_params_["scale"] or "none"}
+    model = KNeighborsClassifierCV(p=1, scale=[None, "nonbinary"]).fit(*iris)
+    assert report["params"] == model.best_params_
     assert report["accuracy"] == model.best_score_
     assert report["expected_accuracy"] == model.expected_score_ < model.best_score_
 

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nearkin
-from nearkin.jobs import predicting
+from nearkin.cli import predict
 from nearkin.tables import read
 
 
@@ -38,7 +38,7 @@ def test_every_row_comes_back_as_typed_however_it_is_sliced(run, model, monkeypa
     assert [row[:-2] for row in cells(whole)] == cells(Path("pets.csv").read_text())
     assert cells(whole)[0][-2:] == ["prediction", "vote_share"]
     monkeypatch.setattr(read, "BLOCK_BYTES", 512)
-    monkeypatch.setattr(predicting, "PART_CELLS", 40)
+    monkeypatch.setattr(predict, "PART_CELLS", 40)
     assert run("predict", model, "-", stdin=Path("pets.csv").read_bytes()).stdout == whole
 
 

@@ -46,7 +46,7 @@ def test_writing_to_standard_output_by_name_appends(run, tmp_path, name):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["evaluate", IRIS, "-k", 20, "-k", 10], "-k is given 2 times"),
+        (["evaluate", IRIS, "-k", 20, "-k", 10], "-k/--n-neighbors is given 2 times"),
         (["fit", IRIS, "-o", "a", "--output=b"], "-o/--output is given 2 times"),
         (["audit", IRIS, "--header", "--no-header"], "--header/--no-header is given 2 times"),
         (["plot", "contours", "-o", "a.png", "-o", "b.png"], "is given 2 times"),

@@ -1,14 +1,20 @@
 """The commands on several Parquet files, with and without a cluster."""
 
 import json
+import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from numpy.testing import assert_array_equal
 
+import nearkin
 from nearkin.cli import main
-from nearkin.jobs import spreading
+from nearkin.distributed import chunks
+from nearkin.model.file import load_model
+from nearkin.search.index import RunOptions
+from nearkin.selection import tables
 
 
 def run(*arguments):
@@ -49,12 +55,43 @@ def test_a_cluster_gives_the_same_results(folder, cluster, options):
     fit = ["fit", parts, "--json", "-p", "2", "--test", folder / "whole.parquet", *options, "-o"]
     assert run(*fit, folder / "spread", *address) == run(*fit, folder / "local")
     assert (folder / "spread").read_bytes() == (folder / "local").read_bytes()
-    for command in (["predict", folder / "local", parts, "--proba"], ["audit", parts, "--json"]):
+    for command in (
+        ["predict", folder / "local", parts, "--proba", "--explain"],
+        ["audit", parts, "--json"],
+    ):
         assert run(*command, *address) == run(*command)
 
 
+def test_the_report_is_the_same_on_a_cluster(folder, cluster):
+    command = ["evaluate", folder / "parts", "-k", 5, "-p", 2, "--report"]
+    run(*command, folder / "local")
+    run(*command, folder / "spread", "--scheduler", cluster.scheduler_address)
+    assert (folder / "spread").read_bytes() == (folder / "local").read_bytes()
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "mahalanobis"])
+def test_a_saved_model_is_spread_over_the_workers(tmp_path, client, monkeypatch, metric):
+    X = np.random.default_rng(0).random((100_000, 40))
+    fitted = nearkin.KNeighborsClassifier(metric=metric).partial_fit(
+        X, X[:, 0] // 0.5 + 1, classes=[0]
+    )
+    nearkin.save(fitted, tmp_path / "model")
+    monkeypatch.setattr(chunks, "CHUNK_CELLS", X.size // 20)
+    load_model(tmp_path / "model", RunOptions(), on_cluster=True)  # Imports take memory too.
+    tracemalloc.start()
+    try:
+        model = load_model(tmp_path / "model", RunOptions(), on_cluster=True)
+        assert tracemalloc.get_traced_memory()[1] < X.nbytes / 2
+    finally:
+        tracemalloc.stop()
+    held = client.who_has(client.futures_of(model.index.shards))
+    assert [len(workers) for workers in held.values()] == [1] * 20
+    assert len(set(map(tuple, held.values()))) == 2
+    assert_array_equal(model.predict_proba(X[:50] + 0.1)[0], fitted.predict_proba(X[:50] + 0.1))
+
+
 def test_columns_of_a_large_table_are_decided_on_a_sample(folder, cluster, monkeypatch):
-    monkeypatch.setattr(spreading, "SAMPLE_CELLS", 1000)
+    monkeypatch.setattr(tables, "SAMPLE_CELLS", 1000)
     found = json.loads(
         run(
             "evaluate",

@@ -6,16 +6,18 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_array_equal, assert_equal
 
 from nearkin import (
     KNeighborsClassifier,
     KNeighborsClassifierCV,
     KNeighborsRegressor,
     NearestNeighbors,
+    audit,
     leave_one_out,
+    save,
 )
-from nearkin.cluster import shards
+from nearkin.distributed import index
 from tests import awkward
 
 # Uneven, empty, smaller than k, and more than meet in one merge.
@@ -155,7 +157,7 @@ def test_shards_too_large_to_keep_are_made_again_for_each_block(monkeypatch):
     )
     model, counts = KNeighborsClassifier().fit(rows, y), []
     for most in (2**30, 0):
-        monkeypatch.setattr(shards, "MOST_SHARED_BYTES", most)
+        monkeypatch.setattr(index, "MOST_SHARED_BYTES", most)
         reads.clear()
         assert_same(
             model.predict(chunked(queries, (100, 100, 100))),
@@ -189,7 +191,6 @@ def fitted(X=ROWS, y=LABELS, **settings):
             lambda: fitted().partial_fit(ROWS, LABELS),
             "partial_fit needs the training rows in memory",
         ),
-        (lambda: fitted().explain(ROWS), "explain needs the training rows in memory"),
         (lambda: KNeighborsClassifier().fit(da.ones(6), LABELS), "Expected 2D array"),
         (lambda: KNeighborsClassifierCV(cv=2).fit(da.from_array(ROWS), LABELS), "cv must be None"),
     ],
@@ -197,3 +198,46 @@ def fitted(X=ROWS, y=LABELS, **settings):
 def test_refusals(job, message):
     with pytest.raises(ValueError, match=message):
         job()
+
+
+@pytest.mark.parametrize("kind", [awkward.ties, awkward.gaussian])
+@pytest.mark.parametrize("settings", SETTINGS[:3])
+def test_explanations(scheduler, kind, settings):
+    X, y, queries = table(kind)
+    weights = np.arange(1200) % 7 / 3 if "weights" in settings else None
+    local = KNeighborsClassifier(7, **settings).fit(X, y, weights)
+    spread = KNeighborsClassifier(7, **settings).fit(chunked(X), y, weights)
+    for model, asked, given in [
+        (spread, queries, queries),
+        (spread, None, None),
+        (local, chunked(queries, QUERY_CHUNKS), queries),
+    ]:
+        assert_equal([*map(vars, model.explain(asked))], [*map(vars, local.explain(given))])
+
+
+def test_an_audit(scheduler):
+    X, y, _ = table(awkward.decimal_ties)
+    assert_equal(vars(audit(chunked(X), chunked(y))), vars(audit(X, y)))
+
+
+def test_shares_as_weights_and_a_function(scheduler):
+    X, y, _ = table(awkward.ties)
+    for settings, weights in [
+        ({}, np.arange(1200) % 3 / 1200),
+        ({"weights": np.cos, "p": np.inf}, None),
+    ]:
+        local = KNeighborsClassifier(**settings).fit(X, y, weights)
+        spread = KNeighborsClassifier(**settings).fit(chunked(X), y, weights)
+        assert_same(
+            spread.predict_proba(chunked(X[:300], QUERY_CHUNKS)), local.predict_proba(X[:300])
+        )
+
+
+def test_a_model_of_chunks_is_saved_whole(scheduler, tmp_path):
+    X, y, _ = table(awkward.ties)
+    for name, rows in [("local", X), ("spread", chunked(X))]:
+        save(
+            KNeighborsClassifier(class_weight="balanced").fit(rows, y, np.arange(1200) % 5),
+            tmp_path / name,
+        )
+    assert (tmp_path / "spread").read_bytes() == (tmp_path / "local").read_bytes()

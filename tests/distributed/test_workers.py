@@ -44,7 +44,7 @@ def test_a_worker_killed_in_mid_job_changes_nothing(client):
     futures = client.futures_of(running)
     while not any(future.done() for future in futures):
         time.sleep(0.001)
-    victim = next(iter(client.who_has(client.futures_of(model._index.shards[0])).values()))[0]
+    victim = next(iter(client.who_has(client.futures_of(model._model.index.shards[0])).values()))[0]
     process = client.run(os.getpid, workers=[victim])[victim]
     assert not all(future.done() for future in futures)
     psutil.Process(process).kill()

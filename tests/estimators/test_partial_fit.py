@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from nearkin import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
-from nearkin.search.index import Index
+from nearkin.search.index import LocalIndex
 from nearkin.support.appending import AppendBuffer
 from tests import awkward
 
@@ -75,8 +75,8 @@ def test_a_refused_part_changes_nothing(X, y, message):
 
 
 def test_adding_and_asking_in_turn_seldom_builds(monkeypatch):
-    builds, build = [], Index.build
-    monkeypatch.setattr(Index, "build", lambda *args: builds.append(1) or build(*args))
+    builds, build = [], LocalIndex.build
+    monkeypatch.setattr(LocalIndex, "build", lambda *args: builds.append(1) or build(*args))
     X = np.random.default_rng(0).random((21_000, 3))
     model = NearestNeighbors().fit(X[:20_000])
     for row in range(20_000, 21_000):

@@ -9,9 +9,15 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from nearkin import KNeighborsClassifier, KNeighborsClassifierCV, MetricLearner, leave_one_out
-from nearkin.search.index import Index
-from nearkin.selection import choice
+from nearkin import (
+    KNeighborsClassifier,
+    KNeighborsClassifierCV,
+    MetricLearner,
+    Softmax,
+    leave_one_out,
+)
+from nearkin.search.index import LocalIndex
+from nearkin.selection import tuning
 from tests.selection.test_learning import hidden_in_noise
 from tests.selection.test_scores import REFERENCES
 
@@ -38,8 +44,8 @@ def by_hand(params):
 
 
 def test_each_score_is_leave_one_outs_from_one_search_a_space(monkeypatch):
-    searches, search = [], Index.search
-    monkeypatch.setattr(Index, "search", lambda *args: searches.append(1) or search(*args))
+    searches, search = [], LocalIndex.search
+    monkeypatch.setattr(LocalIndex, "search", lambda *args: searches.append(1) or search(*args))
     model = KNeighborsClassifierCV().fit(X, Y)
     assert len(searches) == 4
     assert len(model.cv_results_["params"]) == 4 * 2 * 39
@@ -90,8 +96,8 @@ def test_groups_are_left_out_whole(cv, learn_metric):
 
 def test_a_sweep_in_parts_gives_the_same(monkeypatch):
     whole = KNeighborsClassifierCV(scoring="roc_auc").fit(X, Y)
-    monkeypatch.setattr(choice, "MOST_BYTES", 50_000)
-    monkeypatch.setattr(choice, "SCORED_CELLS", 300)
+    monkeypatch.setattr(tuning, "MOST_BYTES", 50_000)
+    monkeypatch.setattr(tuning, "SCORED_CELLS", 300)
     parts = KNeighborsClassifierCV(scoring="roc_auc").fit(X, Y)
     assert_array_equal(parts.cv_results_["mean_test_score"], whole.cv_results_["mean_test_score"])
     assert parts.expected_interval_ == pytest.approx(whole.expected_interval_)
@@ -167,3 +173,40 @@ def test_progress_only_when_asked_for(capsys):
 def test_a_bad_grid(params, message):
     with pytest.raises(ValueError, match=message):
         KNeighborsClassifierCV(**params).fit(X, Y)
+
+
+@pytest.mark.parametrize(
+    "grid",
+    [
+        {},
+        {"metric": ["cosine", "manhattan"], "weights": ["gaussian", Softmax(0.5)]},
+        {"p": [np.eye(12), np.inf], "scale": "nonbinary"},
+        {"learn_metric": True, "scale": None},
+    ],
+)
+def test_best_params_rebuild_the_model(grid):
+    rows, y = hidden_in_noise(400)
+    model = KNeighborsClassifierCV(**grid).fit(rows, y)
+    again = KNeighborsClassifierCV(**model.best_params_).fit(rows, y)
+    assert len(again.cv_results_["params"]) == 1
+    assert again.best_score_ == model.best_score_
+    assert_array_equal(again.predict_proba(rows + 0.01), model.predict_proba(rows + 0.01))
+
+
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
+def test_repeated_rows_are_noticed(layout, capsys):
+    random = np.random.default_rng(0)
+    rows, y = np.tile(random.random((100, 3)), (2, 1)), np.tile(random.integers(2, size=100), 2)
+    model = KNeighborsClassifierCV(1, verbose=True).fit(layout(rows), y)
+    assert model.best_score_ == 1
+    expected = leave_one_out(rows, y, groups=np.arange(200) % 100).accuracy
+    assert model.accuracy_without_duplicates_ == expected < 0.7
+    assert "With duplicate rows held out together" in capsys.readouterr().err
+    assert model.fit(layout(rows[:100]), y[:100]).accuracy_without_duplicates_ is None
+
+
+def test_a_leak_is_noticed():
+    frame = pd.DataFrame(X).add_prefix("c").assign(payout=Y * 100 + X[:, 0])
+    assert KNeighborsClassifierCV(3).fit(frame, Y).leaks_ == {"payout": "by its value"}
+    assert KNeighborsClassifierCV(3).fit(frame.to_numpy(), Y).leaks_ == {"x5": "by its value"}
+    assert KNeighborsClassifierCV(3).fit(X, Y).leaks_ == {}

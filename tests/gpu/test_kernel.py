@@ -36,7 +36,7 @@ def swept(queries, thresholds, codes, bias, capacity):
 
 
 @pytest.mark.parametrize("columns", [64, 128, 192, 768])
-@pytest.mark.parametrize("room", [3, 40])
+@pytest.mark.parametrize("capacity", [3, 40])
 def test_it_lists_exactly_the_pairs_within_the_thresholds(columns, capacity):
     random = np.random.default_rng(columns)
     queries, codes = (random.integers(-127, 128, (n, columns), np.int8) for n in (256, 384))

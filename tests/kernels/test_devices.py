@@ -51,5 +51,5 @@ def test_nothing_else_needs_or_loads_the_extra():
     needs = [one for one in metadata.requires("nearkin") if one.startswith(("torch", "triton"))]
     assert len(needs) == 2
     assert all("extra == 'gpu'" in one for one in needs)
-    code = "import sys, nearkin.jobs.model; assert not {'torch', 'triton'} & set(sys.modules)"
+    code = "import sys, nearkin.model.file; assert not {'torch', 'triton'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

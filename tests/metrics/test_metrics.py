@@ -6,9 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from nearkin import KNeighborsClassifier
 from nearkin.metrics import definitions
-from nearkin.search.results import nearest_rows
 from tests import awkward, oracle
-from tests.paths import PATHS, built
+from tests.paths import PATHS, built, nearest_rows
 
 
 def minkowski(p, is_weighted=False):

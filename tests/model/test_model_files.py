@@ -11,8 +11,9 @@ from sklearn.preprocessing import StandardScaler
 
 import nearkin
 from nearkin import KNeighborsClassifier, KNeighborsClassifierCV, Softmax, load, save
-from nearkin.jobs.model import load_model
 from nearkin.model import archive
+from nearkin.model.file import load_model
+from nearkin.search.index import RunOptions
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.random((60, 3)), np.array(["a", "b", "é"], object)[np.arange(60) % 3]
@@ -92,7 +93,7 @@ def test_a_version_1_file():
     assert_array_equal(
         model.predict_proba(queries), refitted.fit(features, frame.kind).predict_proba(queries)
     )
-    assert load_model(VERSION_1).voters.labels.classes.tolist() == ["cat", "dog"]
+    assert load_model(VERSION_1, RunOptions()).classes.tolist() == ["cat", "dog"]
 
 
 def test_every_cut_and_every_changed_byte_is_refused(tmp_path):
@@ -122,7 +123,7 @@ def test_a_newer_file(tmp_path):
         lambda step: step.pop("index"),
     ],
 )
-@pytest.mark.parametrize("loader", [load, load_model])
+@pytest.mark.parametrize("loader", [load, lambda path: load_model(path, RunOptions())])
 def test_a_sealed_file_whose_parts_do_not_fit(tmp_path, spoil, loader):
     save(KNeighborsClassifier().fit(X, Y), tmp_path / "model")
     content = archive.read(tmp_path / "model")

@@ -12,8 +12,9 @@ from scipy import sparse
 from sklearn.pipeline import make_pipeline
 
 import nearkin
-from nearkin.jobs.model import load_model
 from nearkin.model import archive
+from nearkin.model.file import load_model
+from nearkin.search.index import RunOptions
 from nearkin.voting.classify import Outputs
 from tests.model.test_model_files import answers
 from tests.seeds import batches, check_each, pick
@@ -105,8 +106,8 @@ def use_in_python(path, X):
 
 
 def use_as_the_command_does(path, X):
-    model = load_model(path)
-    model.vote(np.ones((3, len(model.schema.outputs()))), Outputs(probabilities=True))
+    model = load_model(path, RunOptions())
+    model.outcome(np.ones((3, len(model.schema.outputs()))), Outputs(probabilities=True))
 
 
 def check_spoiled(path, seed):

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal, assert_equal
 from sklearn.base import clone
 
 from nearkin import KNeighborsClassifier, KNeighborsClassifierCV, KNeighborsRegressor
-from nearkin.search.index import Index
+from nearkin.search.index import LocalIndex
 from tests import awkward
 from tests.processes import output_of
 
@@ -70,13 +70,13 @@ def test_predictions_while_rows_are_added(kind):
 
 def test_rows_that_arrive_in_the_middle_of_a_vote(monkeypatch):
     model = KNeighborsClassifier(1).fit([[5], [9]], [5, 9])
-    search = Index.search
+    search = LocalIndex.search
 
     def add_and_search(*given):
         model.partial_fit([[0]], [1])
         return search(*given)
 
-    monkeypatch.setattr(Index, "search", add_and_search)
+    monkeypatch.setattr(LocalIndex, "search", add_and_search)
     assert model.predict([[0], [1]]).tolist() == [5, 5]
     assert model.predict([[0], [1]]).tolist() == [1, 1]
 

@@ -14,10 +14,9 @@ from nearkin import NearestNeighbors
 from nearkin.search import brute, costs, kdtree, planner, scan, sparse
 from nearkin.search.bounds import Screen
 from nearkin.search.quantize import ByteQuantizer
-from nearkin.search.results import nearest_rows
 from nearkin.support import threads
 from tests import oracle
-from tests.paths import PATHS, built
+from tests.paths import PATHS, built, nearest_rows
 from tests.processes import PATIENCE, finished, output_of, started
 from tests.search.test_paths import EUCLIDEAN, check, low_rank
 
@@ -59,9 +58,9 @@ def test_each_thread_stops_at_its_next_step(monkeypatch, settings, rows, owner, 
         return call
 
     model, real = NearestNeighbors(n_jobs=2, **settings).fit(rows), getattr(owner, name)
-    model._index.build(1)
+    model._model.index.build(1)
     if name == "shortlist":
-        model._index._planner.plans[1:] = []
+        model._model.index._planner.plans[1:] = []
     with monkeypatch.context() as patch:
         patch.setattr(threads, "_help", lambda *given: (run_helper(*given), stopped.set()))
         is_factory = name == "scan_kernel"

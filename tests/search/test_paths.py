@@ -12,11 +12,10 @@ from nearkin.kernels.tiles import TileSet
 from nearkin.metrics import definitions
 from nearkin.search import planner
 from nearkin.search.bounds import Screen
-from nearkin.search.index import STRATEGIES, Index
-from nearkin.search.results import nearest_rows
+from nearkin.search.index import STRATEGIES, LocalIndex
 from nearkin.search.searcher import Points
 from tests import awkward, oracle
-from tests.paths import PATHS, built, forced, scans
+from tests.paths import PATHS, built, forced, nearest_rows, scans
 
 EUCLIDEAN = definitions.minkowski(2.0)
 SEEDS = range(10)
@@ -151,7 +150,7 @@ def test_a_screen_that_fails_is_made_good(monkeypatch, fault, algorithm):
 @pytest.mark.parametrize("method", ["kneighbors", "predict"])
 @pytest.mark.parametrize("kind", [KNeighborsClassifier, KNeighborsRegressor])
 def test_too_few_neighbours_are_never_returned(monkeypatch, kind, method, count):
-    monkeypatch.setattr(Index, "live_rows", lambda self, start: np.arange(2, dtype=np.int32))
+    monkeypatch.setattr(LocalIndex, "live_rows", lambda self, start: np.arange(2, dtype=np.int32))
     with pytest.raises(RuntimeError, match="fewer neighbours"):
         getattr(kind(3).fit(np.eye(9), np.arange(9)), method)(np.ones((count, 9)))
 

@@ -11,11 +11,10 @@ from nearkin.search.brute import Exhaustive
 from nearkin.search.duplicates import Duplicates
 from nearkin.search.kdtree import Tree
 from nearkin.search.planner import Planner
-from nearkin.search.results import nearest_rows
 from nearkin.search.scan import CpuScan
 from nearkin.search.searcher import Points
 from tests import awkward
-from tests.paths import built
+from tests.paths import built, nearest_rows
 
 EUCLIDEAN = definitions.minkowski(2.0)
 

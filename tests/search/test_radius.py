@@ -4,9 +4,8 @@ from numpy.testing import assert_array_equal
 
 from nearkin import NearestNeighbors
 from nearkin.metrics import definitions
-from nearkin.search.results import rows_within
 from tests import awkward, oracle
-from tests.paths import PATHS, built
+from tests.paths import PATHS, built, rows_within
 
 
 @pytest.mark.parametrize("path", PATHS)

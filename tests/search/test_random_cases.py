@@ -9,15 +9,13 @@ from nearkin.kernels import cpu
 from nearkin.kernels.accurate import UNWEIGHTED
 from nearkin.metrics import definitions
 from nearkin.search import planner
-from nearkin.search.index import Index
-from nearkin.search.results import nearest_rows, rows_within
+from nearkin.search.index import LocalIndex
 from nearkin.support.labels import encode_labels
 from nearkin.support.sparse import as_sparse
-from nearkin.voting.classify import Outputs, classify
 from nearkin.voting.rules import checked_vote_settings
 from nearkin.voting.targets import ClassTargets
 from tests import awkward, oracle
-from tests.paths import PATHS, built, scans
+from tests.paths import PATHS, built, nearest_rows, outcome_of, rows_within, scans
 from tests.search.test_paths import low_rank
 from tests.seeds import batches, check_each, pick
 
@@ -67,7 +65,7 @@ def index_for(X, metric, path, weights=UNWEIGHTED):
     is_plain = len(metric.formula.weights) + len(metric.formula.matrix) == 0
     if path != "sparse" or not is_plain:
         return built(X, metric, "tree" if path == "sparse" else path, weights)
-    index = Index(as_sparse(X), metric, weights)
+    index = LocalIndex(as_sparse(X), metric, weights)
     index.build(1)
     return index
 
@@ -88,10 +86,9 @@ def check_votes(random, X, queries, metric, path, distances):
     rule = {"weights": pick(random, WEIGHTINGS), "ties": pick(random, ["share", "first", "all"])}
     tie_break, class_weight = pick(random, ["first", "nearest"]), pick(random, [None, {1: 1.5}])
     rules, labels = checked_vote_settings(k, **rule, tie_break=tie_break), encode_labels(y)
-    if queries is None:
-        rules = rules._replace(only=np.arange(len(distances)))
+    only = np.arange(len(distances)) if queries is None else None
     index, targets = index_for(X, metric, path, weights), ClassTargets(labels, class_weight)
-    (outcome,) = classify(index, [targets], queries, rules, 1, Outputs(probabilities=True))
+    outcome = outcome_of(index, targets, queries, rules, only=only)
     rule["sample_weight"] = weights if len(weights) else None
     rule["resolution"] = metric.resolution
     winners, shares = oracle.classify(distances, y.tolist(), k, tie_break, class_weight, **rule)

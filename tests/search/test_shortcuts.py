@@ -14,11 +14,10 @@ from nearkin.search.quantize import GridChooser
 from nearkin.search.searcher import Points
 from nearkin.support.arrays import evenly_spaced
 from nearkin.support.labels import encode_labels
-from nearkin.voting.classify import Outputs, classify
 from nearkin.voting.rules import checked_vote_settings
 from nearkin.voting.targets import ClassTargets
 from tests import awkward
-from tests.paths import PATHS, built, scans
+from tests.paths import PATHS, built, outcome_of, scans
 from tests.search.test_paths import EUCLIDEAN, check
 
 every_isa = pytest.mark.parametrize("isa", cpu.available(), ids=lambda isa: isa.name)
@@ -103,9 +102,7 @@ def test_a_line_of_thousands_of_ties_is_settled_in_the_end(path):
     X[[5, 7000, 11_999]] /= 2
     queries, targets = np.zeros((2, 30)), [ClassTargets(encode_labels(y))]
     index = built(X, EUCLIDEAN, path)
-    (outcome,) = classify(
-        index, targets, queries, checked_vote_settings(10), 1, Outputs(probabilities=True)
-    )
+    outcome = outcome_of(index, targets[0], queries, checked_vote_settings(10))
     near = np.bincount(y[[5, 7000, 11_999]], minlength=3)
     expected = (near + 7 * (np.bincount(y) - near) / 11_997) / 10
     np.testing.assert_allclose(outcome.probabilities, [expected] * 2, rtol=1e-14)

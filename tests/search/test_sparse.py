@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from scipy import sparse
 
 from nearkin import (
@@ -16,10 +16,10 @@ from nearkin import (
     save,
 )
 from nearkin.model import archive
-from nearkin.search.index import make_index
-from nearkin.search.results import nearest_rows, rows_within
+from nearkin.search.index import LocalIndex, SearchSettings
 from nearkin.support.sparse import as_sparse
 from tests import awkward, oracle
+from tests.paths import nearest_rows, rows_within
 
 METRICS = {
     **{name: {"metric": name} for name in ("l2", "l1", "cosine", "hamming", "sqeuclidean")},
@@ -35,15 +35,16 @@ def test_results_are_the_dense_ones(kind, name, is_built):
         X, queries, k = awkward.draw(kind, seed)
         random = np.random.default_rng(seed)
         X, queries = (rows * (random.random(rows.shape) < 0.3) for rows in (X, queries))
-        dense, index = (make_index(rows, **METRICS[name]) for rows in (X, sparse.csr_array(X)))
+        dense, index = (
+            LocalIndex.of(rows, SearchSettings(**METRICS[name])) for rows in (X, as_sparse(X))
+        )
         if is_built:
             index.build(1)
         expected = nearest_rows(dense, queries, k, 1)
         assert_array_equal(nearest_rows(index, as_sparse(queries), k, 2), expected)
         radii = expected[0][:, -1].copy()
         within = (rows_within(one, queries, radii, True, 1) for one in (index, dense))
-        for found, wanted in zip(*within, strict=True):
-            assert_array_equal(found, wanted)
+        assert_equal(*map(vars, within))
 
 
 def documents(count, words, random):

@@ -6,12 +6,13 @@ from numpy.testing import assert_array_equal
 
 from nearkin import KNeighborsClassifier, leave_one_out
 from nearkin.metrics import definitions
+from nearkin.model.model import Model
 from nearkin.search.duplicates import NO_GROUPS
-from nearkin.search.index import Index
-from nearkin.selection.sweep import Voting, sweep
-from nearkin.selection.trials import Trial
+from nearkin.search.index import LocalIndex, SearchSettings
 from nearkin.support.labels import encode_labels
 from nearkin.voting.classify import Outputs
+from nearkin.voting.rules import VoteSettings
+from nearkin.voting.targets import ClassTargets
 from nearkin.voting.weights import BY_NAME
 from tests import awkward
 from tests.paths import PATHS
@@ -40,15 +41,16 @@ def test_every_k_weighting_and_tie_rule(kind, ties, tie_break, is_grouped):
     X, y = kind(random, (ROWS, 2)), random.integers(3, size=ROWS)
     groups = np.arange(ROWS, dtype=np.int32) // (4 if is_grouped else 1)
     ks, known = np.arange(1, ROWS - (3 if is_grouped else 0)), encode_labels(y)
-    voting = Voting(ties, tie_break, {0: 1.5})
-    expected = [refitted(X, y, groups, ks, weights=name, **voting._asdict()) for name in BY_NAME]
+    voting = {"ties": ties, "tie_break": tie_break, "class_weight": {0: 1.5}}
+    votes = [VoteSettings(1, name, ties, tie_break) for name in BY_NAME]
+    expected = [refitted(X, y, groups, ks, weights=name, **voting) for name in BY_NAME]
     for plan in PATHS.values():
-        index = Index(
+        index = LocalIndex(
             X, definitions.minkowski(2.0), strategy=plan, groups=groups if is_grouped else NO_GROUPS
         )
         index.build(1)
-        trial, outputs = Trial(index, known, None, None, slice(None)), Outputs(True, known.codes)
-        outcomes = sweep([trial], ROWS, ks, list(BY_NAME.values()), voting, outputs, 2)
+        model = Model(index, SearchSettings(), (ClassTargets(known, {0: 1.5}),), n_jobs=2)
+        outcomes = model.sweep(None, votes, ks, Outputs(True, known.codes))
         for outcome, (winners, probabilities) in zip(outcomes, expected, strict=True):
             assert_array_equal(outcome.winners, winners)
             assert_array_equal(outcome.probabilities, probabilities)

@@ -6,11 +6,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.pipeline import make_pipeline
 
 from nearkin import KNeighborsClassifier, TableEncoder
-from nearkin.selection.diagnostics import leaks
-from nearkin.support.labels import encode_labels
-from nearkin.tables.frames import as_table
-from nearkin.tables.infer import infer_schema
-from nearkin.tables.values import Conventions
 
 RANDOM = np.random.default_rng(0)
 ROWS = 400
@@ -107,8 +102,8 @@ def test_columns_that_give_the_label_away():
         "boat": np.where(y ^ (SIZE > 72), SIZE, np.nan),
         "body": np.where(~y & (SIZE > 57), SIZE, np.nan),
     }
-    schema, encoded = infer_schema(as_table(pd.DataFrame(frame)), Conventions())
-    assert leaks(schema, encoded.X, encode_labels(y)) == {
+    assert TableEncoder().fit(pd.DataFrame(frame), SIZE / 7).leaks_ is None
+    assert TableEncoder().fit(pd.DataFrame(frame), y).leaks_ == {
         **dict.fromkeys(["copy", "payout"], "by its value"),
         **dict.fromkeys(["boat", "body"], "by being empty or not"),
     }

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.testing import assert_array_equal
 
-from nearkin.jobs.dataset import ColumnOptions, prepare
+from nearkin.selection.tables import ColumnOptions, dataset_of_table
 from nearkin.tables.layout import ReadOptions
 from nearkin.tables.read import read_slices, read_table
 from nearkin.tables.values import Conventions
@@ -27,7 +27,7 @@ ALL_FORMS = [
 
 def read(path, content, keeps_text=True):
     path.write_bytes(content)
-    return prepare(read_table(path, ReadOptions(keeps_text=keeps_text)), ColumnOptions())
+    return dataset_of_table(read_table(path, ReadOptions(keeps_text=keeps_text)), ColumnOptions())
 
 
 def check_saved(path, seed):
@@ -35,10 +35,10 @@ def check_saved(path, seed):
     table = tables.draw_table(random)
     clean = read(path, tables.as_parquet(random, table))
     saved = read(path, pick(random, WHOLE_FORMS)(random, table), pick(random, [True, False]))
-    assert_array_equal(saved.data.values[:, 0], table["size"])
+    assert_array_equal(saved.rows[:, 0], table["size"])
     assert labels_of(saved) == table["kind"]
-    assert saved.schema.outputs() == clean.schema.outputs()
-    assert_array_equal(saved.data.values, clean.data.values)
+    assert saved.origin.schema.outputs() == clean.origin.schema.outputs()
+    assert_array_equal(saved.rows, clean.rows)
 
 
 @batches(150, 50)
@@ -49,13 +49,11 @@ def test_however_a_table_is_saved_it_gives_the_same_numbers(tmp_path, seeds):
 def check_damaged(path, seed):
     random = np.random.default_rng(seed)
     content = pick(random, ALL_FORMS)(random, tables.draw_table(random))
-    known = read(path, content).schema
+    known = read(path, content).origin.schema
     try:
         dataset = read(path, tables.damaged(random, content), pick(random, [True, False]))
-        assert np.isfinite(dataset.data.values).all()
-        assert (
-            len(dataset.data.values) == len(dataset.data.labels.codes) == len(dataset.table.lines)
-        )
+        assert np.isfinite(dataset.rows).all()
+        assert len(dataset.rows) == len(dataset.labels.codes) == len(dataset.origin.table.lines)
     except ValueError as error:
         require_our_own(error)
     try:  # As `predict` reads it.

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
-from nearkin.jobs.dataset import ColumnOptions, prepare
+from nearkin.selection.tables import ColumnOptions, dataset_of_table
 from nearkin.tables import formats
 from nearkin.tables import read as reading
 from nearkin.tables.layout import ReadOptions
@@ -23,7 +23,7 @@ def read(tmp_path, request):
     def read(content, how=None, **options):
         path = tmp_path / "table"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return prepare(
+        return dataset_of_table(
             read_table(path, how or ReadOptions(keeps_text=request.param)), ColumnOptions(**options)
         )
 
@@ -31,7 +31,7 @@ def read(tmp_path, request):
 
 
 def labels_of(dataset):
-    classes, codes = dataset.data.labels
+    classes, codes = dataset.labels
     return classes[codes].tolist()
 
 
@@ -116,8 +116,11 @@ def test_a_file_as_people_save_it(read, iris, iris_text, monkeypatch, name, in_s
         monkeypatch.setattr(reading, "BLOCK_BYTES", 700)
         monkeypatch.setattr(formats, "SLICE_CELLS", 100)
     dataset = read(SAVED_AS[name](iris_text))
-    assert (dataset.schema.outputs(), dataset.schema.label) == (["sl", "sw", "pl", "pw"], "c")
-    assert_array_equal(dataset.data.values, iris[0])
+    assert (dataset.origin.schema.outputs(), dataset.origin.schema.label) == (
+        ["sl", "sw", "pl", "pw"],
+        "c",
+    )
+    assert_array_equal(dataset.rows, iris[0])
     assert labels_of(dataset) == iris[1].tolist()
 
 
@@ -135,7 +138,7 @@ def test_formats_without_names(read, iris, iris_text):
         (as_libsvm(X_with_zeros, y), X_with_zeros),
     ]:
         dataset = read(content)
-        assert_array_equal(dataset.data.values, expected)
+        assert_array_equal(dataset.rows, expected)
         assert labels_of(dataset) == y.tolist()
 
 
@@ -145,36 +148,38 @@ def test_accents_that_come_late_and_cells_of_several_lines(read, monkeypatch, en
     text = "x,note,c\n" + '1.5,"two\nlines, ""quoted""",tea\n' * 60 + "2.5,plain,café\n" * 60
     dataset = read(text.encode(encoding))
     assert labels_of(dataset) == ["tea"] * 60 + ["café"] * 60
-    assert 'note=two\nlines, "quoted"' in dataset.schema.outputs()
-    assert dataset.table.lines[[0, 1, -1]].tolist() == [2, 4, 181]
+    assert 'note=two\nlines, "quoted"' in dataset.origin.schema.outputs()
+    assert dataset.origin.table.lines[[0, 1, -1]].tolist() == [2, 4, 181]
 
 
 @pytest.mark.parametrize(("header", "name"), [("", "column 1"), ("sky,wind,play\n", "sky")])
 def test_a_table_of_nothing_but_words(read, header, name):
     dataset = read(header + "sun,low,yes\nrain,high,no\nsun,high,no\nrain,low,yes\n" * 2)
-    assert (len(dataset.table.lines), dataset.schema.columns[0].name) == (8, name)
+    assert (len(dataset.origin.table.lines), dataset.origin.schema.columns[0].name) == (8, name)
 
 
 @pytest.mark.parametrize("header", ["0,1,2", "400,410,label"])
 def test_a_header_of_numbers(read, header):
-    assert len(read(header + "\n" + "0.5,1.5,3\n2.5,0.5,4\n" * 5).table.lines) == 10
+    assert len(read(header + "\n" + "0.5,1.5,3\n2.5,0.5,4\n" * 5).origin.table.lines) == 10
 
 
 @pytest.mark.parametrize(
     ("how", "rows"), [(ReadOptions(), 10), (ReadOptions(has_header=False), 11)]
 )
 def test_a_header_of_numbers_and_a_word(read, how, rows):
-    assert len(read("400,410,label\n" + "0.5,1.5,a\n2.5,0.5,b\n" * 5, how).table.lines) == rows
+    assert (
+        len(read("400,410,label\n" + "0.5,1.5,a\n2.5,0.5,b\n" * 5, how).origin.table.lines) == rows
+    )
 
 
 def test_a_first_row_of_rare_words_is_data_if_one_of_them_recurs(read):
-    assert len(read("fog,calm,no\n" + "sun,low,yes\nrain,high,no\n" * 5).table.lines) == 11
+    assert len(read("fog,calm,no\n" + "sun,low,yes\nrain,high,no\n" * 5).origin.table.lines) == 11
 
 
 def test_a_sheet_by_name_with_dates(read):
     rows = [[datetime.date(1970, 1, day), "ab"[day % 2]] for day in (2, 3, 4, 5)]
     dataset = read(as_sheets([["notes"]], [["day", "c"], *rows]), ReadOptions(sheet="Sheet 1"))
-    assert dataset.data.values.tolist() == [[1], [2], [3], [4]]
+    assert dataset.rows.tolist() == [[1], [2], [3], [4]]
 
 
 @pytest.mark.parametrize(
@@ -196,13 +201,13 @@ def test_a_sheet_by_name_with_dates(read):
 )
 def test_numbers_and_dates_as_people_write_them(read, cells, numbers):
     text = "x\tc\n" + "".join(f"{cell}\t{'ab'[i % 2]}\n" for i, cell in enumerate(cells))
-    assert read(text).data.values[:, 0].tolist() == numbers
+    assert read(text).rows[:, 0].tolist() == numbers
 
 
 def test_doubts_are_settled_by_options(read):
     conventions = Conventions(["two", "-999"], ",", "mdy")
     text = "a;b;d;c\n1,234;two;02/01/1970;x\n2;-999;01/02/1970;y\n3;5;01/03/1970;y\n"
-    assert read(text, conventions=conventions).data.values[0].tolist() == [1.234, 5, 1, 31]
+    assert read(text, conventions=conventions).rows[0].tolist() == [1.234, 5, 1, 31]
 
 
 @pytest.mark.parametrize(
@@ -246,13 +251,13 @@ def test_a_file_that_cannot_be_read_is_explained(read, content, message):
 def test_a_stray_spelling_is_its_class_but_established_ones_stay_apart(read):
     dataset = read("x,kind\n" + "1,cat\n" * 9 + "2,Cat.\n" + "3,a\n4,A\n" * 5, label="KIND")
     assert set(labels_of(dataset)) == {"cat", "a", "A"}
-    assert dataset.notes == ["in 'kind', read 'Cat.' as 'cat'"]
+    assert dataset.origin.notes == ["in 'kind', read 'Cat.' as 'cat'"]
 
 
 def test_cells_of_several_lines_do_not_hide_the_separator(read):
     rows = ['1,5|"two\nlines, here"|a', "2,5|one|b"] * 6
     dataset = read("\n".join(["size|note|kind", *rows]))
-    assert dataset.data.values[:, 0].tolist() == [1.5, 2.5] * 6
+    assert dataset.rows[:, 0].tolist() == [1.5, 2.5] * 6
 
 
 def test_an_infinite_number_among_formatted_ones(read):
@@ -261,4 +266,4 @@ def test_an_infinite_number_among_formatted_ones(read):
 
 
 def test_gzip_twice(read, iris_text, iris):
-    assert_array_equal(read(gzip.compress(gzip.compress(iris_text.encode()))).data.values, iris[0])
+    assert_array_equal(read(gzip.compress(gzip.compress(iris_text.encode()))).rows, iris[0])

@@ -6,11 +6,10 @@ from nearkin import KNeighborsClassifier
 from nearkin.kernels.accurate import UNWEIGHTED
 from nearkin.metrics import definitions
 from nearkin.support.labels import encode_labels
-from nearkin.voting.classify import Outputs, classify
 from nearkin.voting.rules import checked_vote_settings
 from nearkin.voting.targets import ClassTargets
 from tests import awkward, oracle
-from tests.paths import PATHS, built
+from tests.paths import PATHS, built, outcome_of
 
 TIED_KINDS = [
     awkward.ties,
@@ -27,9 +26,7 @@ def on_a_line(points, labels, k=1, sample_weight=None, **params):
 
 def vote(index, y, queries, **rules):
     targets = ClassTargets(encode_labels(y))
-    (outcome,) = classify(
-        index, [targets], queries, checked_vote_settings(**rules), 2, Outputs(True)
-    )
+    outcome = outcome_of(index, targets, queries, checked_vote_settings(**rules), 2)
     return targets.labels.classes[outcome.winners], outcome.probabilities
 
 

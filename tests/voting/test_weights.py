@@ -5,8 +5,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from nearkin import KNeighborsClassifier, KNeighborsRegressor, Softmax
 from nearkin.kernels.accurate import UNWEIGHTED
 from nearkin.metrics import definitions
-from nearkin.voting.regress import NumericTargets, regress
+from nearkin.model.model import Model
+from nearkin.search.index import SearchSettings
 from nearkin.voting.rules import checked_vote_settings
+from nearkin.voting.targets import NumericTargets
 from nearkin.voting.weights import BY_NAME
 from tests import awkward, oracle
 from tests.paths import built
@@ -31,7 +33,9 @@ def test_votes_and_means_are_the_oracles(kind, weights, ties, is_weighted):
 
     _, expected = oracle.classify(distances, y, 6, sample_weight=sample_weight, **rules)
     assert_allclose(vote(index, y, None, n_neighbors=6, **rules)[1], expected, rtol=1e-12)
-    means = regress(NumericTargets(index, targets), None, checked_vote_settings(6, **rules), 2)
+    means = Model(
+        index, SearchSettings(), NumericTargets(targets, 90), checked_vote_settings(6, **rules)
+    ).predict(None)
     expected = oracle.regress(distances, targets[:, 1], 6, sample_weight=sample_weight, **rules)
     assert_allclose(means[:, 1], expected, rtol=1e-12)
 

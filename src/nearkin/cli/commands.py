@@ -2,27 +2,16 @@
 
 import contextlib
 import gc
-import json
 import os
 import signal
-import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
-from nearkin.cli import options, plots
-from nearkin.cli.shared import (
-    Progress,
-    connect,
-    device_of,
-    read_dataset,
-    reading_options,
-    refuse_overwriting,
-    say,
-)
-from nearkin.cli.training import train_and_show
+from nearkin.cli import options
+from nearkin.cli.options import say
 
 
 @contextlib.contextmanager
@@ -81,7 +70,9 @@ def evaluate(**given: Any) -> None:
 
     Settings that are not given are chosen by that same test.
     """
-    train_and_show(given, None)
+    from nearkin.cli import training
+
+    training.evaluate(given, None)
 
 
 @main.command()
@@ -92,8 +83,9 @@ def evaluate(**given: Any) -> None:
 @options.training
 def fit(output: str, **given: Any) -> None:
     """Do what evaluate does, and save the model. The file holds the training rows."""
-    refuse_overwriting(output, given["table"], given["test"])
-    train_and_show(given, output)
+    from nearkin.cli import training
+
+    training.evaluate(given, output)
 
 
 @main.command()
@@ -104,34 +96,11 @@ def fit(output: str, **given: Any) -> None:
 @click.option("--explain", is_flag=True, help="Add the training rows that voted.")
 @options.reading
 @options.running
-def predict(
-    model: str, table: str, output: str | None, proba: bool, explain: bool, **given: Any
-) -> None:
+def predict(**given: Any) -> None:
     """Write TABLE as delimited text, with MODEL's prediction and its share of the vote."""
-    from nearkin.jobs.model import load_model
-    from nearkin.jobs.predicting import Extras, predict_into
-    from nearkin.support.files import replacing
-    from nearkin.tables.read import read_slices
+    from nearkin.cli.predict import predict
 
-    refuse_overwriting(output, model, table)
-    suffix = Path(output or "").suffix.casefold()
-    if suffix in (".xlsx", ".xls", ".ods", ".parquet", ".npz", ".arff", ".gz", ".json"):
-        raise ValueError(f"predict writes delimited text, so name the output .csv, not {suffix}.")
-    progress, device, fitted = Progress(), device_of(given), load_model(model)
-    fitted.index.device = device
-    if given["scheduler"]:
-        connect(given["scheduler"])
-        from nearkin.jobs.spreading import on_workers
-
-        fitted = on_workers(fitted)
-    how, conventions = reading_options(given, [column.name for column in fitted.schema.columns])
-    is_printed, separator = output in (None, "-"), "\t" if suffix == ".tsv" else None
-    with contextlib.nullcontext(sys.stdout.buffer) if is_printed else replacing(str(output)) as out:
-        slices, extras = read_slices(table, how), Extras(proba, explain)
-        notes = predict_into(out, fitted, slices, conventions, extras, separator, progress)
-        out.flush()
-    for note in notes:
-        say(f"Note: {note}", err=True)
+    predict(given)
 
 
 @main.command()
@@ -142,18 +111,93 @@ def predict(
 @options.reading
 @options.running
 @options.as_json
-def audit(top: int, **given: Any) -> None:
+def audit(**given: Any) -> None:
     """List the rows of TABLE whose neighbours vote against their label, the worst first."""
-    from nearkin.cli import summary
-    from nearkin.jobs.auditing import find_suspects
+    from nearkin.cli import training
 
-    Progress()
-    dataset = read_dataset(given)
-    suspects = find_suspects(dataset, given["k"], given["p"], given["scale"])
-    if given["as_json"]:
-        click.echo(json.dumps(summary.audit_as_data(dataset, suspects)))
-    else:
-        say("\n".join(summary.audit_as_lines(dataset, suspects, top)))
+    training.audit(given)
 
 
-main.add_command(plots.plot)
+figure_output = click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(dir_okay=False),
+    help="A .png, .svg or .pdf file.",
+)
+several_p = click.option(
+    "-p",
+    "ps",
+    multiple=True,
+    type=options.parse_p,
+    metavar="P",
+    help="Above 0, inf, or a 2 x 2 W. Repeat it for more panels.",
+)
+
+
+@main.group()
+def plot() -> None:
+    """Draw distances or decision regions."""
+
+
+plot.command_class = options.Command
+
+
+def _save(path: str, draw: Callable[[Any], Any]) -> None:
+    from nearkin.plot import canvas
+    from nearkin.support.files import replacing
+
+    kind = Path(path).suffix.casefold().removeprefix(".")
+    if kind not in canvas.FORMATS:
+        raise ValueError(f"The name of the output must end in .png, .svg or .pdf, unlike {path}.")
+    with replacing(path) as stream:
+        stream.write(canvas.render(draw, kind))
+
+
+@plot.command()
+@several_p
+@click.option("--center", nargs=2, type=float, default=(0, 0), metavar="X Y")
+@click.option("--level", "levels", multiple=True, type=float, help="A distance. May be repeated.")
+@figure_output
+def contours(ps: tuple[Any, ...], center: Any, levels: tuple[float, ...], output: str) -> None:
+    """Draw curves of equal distance. Without -p, a gallery of unit balls."""
+    from nearkin.plot import contours
+
+    look = {"center": center, "levels": levels or None}
+    _save(output, lambda figure: contours(list(ps) or None, ax=figure, **look))
+
+
+@plot.command()
+@click.argument("table", type=options.TABLE)
+@figure_output
+@click.option("--columns", metavar="X,Y", help="The two to draw.  [default: the best two]")
+@click.option(
+    "-k",
+    "--n-neighbors",
+    "ks",
+    multiple=True,
+    type=click.IntRange(1),
+    help="Repeat it for more panels.",
+)
+@several_p
+@options.weights
+@options.scale
+@click.option("--shade", is_flag=True, help="Paler where the vote is closer.")
+@click.option("--step", type=float, help="The mesh's spacing.")
+@click.option("--margin", type=float, help="The room around the rows.")
+@options.columns
+@options.reading
+def regions(output: str, columns: str | None, ks: Any, ps: Any, **given: Any) -> None:
+    """Draw where each class is predicted, by a model of two columns of TABLE.
+
+    Settings that are not given are chosen by leave-one-out on those columns.
+    """
+    from nearkin.cli import terminal, training
+    from nearkin.plot.tables import draw_regions
+
+    terminal.refuse_overwriting(output, given["table"])
+    terminal.Progress()
+    data, names = training.read_dataset(given), columns.split(",") if columns else []
+    tuning = training.tuning_options(given, data)
+    look = {name: given[name] for name in ("shade", "step", "margin")}
+    _save(output, lambda figure: draw_regions(figure, data, names, tuning, ks, ps, **look))

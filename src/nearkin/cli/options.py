@@ -1,12 +1,20 @@
-"""The options that several commands share."""
+"""The options that several commands share. Like `commands`, this loads without the library."""
 
 import glob
 import json
+import sys
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import click
+
+
+def say(text: str, *, err: bool = False) -> None:
+    """Prints text with any control characters escaped, as they may come from a user's cells."""
+    shown = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    encoding = (sys.stderr if err else sys.stdout).encoding or "ascii"
+    click.echo(shown.encode(encoding, "backslashreplace").decode(encoding), err=err)
 
 
 class Command(click.Command):
@@ -94,10 +102,14 @@ columns = _together(
 )
 
 weights = click.option("--weights", type=_choice(WEIGHTS), help="How votes fall off with distance.")
-scale = click.option("--scale", type=_choice(["none", "standard"]), help="Of the numeric columns.")
+scale = click.option(
+    "--scale",
+    type=_choice(["none", "standard", "nonbinary"]),
+    help="Standardise every column, or all but those of 0s and 1s.",
+)
 
 distance = _together(
-    click.option("-k", type=click.IntRange(1), help="How many neighbours vote."),
+    click.option("-k", "--n-neighbors", type=click.IntRange(1), help="How many neighbours vote."),
     click.option("-p", type=parse_p, metavar="P", help="Above 0, inf, or W as '[[2,1],[1,2]]'."),
     scale,
 )

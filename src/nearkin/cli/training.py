@@ -1,83 +1,116 @@
-"""The work of `evaluate` and `fit`, in order."""
+"""The commands that start from a labelled table: `evaluate`, `fit`, `audit` and `plot regions`."""
 
+import dataclasses
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from nearkin.cli.shared import Progress, read_dataset, reading_options, refuse_overwriting, say
+from nearkin.cli import summary
+from nearkin.cli.options import say
+from nearkin.cli.terminal import Progress, reading_options, refuse_overwriting, run_options
+from nearkin.model.file import save_model
+from nearkin.search.index import RunOptions
+from nearkin.selection.audit import audit_dataset
+from nearkin.selection.candidates import TABLE_SCALES, TuningOptions
+from nearkin.selection.dataset import Dataset
+from nearkin.selection.tables import (
+    ColumnOptions,
+    TestScore,
+    class_weight_by_spelling,
+    dataset_of_parquet,
+    dataset_of_table,
+    score_table,
+)
+from nearkin.selection.tuning import TuningResult, tune
+from nearkin.support.files import replacing
+from nearkin.tables.read import read_table
 
-if TYPE_CHECKING:
-    from nearkin.jobs.model import TableModel
-    from nearkin.jobs.testing import TestResult
-    from nearkin.jobs.training import Training
-    from nearkin.model.file import Record
 
-
-def train_and_show(given: dict[str, Any], output: str | None) -> None:
-    from nearkin.cli import summary
-    from nearkin.jobs import testing, training
-    from nearkin.model import archive
-    from nearkin.tables.read import read_table
-
-    report = given["report"]
+def evaluate(given: dict[str, Any], output: str | None) -> None:
+    """Runs `evaluate` with the given options, or `fit` if there is an output for the model."""
     _check_outputs(given, output)
-    progress, dataset = Progress(), read_dataset(given)
-    how, conventions = reading_options(given, [column.name for column in dataset.schema.columns])
-    test_table = read_table(given["test"], how) if given["test"] else None
-    names = ("k", "p", "weights", "scale", "scoring", "class_weight", "learn_metric")
-    found = training.train(
-        dataset, training.Wishes(**{name: given[name] for name in names}), progress
+    progress, run = Progress(), run_options(given)
+    data = read_dataset(given)
+    # The test table is read first, so that a fault in it does not wait for the work.
+    how, conventions = reading_options(
+        given, [one.name for one in data.table_origin.schema.columns]
     )
-    content, test = training.to_records(found) if output else None, None
-    if test_table:
+    test_table = read_table(given["test"], how) if given["test"] else None
+
+    result = tune(data, tuning_options(given, data), run, progress=progress)
+    test = None
+    if output or test_table:
+        model = result.fit_model()
         try:
-            test = testing.score_on(_model_of(found, content), test_table, conventions)
+            test = score_table(model, test_table, conventions) if test_table else None
         except ValueError as error:
             raise ValueError(f"In the test table: {error}") from None
-    if output and content:
-        archive.write(output, content)
-    if report:
-        _write_report(report, found, test, given["table"])
+        if output:
+            save_model(model, output)
+    if given["report"]:
+        _write_report(given, result, test, run)
     if given["as_json"]:
-        click.echo(json.dumps(summary.as_data(found, test)))
+        click.echo(json.dumps(summary.as_data(result, test)))
     else:
-        saved = [f"\nSaved {path}" for path in (output, report) if path]
-        say("\n".join(summary.as_lines(found, test) + saved))
+        saved = [f"\nSaved {path}" for path in (output, given["report"]) if path]
+        say("\n".join(summary.as_lines(result, test) + saved))
+
+
+def audit(given: dict[str, Any]) -> None:
+    Progress()
+    run, data = run_options(given), read_dataset(given)
+    p, scale = 2 if given["p"] is None else given["p"], given["scale"] or TABLE_SCALES
+    result = audit_dataset(data, run, given["n_neighbors"], p, scale=scale)
+    if given["as_json"]:
+        click.echo(json.dumps(summary.audit_as_data(data, result)))
+    else:
+        say("\n".join(summary.audit_as_lines(data, result, given["top"])))
+
+
+def read_dataset(given: dict[str, Any]) -> Dataset:
+    """Reads the command's TABLE. With --scheduler its rows stay on the cluster."""
+    how, conventions = reading_options(given, [])
+    columns = {name: given[name] for name in ("label", "group", "drop", "keep", "categorical")}
+    options = ColumnOptions(**columns, conventions=conventions)
+    if given.get("scheduler"):
+        data = dataset_of_parquet(given["table"], options)
+    else:
+        how = dataclasses.replace(how, keeps_text=conventions.decimal == ",")
+        data = dataset_of_table(read_table(given["table"], how), options)
+    if (k := given.get("n_neighbors") or 0) >= len(data.rows):
+        raise ValueError(f"-k is {k}, but each row has only {len(data.rows) - 1:,} others.")
+    return data
+
+
+def tuning_options(given: dict[str, Any], data: Dataset) -> TuningOptions:
+    """The options have the names of `KNeighborsClassifierCV`'s parameters."""
+    fixed = {name: given[name] for name in TuningOptions._fields if given.get(name) is not None}
+    if isinstance(fixed.get("class_weight"), dict):
+        fixed["class_weight"] = class_weight_by_spelling(fixed["class_weight"], data.labels.classes)
+    return TuningOptions(scale=TABLE_SCALES)._replace(**fixed)
 
 
 def _check_outputs(given: dict[str, Any], output: str | None) -> None:
-    """Before the work, which may be long."""
+    """Refuses outputs that cannot be written now, and not after the work, which may be long."""
     report = given["report"]
-    refuse_overwriting(report, given["table"], given["test"])
     for path in filter(None, [output, report]):
+        refuse_overwriting(path, given["table"], given["test"])
         if path == "-" or not Path(path).resolve().parent.is_dir():
             raise ValueError(f"Cannot write {path}: it must be a file in a folder that exists.")
     if output and report and Path(output).resolve() == Path(report).resolve():
         raise ValueError("The model and the report need different names.")
-    if given["scheduler"] and (report or given["learn_metric"]):
-        raise ValueError(
-            "--report and --learn-metric need the table in memory: leave out --scheduler."
-        )
+    if given["scheduler"] and given["learn_metric"]:
+        raise ValueError("--learn-metric needs the table in memory: leave out --scheduler.")
 
 
-def _model_of(found: "Training", content: "Record | None") -> "TableModel":
-    from nearkin.jobs import model, training
+def _write_report(
+    given: dict[str, Any], result: TuningResult, test: TestScore | None, run: RunOptions
+) -> None:
+    from nearkin.plot.report import page  # Matplotlib is slow to import.
 
-    if found.dataset.sample is None:
-        fitted = model.from_records(content or training.to_records(found))
-        fitted.index.device = found.dataset.device
-        return fitted
-    from nearkin.jobs.spreading import sharded_model
-
-    return sharded_model(found)
-
-
-def _write_report(path: str, training: "Training", test: "TestResult | None", table: str) -> None:
-    from nearkin.plot.report import page
-    from nearkin.support.files import replacing
-
-    text = page(training, test, "standard input" if table == "-" else Path(table).name)
-    with replacing(path) as stream:
+    title = "standard input" if given["table"] == "-" else Path(given["table"]).name
+    text = page(result, test, run, title)
+    with replacing(given["report"]) as stream:
         stream.write(text.encode())

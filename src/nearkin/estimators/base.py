@@ -1,137 +1,103 @@
-"""What the estimators share: fitting an index, checking queries, and returning neighbours."""
+"""What the estimators share. Each holds one `Model`, and only adds scikit-learn's conventions."""
 
-import copy
+import functools
 import numbers
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Literal, TypeVar, cast, overload
 
-import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import is_classifier
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.estimators import checks
-from nearkin.search import results
-from nearkin.search.index import (
-    SEARCH_PARAMS,
-    Index,
-    additions_for,
-    checked_threads,
-    make_index,
-    queries_for,
-)
-from nearkin.search.request import Request
+from nearkin.model.model import Model
+from nearkin.search.index import RunOptions
 from nearkin.support.arrays import Array
-from nearkin.support.sparse import Rows, SparseRows
-from nearkin.support.validation import checked_count, is_lazy
+from nearkin.support.lazy import in_memory
+from nearkin.support.types import Device, MatrixLike
+from nearkin.support.validation import on_host
+from nearkin.voting.explain import Explanation
+from nearkin.voting.rules import VoteSettings
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
-class NeighborsMixin:
-    n_features_in_: int
-    _index: Index
+def atomic(method: F) -> F:
+    """Runs a method on a shallow copy, whose attributes the estimator then takes in one assignment.
 
-    def _set_search(
-        self,
-        n_neighbors: Any,
-        algorithm: Any,
-        leaf_size: Any,
-        p: Any,
-        metric: Any,
-        metric_params: Any,
-        n_jobs: Any,
-        device: Any,
-    ) -> None:
-        self.n_neighbors = n_neighbors
-        self.algorithm = algorithm
-        self.leaf_size = leaf_size
-        self.p = p
-        self.metric = metric
-        self.metric_params = metric_params
-        self.n_jobs = n_jobs
-        self.device = device
+    An error or Ctrl-C at any point leaves the old state or the new one. For that the method must
+    only assign attributes, and never change an object that the estimator already holds.
+    """
 
-    def _check_counts(self) -> None:
-        checked_count(self.leaf_size, "leaf_size")
-        if self.n_neighbors is not None:
-            checked_count(self.n_neighbors, "n_neighbors")
+    @functools.wraps(method)
+    def on_a_copy(self: Any, *arguments: Any, **options: Any) -> Any:
+        draft = object.__new__(type(self))
+        draft.__dict__ = vars(self).copy()
+        result = method(draft, *arguments, **options)
+        self.__dict__ = vars(draft)
+        return self if result is draft else result
 
-    def _new_shards(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """They take the place of the index."""
-        from nearkin.estimators import lazy
+    return cast(F, on_a_copy)
 
-        self._check_counts()
-        checks.check_settings(self, X)
-        return lazy.shards_for(self, X, y, sample_weight)
 
-    def _needs_dask(self, X: Any) -> bool:
-        if not hasattr(self, "_index"):
+class ModelMixin:
+    """For an estimator that searches. `_model` is all of its fitted state."""
+
+    n_jobs: int | None
+    device: Device
+    _model: Model
+
+    def _adopt(self, model: Model) -> None:
+        """Takes a new model, and sets the public attributes that describe it."""
+        self._model = replace(model, name=type(self).__name__)
+        self.n_features_in_ = model.width
+
+    def _run_options(self) -> RunOptions:
+        return RunOptions(self.n_jobs, self.device)
+
+    def _vote_settings(self) -> VoteSettings | None:
+        return self._model.vote
+
+    def _model_for(self, X: Any) -> Model:
+        """The model, under the parameters as they are now, once X's column names are checked."""
+        if not hasattr(self, "_model"):
             check_is_fitted(self)
-        return self._index.is_sharded or is_lazy(X)
+        model = self._model.with_settings(self._vote_settings(), self._run_options())
+        if X is not None and model.search.metric != "precomputed":
+            checks.check_names(self, X)
+        return model
 
-    def _on_dask(self, method: str, X: Any, request: Request, shapes: Any, **options: Any) -> Any:
-        """One result, or a list with one for each of `shapes`."""
-        from nearkin.estimators import lazy
-
-        results = lazy.answers(self, method, X, request, shapes, **options)
-        return results[0] if len(results) == 1 else list(results)
-
-    def _require_in_memory(self, what: str) -> None:
-        if self._index.is_sharded:
-            raise ValueError(
-                f"{what} needs the training rows in memory, but this model has them in chunks."
-            )
-
-    def _new_index(self, X: Any, sample_weight: Any = None) -> Index:
-        self._check_counts()
-        index = make_index(
-            X, sample_weight, **{name: getattr(self, name) for name in SEARCH_PARAMS}
-        )
-        checks.check_settings(self, X)
-        return index
-
-    def _adopt(self, index: Index, X: Any) -> None:
-        if X is not None:
-            checks.check_names(self, X, reset=True)
-        self._index = index
-        distance = {"p": self.p, "metric": self.metric, "metric_params": self.metric_params}
-        self._distance = distance if index.metric.calls_python else copy.deepcopy(distance)
-        self.n_samples_fit_, self.n_features_in_ = index.shape
-        self.effective_metric_, self.effective_metric_params_ = checks.effective_metric(self)
-
-    def _additions(self, X: Any, sample_weight: Any) -> tuple[Rows, Array]:
-        self._require_in_memory("partial_fit")
-        checks.check_names(self, X)
-        rows, weights = additions_for(self._index, X, sample_weight, self.n_jobs)
-        checks.check_width(self, rows)
-        return rows, weights
-
-    def _append(self, rows: Rows, weights: Array) -> None:
-        self._index = self._index.extended(rows, weights)
-        self.n_samples_fit_ = len(self._index.values)
-
-    @property
-    def _fit_X(self) -> Any:
-        """Scikit-learn's `kneighbors_graph` and `radius_neighbors_graph` read this."""
-        check_is_fitted(self)
-        return self._index.training_rows()
+    def _default_k(self) -> Any:
+        return self._model.vote and self._model.vote.n_neighbors
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_index")
+        return hasattr(self, "_model")
 
-    def _queries(self, X: Any) -> Rows | None:
-        if not hasattr(self, "_index"):
-            check_is_fitted(self)
-        self._index.use_device(self.device)
-        if X is None:
-            return None
-        if not self._index.metric.is_precomputed:
-            checks.check_names(self, X)
-        queries = queries_for(self._index, X)
-        checks.check_width(self, queries)
-        if isinstance(queries, SparseRows) and not isinstance(self._index.values, SparseRows):
-            checks.check_sparse_queries(self.algorithm)
-        return queries
+    @overload
+    def kneighbors(
+        self,
+        X: MatrixLike | None = None,
+        n_neighbors: int | None = None,
+        return_distance: Literal[True] = True,
+    ) -> tuple[Array, Array]: ...
+
+    @overload
+    def kneighbors(
+        self,
+        X: MatrixLike | None = None,
+        n_neighbors: int | None = None,
+        *,
+        return_distance: Literal[False],
+    ) -> Array: ...
 
     def kneighbors(
-        self, X: Any = None, n_neighbors: Any = None, return_distance: bool = True
-    ) -> Any:
+        self,
+        X: MatrixLike | None = None,
+        n_neighbors: int | None = None,
+        return_distance: bool = True,
+    ) -> tuple[Array, Array] | Array:
         """Finds the nearest training rows, ordered by distance and then by row number.
 
         Parameters
@@ -148,16 +114,63 @@ class NeighborsMixin:
             Only if `return_distance`.
         rows : ndarray of shape (queries, n_neighbors)
         """
-        needs_dask = self._needs_dask(X)
-        queries = None if needs_dask else self._queries(X)
-        k = self.n_neighbors if n_neighbors is None else n_neighbors
+        model = self._model_for(X)
+        k = self._default_k() if n_neighbors is None else n_neighbors
         if not isinstance(k, numbers.Integral):
             raise TypeError(f"n_neighbors does not take {type(k)} value, enter integer value")
         if int(k) < 1:
             raise ValueError(f"Expected n_neighbors > 0. Got {k}")
-        if needs_dask:
-            shapes = [(np.float64, (int(k),)), (np.intp, (int(k),))]
-            found = tuple(self._on_dask("kneighbors", X, Request(int(k)), shapes, n_neighbors=k))
-        else:
-            found = results.nearest_rows(self._index, queries, int(k), checked_threads(self.n_jobs))
-        return found if return_distance else found[1]
+        distances, rows = model.kneighbors(X, int(k))
+        return (distances, rows) if return_distance else rows
+
+
+class PredictorMixin(ModelMixin):
+    def predict(self, X: MatrixLike | None) -> Array:
+        """The winning label for each row of X, or for a regressor the weighted mean.
+
+        With None for X, each training row is predicted from all the others.
+        """
+        return self._model_for(X).predict(X)
+
+    def score(
+        self, X: MatrixLike | None, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """The accuracy of a classifier's predictions for X, or a regressor's R^2."""
+        # Scikit-learn's metrics take neither Dask collections nor tensors.
+        predictions, truth, weights = map(on_host, in_memory(self.predict(X), y, sample_weight))
+        metric = accuracy_score if is_classifier(self) else r2_score
+        return float(metric(truth, predictions, sample_weight=weights))
+
+
+class VoteMixin(PredictorMixin):
+    """For the two classifiers."""
+
+    def _adopt(self, model: Model) -> None:
+        super()._adopt(model)
+        self.classes_ = _one_or_list([column.labels.classes for column in model.class_targets])
+
+    def predict_proba(self, X: MatrixLike | None) -> Array | list[Array]:
+        """Each class's share of the vote, in the order of `classes_`. X may be None.
+
+        With several outputs, a list with one such array for each.
+        """
+        return _one_or_list(list(self._model_for(X).predict_proba(X)))
+
+    def explain(self, X: MatrixLike | None) -> list[Explanation] | list[list[Explanation]]:
+        """For each row of X, an `Explanation`: the training rows that voted, and their shares.
+
+        X may be None, as in `predict`. With several outputs, a list of such lists.
+
+        Examples
+        --------
+        >>> from nearkin import KNeighborsClassifier
+        >>> model = KNeighborsClassifier(2).fit([[0], [3], [-3], [9]], list("abab"))
+        >>> (why,) = model.explain([[0]])
+        >>> why.rows.tolist(), why.labels.tolist(), why.shares.tolist()
+        ([0, 1, 2], ['a', 'b', 'a'], [0.5, 0.25, 0.25])
+        """
+        return _one_or_list([list(found) for found in self._model_for(X).explain(X)])
+
+
+def _one_or_list(outputs: list[Any]) -> Any:
+    return outputs if len(outputs) > 1 else outputs[0]

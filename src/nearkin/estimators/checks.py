@@ -12,14 +12,12 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
 from nearkin.metrics.definitions import is_matrix
-from nearkin.support import labels
-from nearkin.support.arrays import Array
-from nearkin.support.labels import Labels
+from nearkin.support.lazy import empty_like, is_lazy
 from nearkin.support.sparse import Rows, is_sparse
-from nearkin.support.validation import is_lazy
 
 
 def check_names(model: Any, X: Any, *, reset: bool = False) -> None:
+    """Compares the column names of X with those at `fit`, or with `reset` records them."""
     # Scikit-learn's check takes longer than a small search, and arrays have no names.
     if type(X) is not np.ndarray or hasattr(model, "feature_names_in_"):
         validate_data(model, _with_names(X), reset=reset, skip_check_array=True, ensure_2d=False)
@@ -28,7 +26,7 @@ def check_names(model: Any, X: Any, *, reset: bool = False) -> None:
 def _with_names(X: Any) -> Any:
     """Something in which scikit-learn finds the names of X's columns, if it has any."""
     if is_lazy(X):
-        return X._meta
+        return empty_like(X)
     is_polars = type(X).__module__.startswith("polars.") and hasattr(X, "columns")
     return _ColumnNames(X.columns) if is_polars and _NEEDS_INTERCHANGE else X
 
@@ -64,24 +62,16 @@ def require_targets(model: Any, y: Any) -> None:
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
 
 
-def target_columns(model: Any, y: Any, count: int) -> tuple[Array, int]:
+def check_labels(model: Any, y: Any) -> None:
     require_targets(model, y)
-    return labels.as_target_columns(y, count)
-
-
-def label_columns(model: Any, y: Any, count: int) -> Array:
-    columns, dimensions = target_columns(model, y, count)
-    if columns.shape[1] == 1 and dimensions == 2:
+    first = y[:1] if isinstance(y, list | tuple) else y  # A long list is not worth converting.
+    shape = y.shape if hasattr(y, "shape") else np.asarray(first).shape
+    if shape[1:] == (1,):
         warnings.warn(
             "A column-vector y was passed when a 1d array was expected. It is taken as one.",
             DataConversionWarning,
-            stacklevel=5,
+            stacklevel=4,
         )
-    return columns
-
-
-def one_column_of_labels(model: Any, y: Any, count: int) -> Labels:
-    return labels.single_labels(label_columns(model, y, count), count)
 
 
 def seed_from(random_state: Any) -> int:
@@ -90,20 +80,17 @@ def seed_from(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(2**31 - 1))
 
 
-# The refusals, warnings and attributes that programs written for scikit-learn rely on.
-#
-# The engine could run most of these combinations. They are refused so that a program behaves alike
-# under both libraries.
-
-
+# The engine could run most of what the checks below refuse. They are there so that a program
+# behaves alike under both libraries.
 TREES = ("kd_tree", "ball_tree")
 
 
-def effective_metric(model: Any) -> tuple[Any, dict[str, Any]]:
-    params = dict(model.metric_params or {})
-    if model.metric != "minkowski":
-        return model.metric, params
-    p, w = params.pop("p", model.p), params.pop("w", None)
+def effective_metric(search: Any) -> tuple[Any, dict[str, Any]]:
+    """The metric and its parameters, with "minkowski" under its usual name where it has one."""
+    params = dict(search.metric_params or {})
+    if search.metric != "minkowski":
+        return search.metric, params
+    p, w = params.pop("p", search.p), params.pop("w", None)
     names = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
     if w is None and not is_matrix(p) and p in names:
         return names[p], params
@@ -143,7 +130,7 @@ def _check_tree(algorithm: str, metric: Any, params: dict[str, Any]) -> None:
 
 
 def check_sparse_queries(algorithm: Any) -> None:
-    """For a model of dense rows."""
+    """Refuses sparse queries for a tree of dense rows."""
     if algorithm in TREES:
         raise ValueError(
             f"{algorithm} does not work with sparse matrices. Use algorithm='auto' or dense rows."

@@ -1,4 +1,4 @@
-"""A transformer from mixed tables to numbers."""
+"""The transformer that turns a mixed table into numbers."""
 
 import contextlib
 import re
@@ -6,13 +6,20 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin.estimators.atomic import atomic
-from nearkin.metrics.transforms import Transform, fit_scale
+from nearkin.estimators.base import atomic
+from nearkin.metrics.transforms import fit_scale
+from nearkin.model.file import Encoder
+from nearkin.selection.dataset import Dataset
+from nearkin.selection.diagnostics import find_leaks
 from nearkin.support.arrays import Array
+from nearkin.support.labels import single_labels
+from nearkin.support.lazy import in_memory
 from nearkin.support.sparse import as_dense
+from nearkin.support.types import TableLike
 from nearkin.tables.frames import as_table
 from nearkin.tables.infer import infer_schema
 from nearkin.tables.schema import Schema
@@ -42,6 +49,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     ----------
     notes_ : list of str
         What was decided about the columns.
+    leaks_ : dict or None
+        For each column that alone gives the label away, how it does so. None without labels.
     n_features_in_, feature_names_in_
 
     Examples
@@ -73,48 +82,51 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def _conventions(self) -> Conventions:
         if self.decimal not in (None, ".", ",") or self.dates not in (None, "dmy", "mdy"):
             raise ValueError("decimal must be '.', ',' or None, and dates 'dmy', 'mdy' or None.")
-        return Conventions([str(gap) for gap in _several(self.na)], self.decimal, self.dates)
+        return Conventions([str(one) for one in _several(self.na)], self.decimal, self.dates)
 
     @atomic
-    def fit(self, X: Any, y: Any = None) -> Self:
-        self._fit(X)
+    def fit(self, X: TableLike, y: ArrayLike | None = None) -> Self:
+        """Decides what each column is. Class labels as `y` are used only to look for leaks."""
+        self._fit(X, y)
         return self
 
     @atomic
-    def fit_transform(self, X: Any, y: Any = None) -> Array:
-        numbers = self._fit(X)
-        return as_dense(self._transform.apply(numbers))
+    def fit_transform(self, X: TableLike, y: ArrayLike | None = None) -> Array:
+        """As `fit` and then `transform`, but the cells are read only once."""
+        numbers = self._fit(X, y)
+        return as_dense(self._encoder.transform.apply(numbers))
 
-    def _fit(self, X: Any) -> Array:
+    def _fit(self, X: Any, y: Any) -> Array:
+        X, y = in_memory(X, y)
         table = as_table(X)
         chosen = {
             name: _named(table, getattr(self, name)) for name in ("drop", "keep", "categorical")
         }
         with _naming_parameters():
             schema, encoded = infer_schema(table, self._conventions(), label=None, **chosen)
-        self._adopt(
-            schema, fit_scale("nonbinary" if self.scale else None, encoded.X), encoded.notes
-        )
+        transform = fit_scale("nonbinary" if self.scale else None, encoded.X)
+        self._adopt(Encoder(schema, transform, encoded.notes, _leaks(schema, encoded.X, y)))
         self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
             self.feature_names_in_ = np.array(X.columns, object)
         self.n_features_in_ = table.frame.width
         return encoded.X
 
-    def _adopt(self, schema: Schema, transform: Transform, notes: list[str]) -> None:
-        self._schema, self._transform = schema, transform
-        self.notes_ = [*map(_as_parameters, notes)]
+    def _adopt(self, encoder: Encoder) -> None:
+        self._encoder = encoder._replace(notes=[*map(_as_parameters, encoder.notes)])
+        self.notes_, self.leaks_ = self._encoder.notes, encoder.leaks
 
-    def transform(self, X: Any) -> Array:
+    def transform(self, X: TableLike) -> Array:
+        """The rows as numbers, with the columns that `get_feature_names_out` names."""
         check_is_fitted(self)
         with _naming_parameters():
-            encoded = self._schema.encode(as_table(X), self._conventions())
-        return as_dense(self._transform.apply(encoded.X))
+            encoded = self._encoder.schema.encode(as_table(X), self._conventions())
+        return as_dense(self._encoder.transform.apply(encoded.X))
 
-    def get_feature_names_out(self, input_features: Any = None) -> Array:
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """`input_features` names the columns of a table that had no names of its own."""
         check_is_fitted(self)
-        schema = self._schema
+        schema = self._encoder.schema
         if input_features is not None:
             # This checks their number, and that they are the names seen in `fit` if there were any.
             names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
@@ -128,8 +140,16 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return tags
 
 
+def _leaks(schema: Schema, X: Array, y: Any) -> dict[str, str] | None:
+    try:
+        labels = None if y is None else single_labels(y, len(X))
+    except (TypeError, ValueError):  # A pipeline may end in anything, so y need not be labels.
+        return None
+    return labels and find_leaks(Dataset(X, labels), schema=schema)
+
+
 def _as_parameters(text: str) -> str:
-    """Messages name the command's options, which are parameters here."""
+    """Replaces the command's options in a message by the parameters of the same names."""
     return re.sub(r"--(na|drop|keep|categorical|decimal|dates)\b", r"\1=", text)
 
 

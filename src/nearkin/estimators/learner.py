@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+from numpy.typing import ArrayLike
 from sklearn.base import (
     BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
@@ -11,20 +12,21 @@ from sklearn.base import (
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.estimators import checks
-from nearkin.estimators.atomic import atomic
+from nearkin.estimators.base import atomic
 from nearkin.metrics.transforms import LinearMap
-from nearkin.search.index import checked_threads
 from nearkin.selection import metric_learning
 from nearkin.support import labels
 from nearkin.support.arrays import Array
 from nearkin.support.lazy import in_memory
 from nearkin.support.sparse import as_dense
+from nearkin.support.types import Seed
 from nearkin.support.validation import (
     as_borrowed_rows,
     as_numbers,
     as_queries,
     checked_choice,
     checked_count,
+    checked_threads,
 )
 
 
@@ -69,7 +71,7 @@ class MetricLearner(TransformerMixin, BaseEstimator):
         kind: str = "full",
         n_components: int | None = None,
         *,
-        random_state: Any = 0,
+        random_state: Seed = 0,
         n_jobs: int | None = None,
     ) -> None:
         self.kind = kind
@@ -78,13 +80,14 @@ class MetricLearner(TransformerMixin, BaseEstimator):
         self.n_jobs = n_jobs
 
     @atomic
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Rows that share a value of `groups` are not taken as each other's neighbours."""
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """Learns the distance. Rows that share a value of `groups` are never neighbours."""
         is_diagonal = checked_choice(self.kind, "kind", metric_learning.KINDS) == "diagonal"
         thread_count = checked_threads(self.n_jobs)
         X, y, groups = in_memory(X, y, groups)
         values = as_dense(as_borrowed_rows(as_numbers(X, "X"), thread_count))
-        known = checks.one_column_of_labels(self, y, len(values))
+        checks.check_labels(self, y)
+        known = labels.single_labels(y, len(values))
         mapping = metric_learning.learn(
             values,
             known.codes,
@@ -100,7 +103,7 @@ class MetricLearner(TransformerMixin, BaseEstimator):
     def _adopt(self, mapping: LinearMap) -> Self:
         self._mapping, self.n_features_in_ = mapping, mapping.components.shape[1]
         self._n_features_out = len(mapping.components)
-        self.components_ = mapping.in_users_units()
+        self.components_ = mapping.in_original_units()
         self.matrix_ = mapping.matrix()
         self.feature_weights_ = mapping.feature_weights()
         return self
@@ -115,7 +118,7 @@ class MetricLearner(TransformerMixin, BaseEstimator):
             )
         return rank
 
-    def transform(self, X: Any) -> Array:
+    def transform(self, X: ArrayLike) -> Array:
         """Maps rows to where Euclidean distance is the learned one."""
         check_is_fitted(self)
         checks.check_names(self, X)
@@ -123,7 +126,7 @@ class MetricLearner(TransformerMixin, BaseEstimator):
         checks.check_width(self, rows)
         return self._mapping.apply(rows, checked_threads(self.n_jobs))
 
-    def get_feature_names_out(self, input_features: Any = None) -> Array:
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """The columns' own names for a diagonal W, and otherwise metriclearner0 and so on."""
         if self.kind != "diagonal":
             return ClassNamePrefixFeaturesOutMixin.get_feature_names_out(self, input_features)

@@ -1,35 +1,44 @@
 """The classifier that chooses its own settings."""
 
 import sys
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn import model_selection
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
 
 from nearkin.estimators import checks
-from nearkin.estimators.atomic import atomic
-from nearkin.estimators.classifier import KNeighborsClassifier
-from nearkin.estimators.scoring import ScoringMixin
-from nearkin.kernels.devices import device_name
-from nearkin.metrics.transforms import LinearMap, Transform
-from nearkin.search.index import checked_threads
-from nearkin.selection.choice import Choice, Setting, choose
-from nearkin.selection.grid import DEFAULT_P, DEFAULT_SCALES, DEFAULT_WEIGHTS, checked_grid
-from nearkin.selection.sweep import Voting
-from nearkin.selection.trials import Data, LeavingOut, Means, Split, Splitting, transformed
-from nearkin.support import labels
-from nearkin.support.lazy import in_memory
-from nearkin.support.sparse import SparseRows, for_scipy_users
-from nearkin.support.validation import as_borrowed_rows, as_queries, is_lazy, on_host
+from nearkin.estimators.base import VoteMixin, atomic
+from nearkin.metrics.transforms import LinearMap
+from nearkin.model.model import Model
+from nearkin.selection.candidates import DEFAULT_P, DEFAULT_SCALES, DEFAULT_WEIGHTS, TuningOptions
+from nearkin.selection.dataset import Dataset, dataset_of
+from nearkin.selection.diagnostics import duplicates_note, leak_warnings
+from nearkin.selection.splits import Split
+from nearkin.selection.tuning import tune
+from nearkin.support.lazy import is_lazy
+from nearkin.support.types import (
+    ClassWeight,
+    Device,
+    MatrixLike,
+    MetricLike,
+    OneOrMany,
+    PowerOrForm,
+    Seed,
+    Splitter,
+)
+from nearkin.support.validation import on_host
+from nearkin.voting.weights import Softmax
 
 
-class KNeighborsClassifierCV(ScoringMixin, ClassifierMixin, BaseEstimator):
+class KNeighborsClassifierCV(VoteMixin, ClassifierMixin, BaseEstimator):
     """Chooses k, the weights, the distance and the scaling, and is then that classifier.
 
     Each of the first five parameters is a sequence of values to try, or one value. One search for
     each distance and scaling gives the exact leave-one-out score of every k and weighting.
+    The distances that `kneighbors` and `explain` return are those after the chosen scaling.
 
     Parameters
     ----------
@@ -46,6 +55,7 @@ class KNeighborsClassifierCV(ScoringMixin, ClassifierMixin, BaseEstimator):
         Other names, such as "cosine", are tried once each, whatever `p` is.
     learn_metric : bool, default=False
         Also tries the distance that `MetricLearner` learns, judged on rows that it did not see.
+        With one k, one weighting, p=2 and scale="standard", it is the only distance.
     scoring : str, optional
         "accuracy", "balanced_accuracy", "f1_macro", "neg_log_loss" or "roc_auc". None is accuracy,
         with each row counted by its class's weight if there is a `class_weight`.
@@ -56,11 +66,12 @@ class KNeighborsClassifierCV(ScoringMixin, ClassifierMixin, BaseEstimator):
     random_state : int, RandomState or None, default=0
         For the bootstrap and for the folds that judge a learned distance.
     verbose : bool, default=False
-        Prints progress to standard error.
+        Prints progress, leaks and the effect of repeated rows to standard error.
 
     Attributes
     ----------
     best_params_ : dict
+        Passed back as parameters, they give the same classifier.
         Among equal scores: not learned, then uniform weights, the largest k, the first listed.
     best_score_ : float
         The winner's held-out score. Having won, it is too high.
@@ -74,6 +85,11 @@ class KNeighborsClassifierCV(ScoringMixin, ClassifierMixin, BaseEstimator):
         The winner's place in those.
     matrix_ : ndarray of shape (columns, columns), or None
         The learned W, if that won.
+    leaks_ : dict
+        For each column that alone gives the label away, how it does so.
+    accuracy_without_duplicates_ : float or None
+        The leave-one-out accuracy with identical rows held out together, if that differs by 0.01
+        or more. Expect it if new rows will not repeat the training rows.
     classes_, n_features_in_, feature_names_in_
 
     Examples
@@ -85,21 +101,21 @@ class KNeighborsClassifierCV(ScoringMixin, ClassifierMixin, BaseEstimator):
 
     def __init__(
         self,
-        n_neighbors: Any = None,
+        n_neighbors: OneOrMany[int] | None = None,
         *,
-        weights: Any = DEFAULT_WEIGHTS,
-        p: Any = DEFAULT_P,
-        scale: Any = DEFAULT_SCALES,
-        metric: Any = "minkowski",
+        weights: OneOrMany[str | Softmax] = DEFAULT_WEIGHTS,
+        p: OneOrMany[PowerOrForm] = DEFAULT_P,
+        scale: OneOrMany[str | None] = DEFAULT_SCALES,
+        metric: OneOrMany[MetricLike] = "minkowski",
         learn_metric: bool = False,
         scoring: str | None = None,
-        cv: Any = None,
+        cv: int | Splitter | Iterable[Split] | None = None,
         ties: str = "share",
         tie_break: str = "first",
-        class_weight: Any = None,
-        random_state: Any = 0,
+        class_weight: ClassWeight = None,
+        random_state: Seed = 0,
         n_jobs: int | None = None,
-        device: Any = "cpu",
+        device: Device = "cpu",
         verbose: bool = False,
     ) -> None:
         self.n_neighbors = n_neighbors
@@ -119,54 +135,36 @@ class KNeighborsClassifierCV(ScoringMixin, ClassifierMixin, BaseEstimator):
         self.verbose = verbose
 
     @atomic
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Rows that share a value of `groups`, such as one subject's, are left out together."""
-        grid = checked_grid(
-            self.n_neighbors, self.weights, self.p, self.scale, self.metric, self.learn_metric
-        )
-        voting = Voting(self.ties, self.tie_break, self.class_weight)
-        holding = self._holding(X, y, groups)
-        values, known, _ = holding.data
-        choice, _ = choose(holding, grid, voting, self.scoring, self._report)
-        space, weights, k = choice.settings[choice.best]
-        model = KNeighborsClassifier(k, weights=weights, p=space.p, metric=space.metric)
-        model.set_params(n_jobs=self.n_jobs, device=holding.device, **voting._asdict())
-        model.fit(self._transformed(choice.transform, values), known.classes[known.codes])
+    def fit(self, X: MatrixLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """Chooses the settings, and fits the winner on all the rows.
+
+        Rows that share a value of `groups`, such as one subject's, are left out together.
+        """
+        checks.check_labels(self, y)
+        if is_lazy(X) and self.cv is not None:
+            raise ValueError("Rows in chunks are judged by leave-one-out, so cv must be None.")
+        data = dataset_of(X, y, groups, self.n_jobs)
         checks.check_names(self, X, reset=True)
-        self.n_features_in_ = values.shape[1]
-        self._adopt(choice, model)
+        options = TuningOptions(*(getattr(self, name) for name in TuningOptions._fields))
+        result = tune(
+            data,
+            options._replace(random_state=checks.seed_from(self.random_state)),
+            self._run_options(),
+            splits=self._splits(X, data),
+            column_names=getattr(self, "feature_names_in_", None),
+            progress=self._report,
+        )
+        for line in leak_warnings(result.tuning) + duplicates_note(result.tuning):
+            self._report(line)
+        self._adopt(result.fit_model())
         return self
 
     def _report(self, line: str) -> None:
         if self.verbose:
             print(line, file=sys.stderr, flush=True)
 
-    def _holding(self, X: Any, y: Any, groups: Any) -> LeavingOut:
-        seed, thread_count = checks.seed_from(self.random_state), checked_threads(self.n_jobs)
-        means = Means(seed, thread_count, device_name(self.device))
-        if is_lazy(X):
-            from nearkin.cluster.holding import ShardedLeavingOut, chunked_data
-
-            checks.require_targets(self, y)
-            if self.cv is not None:
-                raise ValueError("Rows in chunks are judged by leave-one-out, so cv must be None.")
-            return ShardedLeavingOut(chunked_data(X, y, groups), means)
-        y, groups = in_memory(y, groups)
-        values = as_borrowed_rows(X, thread_count)
-        known = checks.one_column_of_labels(self, y, len(values))
-        data = Data(values, known, labels.encode_groups(groups, len(values)))
-        if (splits := self._splits(X, data)) is None:
-            return LeavingOut(data, means)
-        return Splitting(data, splits, means)
-
-    def _transformed(self, transform: Transform, rows: Any) -> Any:
-        if isinstance(rows, np.ndarray | SparseRows):
-            return for_scipy_users(transformed(transform, rows, checked_threads(self.n_jobs)))
-        from nearkin.estimators import lazy
-
-        return lazy.transformed(rows, transform)
-
-    def _splits(self, X: Any, data: Data) -> list[Split] | None:
+    def _splits(self, X: Any, data: Dataset) -> list[Split] | None:
+        """The splits of `cv`, or None for leave-one-out, which needs only one search."""
         cv, codes, groups = self.cv, data.labels.codes, data.groups if len(data.groups) else None
         same_as_default = model_selection.LeaveOneOut
         if groups is not None:
@@ -177,70 +175,26 @@ class KNeighborsClassifierCV(ScoringMixin, ClassifierMixin, BaseEstimator):
         splitter = model_selection.check_cv(cv, codes, classifier=True)
         return list(splitter.split(on_host(X), codes, groups))
 
-    def _adopt(self, choice: Choice, model: KNeighborsClassifier) -> None:
-        self._choice, self._model, self.classes_ = choice, model, model.classes_
-        params = [self._params_of(setting) for setting in choice.settings]
-        ordered = np.sort(choice.scores)
+    def _adopt(self, model: Model) -> None:
+        super()._adopt(model)
+        tuning, (transform,) = model.tuning, model.transforms
+        assert tuning is not None
+        params, scores = tuning.all_params(), tuning.scores
         self.cv_results_ = {
             "params": params,
             **{
                 f"param_{name}": np.fromiter((one[name] for one in params), object, len(params))
                 for name in params[0]
             },
-            "mean_test_score": choice.scores,
-            "rank_test_score": len(params) + 1 - ordered.searchsorted(choice.scores + 1e-12),
+            "mean_test_score": scores,
+            "rank_test_score": len(params) + 1 - np.sort(scores).searchsorted(scores + 1e-12),
         }
-        self.best_index_, self.best_params_ = choice.best, params[choice.best]
-        self.best_score_ = float(choice.scores[choice.best])
-        self.expected_score_, self.expected_interval_ = choice.expected
-        self.matrix_ = (
-            choice.transform.matrix() if isinstance(choice.transform, LinearMap) else None
-        )
-
-    def _params_of(self, setting: Setting) -> dict[str, Any]:
-        space, weights, k = setting
-        params = {"n_neighbors": k, "weights": weights, "p": space.p, "scale": space.scale}
-        if not (isinstance(self.metric, str) and self.metric == "minkowski"):
-            params["metric"] = space.metric
-        if self.learn_metric:
-            params["learn_metric"] = space.is_learned
-        return params
-
-    def _queries(self, X: Any) -> Any:
-        check_is_fitted(self)
-        self._model.device, self._model.n_jobs = device_name(self.device), self.n_jobs
-        if X is None:
-            return None
-        if is_lazy(X):
-            from nearkin.estimators import lazy
-
-            return self._transformed(self._choice.transform, lazy.chunked_queries(self, X))
-        checks.check_names(self, X)
-        rows = as_queries(X)
-        checks.check_width(self, rows)
-        return self._transformed(self._choice.transform, rows)
-
-    def predict(self, X: Any) -> Any:
-        """The winning label for each row of X, under the chosen settings."""
-        queries = self._queries(X)
-        return self._model.predict(queries)
-
-    def predict_proba(self, X: Any) -> Any:
-        """Each class's share of the vote, in the order of `classes_`."""
-        queries = self._queries(X)
-        return self._model.predict_proba(queries)
-
-    def explain(self, X: Any) -> Any:
-        """As `KNeighborsClassifier.explain`. Distances are those after the chosen scaling."""
-        queries = self._queries(X)
-        return self._model.explain(queries)
-
-    def kneighbors(
-        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
-    ) -> Any:
-        """As `KNeighborsClassifier.kneighbors`. Distances are those after the chosen scaling."""
-        queries = self._queries(X)
-        return self._model.kneighbors(queries, n_neighbors, return_distance)
+        self.best_index_, self.best_params_ = tuning.best, params[tuning.best]
+        self.best_score_ = float(scores[tuning.best])
+        self.expected_score_, self.expected_interval_ = tuning.expected
+        self.leaks_ = tuning.leaks
+        self.accuracy_without_duplicates_ = tuning.accuracy_without_duplicates
+        self.matrix_ = transform.matrix() if isinstance(transform, LinearMap) else None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -39,7 +39,7 @@ class Survivors(NamedTuple):
     counts: torch.Tensor  # int32 (queries,)
 
 
-@triton.jit(do_not_specialize=["first_slot", "room"])
+@triton.jit(do_not_specialize=["first_slot", "capacity"])
 def list_survivors(
     queries: tl.tensor,
     thresholds: tl.tensor,

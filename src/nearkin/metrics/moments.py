@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin.kernels import accurate
+from nearkin.kernels.accurate import UNWEIGHTED
 from nearkin.kernels.compiling import kernel
 from nearkin.kernels.linalg import product, pseudo_inverse
 from nearkin.metrics.quadratic import require_few_columns, with_unit_diagonal
@@ -26,8 +27,8 @@ class Moments(NamedTuple):
     unbiasing: float  # n / (n - 1), which makes a variance an estimate of the population's.
 
 
-# Calls a function with the values and the weights of each part of the rows, and lists the results.
-EachPart = Callable[[Callable[[Array, Array], Any]], Sequence[Any]]
+# Calls a function with each part of the rows, and lists the results.
+EachPart = Callable[[Callable[..., Any]], Sequence[Any]]
 
 
 def moments(values: Array, weights: Array) -> Moments:
@@ -51,13 +52,13 @@ def moments_in_parts(each: EachPart) -> Moments:
     return Moments(means, deviations, total / (total - 1) if total > 1 else 1.0)
 
 
-def _extent(values: Array, weights: Array) -> tuple[float, Array, Array]:
+def _extent(values: Array, weights: Array = UNWEIGHTED) -> tuple[float, Array, Array]:
     total = math.fsum(weights) if len(weights) else len(values)
     return total, values.min(axis=0), values.max(axis=0)
 
 
 def _sums_of_differences(
-    origin: Array, units: Array, squared: bool, values: Array, weights: Array
+    origin: Array, units: Array, squared: bool, values: Array, weights: Array = UNWEIGHTED
 ) -> Array:
     sums = np.zeros((len(origin), 2))
     origin, scales = origin.copy(), 1 / units

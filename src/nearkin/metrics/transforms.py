@@ -4,7 +4,8 @@ Each treats a row alike whatever other rows come with it, so that a training row
 """
 
 import dataclasses
-from typing import NamedTuple, Protocol
+from functools import partial
+from typing import NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -12,12 +13,16 @@ from nearkin.kernels import sums
 from nearkin.kernels.accurate import UNWEIGHTED, add_by_key
 from nearkin.kernels.compiling import kernel
 from nearkin.kernels.linalg import product
-from nearkin.metrics.moments import EachPart, moments, moments_in_parts
+from nearkin.metrics.moments import moments, moments_in_parts
 from nearkin.support import threads
 from nearkin.support.arrays import Array
+from nearkin.support.lazy import Chunked
 from nearkin.support.sparse import Rows, SparseRows, as_dense, as_sparse, positions_among
+from nearkin.support.validation import require_finite
 
-SCALES = (None, "standard", "nonbinary")
+SCALES = ("none", "standard", "nonbinary")
+
+R = TypeVar("R", bound=Rows | Chunked)
 
 
 class Transform(Protocol):
@@ -29,7 +34,25 @@ class Unchanged:
         return rows
 
 
+def output_width(transform: Transform, width: int) -> int:
+    """The number of columns that a transform makes of rows with `width` columns."""
+    return len(transform.components) if isinstance(transform, LinearMap) else width
+
+
+def transformed(transform: Transform, rows: R, thread_count: int = 1) -> R:
+    """Applies it to checked rows, lazily if they are in chunks, and checks the result."""
+    if isinstance(rows, Chunked):
+        width = output_width(transform, rows.shape[1])
+        return cast(R, rows.map(partial(transformed, transform), width))
+    mapped = transform.apply(rows, thread_count)
+    if mapped is not rows and not isinstance(mapped, SparseRows):
+        require_finite(mapped, "X, once scaled,")
+    return cast(R, mapped)
+
+
 class Scaling(NamedTuple):
+    """Subtracts a centre from each column, and divides it."""
+
     centres: Array | None  # None keeps zeros in place.
     divisors: Array
 
@@ -90,9 +113,22 @@ def _sparse_deviations(rows: SparseRows) -> Array:
     return np.where(deviations > 1e-15 * abs(means), deviations, 0)  # Else it is only rounding.
 
 
-def fit_scale(scale: str | None, rows: Rows) -> Transform:
+def checked_scale(scale: object) -> str | None:
+    """The command line spells None as "none", so that is accepted too."""
+    if scale is None or (isinstance(scale, str) and scale in SCALES):
+        return None if scale == "none" else scale
+    raise ValueError(f"scale must be one of None, 'standard' and 'nonbinary', not {scale!r}.")
+
+
+def fit_scale(scale: str | None, rows: Rows | Chunked) -> Transform:
+    """The scaling of that name for these rows."""
     if scale is None:
         return Unchanged()
+    if isinstance(rows, Chunked):
+        scaling = _standardising(*moments_in_parts(rows.each)[:2])
+        if scale == "nonbinary":
+            return _except_binary(scaling, np.all(rows.each(_is_binary), axis=0))
+        return scaling
     if isinstance(rows, SparseRows) and (used := rows.used_columns()) is not None:
         cells = rows.cells._replace(columns=positions_among(used, rows.cells.columns))
         return SparseScaling(used, _fit_scaling(scale, SparseRows(cells, len(used))).divisors)
@@ -101,26 +137,18 @@ def fit_scale(scale: str | None, rows: Rows) -> Transform:
 
 def _fit_scaling(scale: str, rows: Rows) -> Scaling:
     scaling = standard_scaling(rows)
-    return _sparing(scaling, _is_binary(rows)) if scale == "nonbinary" else scaling
+    return _except_binary(scaling, _is_binary(rows)) if scale == "nonbinary" else scaling
 
 
-def fit_scale_in_parts(scale: str | None, each: EachPart) -> Transform:
-    """As `fit_scale` would for all the parts together."""
-    if scale is None:
-        return Unchanged()
-    scaling = _standardising(*moments_in_parts(each)[:2])
-    return _sparing(scaling, np.all(each(_is_binary), axis=0)) if scale == "nonbinary" else scaling
-
-
-def _sparing(scaling: Scaling, is_binary: Array) -> Scaling:
-    """Standardised, a rare category would be far from everything."""
+def _except_binary(scaling: Scaling, is_binary: Array) -> Scaling:
+    """Leaves columns of 0s and 1s as they are: standardised, a rare category is far from all."""
     scaling.divisors[is_binary] = 1
     if scaling.centres is not None:
         scaling.centres[is_binary] = 0
     return scaling
 
 
-def _is_binary(rows: Rows, weights: Array = UNWEIGHTED) -> Array:
+def _is_binary(rows: Rows) -> Array:
     """For each column, whether it holds only 0s and 1s."""
     if isinstance(rows, SparseRows):
         _, columns, values = rows.cells
@@ -145,12 +173,12 @@ class LinearMap(NamedTuple):
         threads.run_each(map_block, threads.row_blocks(*rows.shape), thread_count)
         return mapped
 
-    def in_users_units(self) -> Array:
+    def in_original_units(self) -> Array:
         components: Array = self.components / self.scaling.divisors
         return components
 
     def matrix(self) -> Array:
-        return product(self.in_users_units().T, self.in_users_units())
+        return product(self.in_original_units().T, self.in_original_units())
 
     def feature_weights(self) -> Array:
         weights: Array = (self.components**2).sum(axis=0)

@@ -3,12 +3,13 @@
 docs/model-files.md describes the format.
 """
 
+import contextlib
 import hashlib
 import json
 import math
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -27,7 +28,10 @@ DIGEST_LENGTH = 64
 
 
 def _pack(value: Any, arrays: list[Array]) -> Any:
-    """As JSON. An object with a "$" key stands for something that JSON lacks."""
+    """Turns a value into JSON, and adds its arrays to the list.
+
+    An object with a "$" key stands for something that JSON lacks.
+    """
     if isinstance(value, np.generic) and value.dtype.kind in "biufU":
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
@@ -67,8 +71,8 @@ def _special(value: Any, arrays: list[Array]) -> tuple[str, Any]:
     return "array", len(arrays) - 1
 
 
-def _unpack(packed: dict[str, Any], archive: zipfile.ZipFile) -> Any:
-    """For a JSON object whose members are already unpacked."""
+def _unpack(packed: dict[str, Any], read_array: Callable[[int], Any]) -> Any:
+    """The value that a JSON object stands for. Its members are already unpacked."""
     if "$" not in packed:
         return packed
     makers: dict[str, Any] = {
@@ -80,7 +84,7 @@ def _unpack(packed: dict[str, Any], archive: zipfile.ZipFile) -> Any:
         "softmax": Softmax,
         "sparse": lambda parts: _sparse(*parts),
         "objects": lambda items: np.array(items, object),
-        "array": lambda number: _array(archive, f"{number}.npy"),
+        "array": read_array,
     }
     return makers[packed["$"]](packed["value"])
 
@@ -95,6 +99,33 @@ def _array(archive: zipfile.ZipFile, name: str) -> Array:
     with archive.open(name) as stream:
         array = np.lib.format.read_array(stream, allow_pickle=False)
     return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
+
+
+class StoredRows:
+    """A table that stays in a model file, to be read a few rows at a time."""
+
+    def __init__(self, path: str | os.PathLike[str], member: str) -> None:
+        self.path, self.member = path, member
+        with self._opened() as stream:
+            if np.lib.format.read_magic(stream) != (1, 0):
+                raise ValueError("the rows have an unknown header")
+            self.shape, is_by_column, self.dtype = np.lib.format.read_array_header_1_0(stream)
+            self.start = stream.tell()
+        if is_by_column or len(self.shape) != 2 or self.dtype.kind != "f":
+            raise ValueError("the rows are not a table of numbers")
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[IO[bytes]]:
+        with zipfile.ZipFile(self.path) as archive, archive.open(self.member) as stream:
+            yield stream
+
+    def read(self, slices: Iterable[slice]) -> Iterator[Array]:
+        """The rows of slices that follow on from each other, starting at the first row."""
+        with self._opened() as stream:
+            stream.read(self.start)
+            for rows in slices:
+                size = (rows.stop - rows.start) * self.shape[1] * self.dtype.itemsize
+                yield np.frombuffer(stream.read(size), self.dtype).reshape(-1, self.shape[1])
 
 
 def _digest(stream: IO[bytes]) -> bytes:
@@ -126,7 +157,15 @@ def write(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
         stream.write(digest)
 
 
-def read(path: str | os.PathLike[str]) -> dict[str, Any]:
+def read(
+    path: str | os.PathLike[str], leave_in_file: Callable[[Any], int | None] | None = None
+) -> dict[str, Any]:
+    """`leave_in_file` gets the raw manifest, and may name an array to return as `StoredRows`."""
+
+    def read_array(number: int) -> Any:
+        member = f"{number}.npy"
+        return StoredRows(path, member) if number == left else _array(archive, member)
+
     with open(path, "rb") as stream:
         if MANIFEST.encode() not in stream.read(64):
             raise ValueError(f"{path} is not a nearkin model file.")
@@ -136,11 +175,12 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
                 if any(member.compress_type for member in archive.infolist()):
                     raise damaged(path, "it has been packed again")
                 text = archive.read(MANIFEST)
-                _check_version(path, json.loads(text))
+                _check_version(path, manifest := json.loads(text))
                 if archive.comment != SEAL + _digest(stream):
                     raise damaged(path, "its checksum does not match")
+                left = leave_in_file(manifest) if leave_in_file else None
                 content: dict[str, Any] = json.loads(
-                    text, object_hook=lambda one: _unpack(one, archive)
+                    text, object_hook=lambda one: _unpack(one, read_array)
                 )
         except ModelFileError:
             raise
@@ -159,6 +199,15 @@ class ModelFileError(ValueError):
 
 def damaged(path: str | os.PathLike[str], cause: str) -> ModelFileError:
     return ModelFileError(f"The model file {path} is damaged: {cause}. Fit and save it again.")
+
+
+@contextlib.contextmanager
+def checking_parts(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Reports the errors that content of the wrong shape leads to as damage to the file."""
+    try:
+        yield
+    except MALFORMED as error:
+        raise damaged(path, f"its parts do not fit together ({error})") from None
 
 
 def _check_version(path: str | os.PathLike[str], manifest: dict[str, Any]) -> None:

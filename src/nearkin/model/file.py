@@ -1,37 +1,355 @@
-"""The parts of a model as plain records, and back.
+"""The one writer and the one reader of model files. docs/model-files.md describes the format.
 
-Reading goes through the checks that a user's input goes through, so arrays that do not fit together
-never reach a kernel.
+A file is a list of steps, as a scikit-learn pipeline is. Reading goes through the checks that a
+user's input goes through, so arrays that do not fit together never reach a kernel.
 """
 
 import dataclasses
 import functools
+import os
 import typing
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from nearkin.kernels.accurate import UNWEIGHTED
+from nearkin.kernels.devices import CPU, device_name
 from nearkin.metrics import definitions, formulas, quadratic
-from nearkin.metrics.transforms import LinearMap, Scaling, SparseScaling, Transform, Unchanged
-from nearkin.search.index import SEARCH_PARAMS, Index, make_index
-from nearkin.selection.bootstrap import Expectation
-from nearkin.selection.choice import Choice, Setting
-from nearkin.selection.grid import Space
+from nearkin.metrics.transforms import (
+    LinearMap,
+    Scaling,
+    SparseScaling,
+    Transform,
+    Unchanged,
+    output_width,
+)
+from nearkin.model import archive
+from nearkin.model.model import Model, Source
+from nearkin.model.tuning import Candidate, Expectation, Space, Tuning
+from nearkin.search.index import Index, LocalIndex, RunOptions, SearchSettings, checked_rows
+from nearkin.search.request import NO_WEIGHT
 from nearkin.support.arrays import Array
-from nearkin.support.labels import Labels
-from nearkin.support.sparse import for_scipy_users
+from nearkin.support.labels import Labels, checked_weights
 from nearkin.support.validation import as_numbers, require_finite
-from nearkin.tables.schema import CategoricalColumn, NumericColumn, Schema
-from nearkin.voting.targets import ClassTargets
+from nearkin.tables.schema import CategoricalColumn, Column, NumericColumn, Schema
+from nearkin.tables.table import require_width, unique_names
+from nearkin.voting.rules import checked_vote_settings
+from nearkin.voting.targets import ClassTargets, NumericTargets, Targets
 
 Record = dict[str, Any]
+FilePath = str | os.PathLike[str]
 
+ENCODER, LEARNER, TUNED = "TableEncoder", "MetricLearner", "KNeighborsClassifierCV"
+CLASSIFIER, REGRESSOR = "KNeighborsClassifier", "KNeighborsRegressor"
+
+# The file keeps the names that version 1 gave these.
 COLUMN_KINDS = {"measure": NumericColumn, "categories": CategoricalColumn}
 FILE_KEYS = {"marks_missing": "marks_gaps"}
 FIELDS = {key: name for name, key in FILE_KEYS.items()}
 
 
-def of_schema(schema: Schema) -> Record:
+class Encoder(NamedTuple):
+    """What a fitted `TableEncoder` holds."""
+
+    schema: Schema
+    transform: Transform
+    notes: list[str]
+    leaks: dict[str, str] | None = None
+
+
+class Step(NamedTuple):
+    """A fitted estimator, without scikit-learn."""
+
+    kind: str  # The name of its class.
+    name: str  # In its pipeline.
+    params: Record
+    fitted: Encoder | LinearMap | Model
+    n_features: int
+    feature_names: list[str] | None = None
+    output: str | None = None  # From `set_output`.
+
+
+def write(path: FilePath, steps: Sequence[Step], is_pipeline: bool) -> None:
+    records = [_step_record(step) for step in steps]
+    # The oldest version that can hold the model is used, so that older releases can read it.
+    is_new = any("columns" in one["choice"]["transform"] for one in records if "choice" in one)
+    content: Record = {"version": 2 if is_new else 1, "steps": records, "is_pipeline": is_pipeline}
+    if isinstance(last := steps[-1].fitted, Model) and last.source:
+        content |= {"lines": last.source.lines, "line_word": last.source.line_word}
+    archive.write(path, content)
+
+
+def read(
+    path: FilePath, run: RunOptions | None = None, *, on_cluster: bool = False
+) -> tuple[list[Step], bool]:
+    """The steps, and whether they are a pipeline.
+
+    `run` takes the place of the saved `n_jobs` and `device`. With `on_cluster`, a classifier's rows
+    go from the file to the workers of the current Dask cluster, a chunk at a time.
+    """
+    content = archive.read(path, _rows_to_shard if on_cluster else None)
+    with archive.checking_parts(path):
+        steps = [_to_step(record, run) for record in content["steps"]]
+        if "lines" in content and isinstance(model := steps[-1].fitted, Model):
+            source = _to_source(content, model.index.shape[0])
+            steps[-1] = steps[-1]._replace(fitted=replace(model, source=source))
+        if not steps:
+            raise ValueError("there are no steps")
+        return steps, bool(content["is_pipeline"])
+
+
+def save_model(model: Model, path: FilePath) -> None:
+    """Writes a tuned model of a table, as a pipeline of an encoder and a tuned classifier."""
+    assert model.schema is not None
+    assert model.source is not None
+    assert model.tuning is not None
+    encoder = Encoder(model.schema, Unchanged(), list(model.source.notes), model.tuning.leaks)
+    params, columns = {"scale": False, "na": tuple(model.schema.na)}, model.schema.source_names
+    first = Step(ENCODER, ENCODER.lower(), params, encoder, len(columns) - 1)
+    write(path, [first, Step(TUNED, TUNED.lower(), model.tuning.options, model, model.width)], True)
+
+
+def load_model(path: FilePath, run: RunOptions, *, on_cluster: bool = False) -> Model:
+    """Reads any saved classifier of one label as one model, which has a schema and a source."""
+    steps, _ = read(path, run, on_cluster=on_cluster)
+    model = steps[-1].fitted
+    is_classifier = steps[-1].kind in (CLASSIFIER, TUNED)
+    if not (is_classifier and isinstance(model, Model) and len(model.class_targets) == 1):
+        raise ValueError(f"{path} is not a classifier of one label. Use it through nearkin.load.")
+    schema = _schema_of(steps[0])
+    with archive.checking_parts(path):
+        transforms = _transforms_before(steps, len(schema.outputs()))
+    return replace(
+        model,
+        transforms=(*transforms, *model.transforms),
+        input_width=len(schema.outputs()),
+        schema=schema,
+        source=model.source or Source(np.arange(model.index.shape[0])),
+    )
+
+
+def _transforms_before(steps: list[Step], width: int) -> list[Transform]:
+    """Those of all the steps but the last, each of which must take what the one before gives."""
+    transforms: list[Transform] = []
+    for number, step in enumerate(steps):
+        fitted = step.fitted
+        takes = len(fitted.schema.outputs()) if isinstance(fitted, Encoder) else step.n_features
+        if takes != width or (isinstance(fitted, Model) and number < len(steps) - 1):
+            raise ValueError(f"step {number} does not take what the one before it gives")
+        if not isinstance(fitted, Model):
+            transforms.append(fitted.transform if isinstance(fitted, Encoder) else fitted)
+            width = output_width(transforms[-1], width)
+    return transforms
+
+
+def _schema_of(first: Step) -> Schema:
+    """The encoder's, or for a model that was fitted on numbers, one that takes them as they are."""
+    if isinstance(first.fitted, Encoder):
+        return first.fitted.schema
+    require_width(first.n_features)
+    names = unique_names(first.feature_names or [""] * first.n_features)
+    columns: list[Column] = [NumericColumn(name, False, None, False) for name in names]
+    return Schema(columns, names)
+
+
+def _step_record(step: Step) -> Record:
+    record = {
+        name: getattr(step, name)
+        for name in ("kind", "name", "params", "n_features", "feature_names")
+    }
+    fitted = step.fitted
+    if isinstance(fitted, Encoder):
+        schema, transform = _schema_record(fitted.schema), _transform_record(fitted.transform)
+        record |= {"encoding": schema, "transform": transform, "notes": fitted.notes}
+        record["leaks"] = fitted.leaks
+    elif isinstance(fitted, LinearMap):
+        record["transform"] = _transform_record(fitted)
+    elif fitted.tuning:
+        assert fitted.vote is not None
+        params = fitted.vote._asdict() | {"class_weight": fitted.class_targets[0].class_weight}
+        inner = Step(
+            CLASSIFIER,
+            "",
+            params | {"n_jobs": None},
+            replace(fitted, tuning=None),
+            fitted.index.shape[1],
+        )
+        record |= {"choice": _tuning_record(fitted.tuning, fitted), "model": _step_record(inner)}
+    else:
+        # The distance is the one that was fitted, whatever `set_params` has done since.
+        record["params"] = step.params | fitted.search._asdict()
+        record |= _rows_record(*fitted.index.gathered(fitted.targets))
+    return record | ({"output": step.output} if step.output else {})
+
+
+def _to_step(record: Record, run: RunOptions | None) -> Step:
+    kind, params, width = record["kind"], record["params"], record["n_features"]
+    run = run or RunOptions(params.get("n_jobs"), params.get("device", CPU))
+    fitted: Encoder | LinearMap | Model
+    if kind == ENCODER:
+        schema = _to_schema(record["encoding"])
+        _require_type(record["notes"], list[str], "notes")
+        fitted = Encoder(
+            schema,
+            _to_transform(record["transform"], len(schema.outputs())),
+            record["notes"],
+            record.get("leaks"),
+        )
+    elif kind == LEARNER:
+        if not isinstance(mapping := _to_transform(record["transform"], width), LinearMap):
+            raise ValueError("the learned map is missing")
+        fitted = mapping
+    else:
+        fitted = _to_tuned(record, run) if kind == TUNED else _to_model(record, run)
+        width = fitted.width
+    _require_type(width, int, "n_features")
+    _require_type(record["feature_names"], list[str] | None, "feature_names")
+    return Step(
+        kind, record["name"], params, fitted, width, record["feature_names"], record.get("output")
+    )
+
+
+def _to_source(content: Record, row_count: int) -> Source:
+    if np.shape(content["lines"]) != (row_count,):
+        raise ValueError("the line numbers do not fit the rows")
+    return Source(np.asarray(content["lines"]), str(content.get("line_word", "Row")))
+
+
+def _rows_record(index: LocalIndex, targets: Targets) -> Record:
+    # An estimated matrix is saved, because another CPU might estimate a slightly different one.
+    formula = index.metric.formula
+    is_estimated = index.estimate_metric and formula.kind == formulas.QUADRATIC
+    record: Record = {
+        "index": {
+            "rows": index.rows,
+            "sample_weight": index.weights if len(index.weights) else None,
+            "estimated_form": formula.matrix if is_estimated else None,
+        }
+    }
+    if isinstance(targets, NumericTargets):
+        record["targets"] = targets.values[:, 0] if targets.is_flat else targets.values
+    elif targets:
+        record["voters"] = [
+            one.labels._asdict() | {"class_weight": one.class_weight} for one in targets
+        ]
+    return record
+
+
+def _to_model(record: Record, run: RunOptions) -> Model:
+    params, stored = record["params"], record["index"]
+    search = SearchSettings(*(params[name] for name in SearchSettings._fields))
+    count, weights = stored["rows"].shape[0], UNWEIGHTED
+    if stored["sample_weight"] is not None:
+        weights = checked_weights(stored["sample_weight"], count, "sample_weight")
+        if not weights.any():
+            raise ValueError(NO_WEIGHT)
+    targets: Targets = ()
+    if record["kind"] == CLASSIFIER:
+        targets = tuple(_to_class_targets(one, count, weights) for one in record["voters"])
+    elif record["kind"] == REGRESSOR:
+        targets = NumericTargets(record["targets"], count)
+    vote = None
+    if record["kind"] in (CLASSIFIER, REGRESSOR):
+        if not targets:
+            raise ValueError("there are no labels")
+        if params["n_neighbors"] is not None:
+            given = params["n_neighbors"], params["weights"], params["ties"]
+            vote = checked_vote_settings(*given, params.get("tie_break", "first"))
+    return Model(
+        _to_index(stored, search, run, weights, targets), search, targets, vote, n_jobs=run.n_jobs
+    )
+
+
+def _to_index(
+    stored: Record, search: SearchSettings, run: RunOptions, weights: Array, targets: Any
+) -> Index:
+    """The device is only named here: a machine without it falls back on its CPU."""
+    rows, run = stored["rows"], run._replace(device=device_name(run.device))
+    if isinstance(rows, archive.StoredRows):
+        from nearkin.distributed.chunks import Chunks
+        from nearkin.distributed.index import ShardedIndex
+
+        if stored["estimated_form"] is not None:
+            search = search._replace(metric_params={"VI": stored["estimated_form"]})
+        chunks = Chunks.scattered(rows.read, rows.shape)
+        return ShardedIndex(
+            chunks, search, run, targets[0].labels, weights if len(weights) else None
+        )
+    rows, _ = checked_rows(rows, None, search.metric, run.n_jobs)
+    index = LocalIndex.of(rows, search, weights, device=run.device)
+    if stored["estimated_form"] is not None and index.estimate_metric:
+        metric = definitions.quadratic_form(
+            quadratic.checked_form(stored["estimated_form"], rows.shape[1])
+        )
+        index.known_metric = dataclasses.replace(metric, estimate=index.estimate_metric)
+    return index
+
+
+def _rows_to_shard(manifest: Record) -> int | None:
+    """The number of the array that holds the last step's rows, if they can be searched in chunks."""
+    last = manifest["steps"][-1]
+    last = last.get("model", last)
+    if last["kind"] != CLASSIFIER or len(last["voters"]) != 1:
+        return None
+    metric, rows = last["params"]["metric"], last["index"]["rows"]
+    is_estimated = metric in ("seuclidean", "mahalanobis") and not last["params"]["metric_params"]
+    needs_all_rows = metric == "precomputed" or (
+        is_estimated and not last["index"]["estimated_form"]
+    )
+    return None if needs_all_rows or rows["$"] != "array" else int(rows["value"])
+
+
+def _to_class_targets(record: Record, row_count: int, weights: Array) -> ClassTargets:
+    classes, codes = record["classes"], record["codes"]
+    is_fitting = classes.ndim == 1 and codes.shape == (row_count,) and codes.dtype == np.int32
+    if not (is_fitting and 0 <= codes.min() <= codes.max() < len(classes)):
+        raise ValueError("the labels do not fit the rows and the classes")
+    return ClassTargets(Labels(classes, codes), record["class_weight"], weights)
+
+
+def _tuning_record(tuning: Tuning, model: Model) -> Record:
+    (transform,) = model.transforms
+    return {
+        "columns": model.width,
+        "settings": [[*space, weights, k] for space, weights, k in tuning.candidates],
+        "scores": tuning.scores,
+        "best": tuning.best,
+        "expected": [tuning.expected.score, *tuning.expected.interval],
+        "transform": _transform_record(transform),
+        "leaks": tuning.leaks,
+        "accuracy_without_duplicates": tuning.accuracy_without_duplicates,
+    }
+
+
+def _to_tuned(record: Record, run: RunOptions) -> Model:
+    choice, model = record["choice"], _to_model(record["model"], run)
+    candidates = [Candidate(Space(*space), weights, k) for *space, weights, k in choice["settings"]]
+    scores, (score, low, high) = (
+        _floats(choice["scores"], (len(candidates),), "scores"),
+        choice["expected"],
+    )
+    _require_type(width := choice["columns"], int, "columns")
+    transform = _to_transform(choice["transform"], width)
+    if (
+        output_width(transform, width) != model.index.shape[1]
+        or record["model"]["kind"] != CLASSIFIER
+    ):
+        raise ValueError("the chosen transform does not fit the classifier")
+    tuning = Tuning(
+        record["params"],
+        candidates,
+        scores,
+        range(len(candidates)).index(choice["best"]),
+        Expectation(score, (low, high)),
+        choice.get("leaks"),
+        choice.get("accuracy_without_duplicates"),
+    )
+    return replace(model, transforms=(transform,), input_width=width, tuning=tuning)
+
+
+def _schema_record(schema: Schema) -> Record:
     kinds = {kind: name for name, kind in COLUMN_KINDS.items()}
     columns = [
         {
@@ -43,7 +361,7 @@ def of_schema(schema: Schema) -> Record:
     return vars(schema) | {"columns": columns}
 
 
-def to_schema(record: Record) -> Schema:
+def _to_schema(record: Record) -> Schema:
     columns = [
         COLUMN_KINDS[one["kind"]](
             **{FIELDS.get(key, key): one[key] for key in one if key != "kind"}
@@ -53,7 +371,7 @@ def to_schema(record: Record) -> Schema:
     schema = Schema(columns, record["source_names"], record["label"], record["na"])
     for part in (schema, *columns):
         for name, kind in _field_types(type(part)).items():
-            require_type(getattr(part, name), kind, name)
+            _require_type(getattr(part, name), kind, name)
     if not columns:
         raise ValueError("there are no columns")
     return schema
@@ -62,7 +380,7 @@ def to_schema(record: Record) -> Schema:
 _field_types: Any = functools.cache(typing.get_type_hints)
 
 
-def require_type(value: Any, kind: Any, name: str) -> None:
+def _require_type(value: Any, kind: Any, name: str) -> None:
     if not _has_type(value, kind):
         raise ValueError(f"{name} is {value!r:.40}")
 
@@ -76,7 +394,7 @@ def _has_type(value: Any, kind: Any) -> bool:
     return isinstance(value, kind)
 
 
-def of_transform(transform: Transform) -> Record:
+def _transform_record(transform: Transform) -> Record:
     if isinstance(transform, LinearMap):
         return transform.scaling._asdict() | {"components": transform.components}
     return transform._asdict() if isinstance(transform, Scaling | SparseScaling) else {}
@@ -90,7 +408,7 @@ def _floats(given: Any, shape: tuple[int, ...], name: str, limit: float = 1e300)
     return numbers
 
 
-def to_transform(record: Record, columns: int) -> Transform:
+def _to_transform(record: Record, columns: int) -> Transform:
     if not record:
         return Unchanged()
     if "columns" in record:
@@ -119,65 +437,3 @@ def _to_sparse_scaling(record: Record) -> SparseScaling:
     if columns.dtype != np.int32 or columns.ndim != 1 or (np.diff(columns) <= 0).any():
         raise ValueError("the scaled columns are not in order")
     return SparseScaling(columns, _divisors(record, len(columns)))
-
-
-def version_for(steps: list[Record]) -> int:
-    """The oldest version of the format that can hold them, so that older releases can read it."""
-    transforms = [step["choice"]["transform"] for step in steps if "choice" in step]
-    return 2 if any("columns" in one for one in transforms) else 1
-
-
-def of_choice(choice: Choice, columns: int) -> Record:
-    return {
-        "columns": columns,
-        "settings": [[*space, weights, k] for space, weights, k in choice.settings],
-        "scores": choice.scores,
-        "best": choice.best,
-        "expected": [choice.expected.score, *choice.expected.interval],
-        "transform": of_transform(choice.transform),
-    }
-
-
-def to_choice(record: Record) -> Choice:
-    settings = [Setting(Space(*space), weights, k) for *space, weights, k in record["settings"]]
-    score, low, high = record["expected"]
-    transform = to_transform(record["transform"], record["columns"])
-    scores = _floats(record["scores"], (len(settings),), "scores")
-    return Choice(settings, scores, record["best"], Expectation(score, (low, high)), transform)
-
-
-def of_index(index: Index) -> Record:
-    # Another CPU might estimate a slightly different matrix.
-    formula = index.metric.formula
-    is_estimated = index.estimate_metric and formula.kind == formulas.QUADRATIC
-    return {
-        "rows": index.values,
-        "sample_weight": index.weights if len(index.weights) else None,
-        "estimated_form": formula.matrix if is_estimated else None,
-    }
-
-
-def to_index(record: Record, params: Record) -> Index:
-    """On the CPU, since this machine need not have the model's device."""
-    rows, names = for_scipy_users(record["rows"]), set(SEARCH_PARAMS) - {"device"}
-    index = make_index(rows, record["sample_weight"], **{name: params[name] for name in names})
-    if record["estimated_form"] is not None and index.estimate_metric:
-        form = quadratic.checked_form(record["estimated_form"], rows.shape[1])
-        metric = definitions.quadratic_form(form)
-        index.known_metric = dataclasses.replace(metric, estimate=index.estimate_metric)
-    return index
-
-
-def of_voters(voters: ClassTargets) -> Record:
-    class_weight = "balanced" if voters.weight_sums is not None else voters.named_weights
-    return voters.labels._asdict() | {"class_weight": class_weight}
-
-
-def to_voters(record: Record, index: Index) -> ClassTargets:
-    classes, codes = record["classes"], record["codes"]
-    is_fitting = (
-        classes.ndim == 1 and codes.shape == (len(index.values),) and codes.dtype == np.int32
-    )
-    if not (is_fitting and 0 <= codes.min() <= codes.max() < len(classes)):
-        raise ValueError("the labels do not fit the rows and the classes")
-    return ClassTargets(Labels(classes, codes), record["class_weight"], index.weights)

@@ -5,12 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
+from numpy.typing import ArrayLike
 
 from nearkin.metrics import definitions, quadratic
 from nearkin.plot import canvas
-from nearkin.selection.grid import listed_p
+from nearkin.plot.canvas import Target
+from nearkin.selection.candidates import listed_p
 from nearkin.support.arrays import Array
+from nearkin.support.types import OneOrMany, PowerOrForm
 from nearkin.support.validation import as_numbers, require_finite
 
 GALLERY = [
@@ -25,7 +29,7 @@ POINTS_A_QUARTER = 201
 class Contours(NamedTuple):
     """What `contours` has drawn."""
 
-    figure: Any
+    figure: Figure | SubFigure
     axes: list[Axes]
     lines: list[Line2D]  # One for each p and level, ordered by p.
 
@@ -67,7 +71,11 @@ def reach_of(curve: Array) -> float:
 
 
 def contours(
-    p: Any = None, *, center: Any = (0, 0), levels: Any = None, ax: Any = None
+    p: OneOrMany[PowerOrForm] | None = None,
+    *,
+    center: ArrayLike = (0, 0),
+    levels: ArrayLike | None = None,
+    ax: Target = None,
 ) -> Contours:
     """Draws the points that are at equal distances from `center`.
 
@@ -87,9 +95,10 @@ def contours(
     middle, radii = _checked(center, default if levels is None else levels)
     is_overlay = isinstance(ax, Axes) and len(ps) > 1
     size = (4.6, 4.6) if len(ps) == 1 else (2.9, 2.9) if len(ps) <= 6 else (1.75, 1.8)
-    axes = (
-        [ax] * len(ps) if is_overlay else canvas.panels(ax, len(ps), size, 3 if len(ps) <= 6 else 6)
-    )
+    if isinstance(ax, Axes) and is_overlay:
+        axes = [ax] * len(ps)
+    else:
+        axes = canvas.panels(ax, len(ps), size, 3 if len(ps) <= 6 else 6)
     reach = 1.15 * radii[-1] * max(map(reach_of, curves))
     lines: list[Line2D] = []
     for number, (one, curve, panel) in enumerate(zip(ps, curves, axes, strict=True)):
@@ -104,7 +113,7 @@ def contours(
             xlim=middle[0] + [-reach, reach], ylim=middle[1] + [-reach, reach], aspect="equal"
         )
     if is_overlay:
-        ax.legend(fontsize="small")
+        axes[0].legend(fontsize="small")
     canvas.show_text_as_typed(axes, canvas.is_own(ax))
     return Contours(axes[0].figure, axes, lines)
 

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from nearkin.metrics.definitions import is_matrix
+from nearkin.support.arrays import Array
 
 # Okabe and Ito's colours, and three of Paul Tol's, which stay apart for colour-blind readers. Past
 # ten classes they repeat with other markers.
@@ -23,6 +24,9 @@ COLOURS = [
 ]
 MARKERS = "os^Dv<>PXp*"
 INK = "#222222"
+
+# What a figure may be drawn on: axes, or an empty figure to fill. None asks for a new figure.
+Target = Axes | Sequence[Axes] | Array | Figure | None
 
 FORMATS = ("png", "svg", "pdf")
 PANEL = (5.6, 4.4)  # Inches.

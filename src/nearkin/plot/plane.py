@@ -10,18 +10,17 @@ from matplotlib.collections import PathCollection
 from matplotlib.lines import Line2D
 
 from nearkin.metrics import definitions
-from nearkin.metrics.transforms import SCALES, Transform, fit_scale, standard_scaling
+from nearkin.metrics.transforms import checked_scale, fit_scale, standard_scaling
+from nearkin.model.model import Model
 from nearkin.plot import canvas
-from nearkin.search.index import Index, make_index
-from nearkin.selection.leave_one_out import in_memory
+from nearkin.search.index import RunOptions, SearchSettings
+from nearkin.selection.leave_one_out import leave_one_out
 from nearkin.support import lazy
 from nearkin.support.arrays import Array
 from nearkin.support.labels import Labels, single_labels
 from nearkin.support.sparse import as_dense
-from nearkin.support.validation import as_numbers, as_queries, checked_choice
+from nearkin.support.validation import as_numbers, as_queries
 from nearkin.tables.table import listed
-from nearkin.voting.rules import checked_vote_settings
-from nearkin.voting.targets import ClassTargets
 
 # Beyond this many, a sample of the rows is drawn. Votes still come from all of them.
 MOST_POINTS = 3000
@@ -44,14 +43,6 @@ class Plane(NamedTuple):
     @property
     def refit_note(self) -> str:
         return f"refit on these 2 of {len(self.names)} columns" * (len(self.names) > 2)
-
-
-class Fit(NamedTuple):
-    """A classifier of the plane alone."""
-
-    transform: Transform
-    known: Index
-    voters: ClassTargets
 
 
 def make_plane(X: Any, y: Any, columns: Any, feature_names: Sequence[str] | None) -> Plane:
@@ -80,19 +71,20 @@ def best_pair(table: Array, codes: Array) -> list[int]:
     sizes = np.bincount(codes).clip(1)
     between = np.array([(np.bincount(codes, column) ** 2 / sizes).sum() for column in sample.T])
     shortlist = sorted(np.argsort(-between, kind="stable")[:SHORTLIST].tolist())
-    rules = checked_vote_settings(min(10, max(len(rows) // 5, 1)))
+    k = min(10, max(len(rows) // 5, 1))
     pairs = [list(pair) for pair in itertools.combinations(shortlist, 2)]
-    return max(pairs, key=lambda pair: in_memory(sample[:, pair], codes, rules).accuracy)
+    return max(pairs, key=lambda pair: leave_one_out(sample[:, pair], codes, k).accuracy)
 
 
-def fit_plane(plane: Plane, p: Any, scale: str | None, class_weight: Any = None) -> Fit:
-    if scale is not None:
-        checked_choice(scale, "scale", [name for name in SCALES if name])
+def fit_plane(plane: Plane, p: Any, scale: str | None, class_weight: Any = None) -> Model:
+    """A classifier of the two columns alone. It has no vote settings yet."""
     if definitions.is_matrix(p) and np.shape(p) != (2, 2):
         raise ValueError("For a plot of two columns W must be 2 x 2. Pass a model to see a slice.")
-    transform = fit_scale(scale, plane.points)
-    index = make_index(transform.apply(plane.points), p=p)
-    return Fit(transform, index, ClassTargets(plane.labels, class_weight))
+    points = np.ascontiguousarray(plane.points)
+    transform = fit_scale(checked_scale(scale), points)
+    return Model.of_checked(
+        points, plane.labels, transform, SearchSettings(p), RunOptions(), class_weight
+    )
 
 
 def _sample(codes: Array) -> Array:

@@ -2,24 +2,30 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
 from matplotlib.colors import to_rgba_array
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
+from numpy.typing import ArrayLike
 
+from nearkin.model.model import Model
 from nearkin.plot import canvas
 from nearkin.plot import plane as planes
-from nearkin.plot.plane import Fit, Plane
-from nearkin.selection.grid import listed_p, listed_values
+from nearkin.plot.canvas import Target
+from nearkin.plot.plane import Plane
+from nearkin.search.index import RunOptions
+from nearkin.selection.candidates import listed_p, listed_values
 from nearkin.support import threads
 from nearkin.support.arrays import Array
+from nearkin.support.types import ClassWeight, OneOrMany, PowerOrForm
 from nearkin.support.validation import checked_count
-from nearkin.voting.classify import Outputs, classify
-from nearkin.voting.rules import VoteSettings, checked_vote_settings
+from nearkin.voting.rules import checked_vote_settings
+from nearkin.voting.weights import WeightsLike
 
 MOST_CELLS = 16_000_000
 MOST_PANELS = 24
@@ -31,13 +37,13 @@ PART_CELLS = 2**22
 MOST_UNNAMED = len(canvas.COLOURS)
 
 # (points, whether shares are wanted) -> (class numbers, the winners' shares or None)
-Voter = Callable[[Array, bool], tuple[Array, Array | None]]
+Classifier = Callable[[Array, bool], tuple[Array, Array | None]]
 
 
 class Regions(NamedTuple):
     """One panel. `predictions[i, j]` is the class at (xs[j], ys[i])."""
 
-    figure: Any
+    figure: Figure | SubFigure
     ax: Axes
     columns: list[int]
     xs: Array
@@ -48,31 +54,37 @@ class Regions(NamedTuple):
     points: list[PathCollection]
 
 
+class FittedClassifier(Protocol):
+    """Any that follows scikit-learn's conventions, or a pipeline that ends in one."""
+
+    def predict(self, X: Any, /) -> Array: ...
+
+
 class _Panel(NamedTuple):
-    voter: Voter
+    classifier: Classifier
     setting: list[str]
     note: str
 
 
 def decision_regions(
-    X: Any,
-    y: Any,
-    model: Any = None,
+    X: ArrayLike,
+    y: ArrayLike,
+    model: FittedClassifier | None = None,
     *,
-    columns: Any = None,
-    n_neighbors: Any = 5,
-    weights: Any = "uniform",
-    p: Any = 2,
+    columns: Sequence[str | int] | None = None,
+    n_neighbors: OneOrMany[int] = 5,
+    weights: WeightsLike = "uniform",
+    p: OneOrMany[PowerOrForm] = 2,
     scale: str | None = None,
-    class_weight: Any = None,
+    class_weight: ClassWeight = None,
     shade: bool = False,
     step: float | None = None,
     resolution: int = 500,
     margin: float | None = None,
     feature_names: Sequence[str] | None = None,
     note: str = "",
-    ax: Any = None,
-) -> Any:
+    ax: Target = None,
+) -> Regions | list[Regions]:
     """Shades the plane by the class that would be predicted there, under the training rows.
 
     Parameters
@@ -115,7 +127,7 @@ def decision_regions(
     if note:
         wanted = [one._replace(note="; ".join(filter(None, [one.note, note]))) for one in wanted]
     width = max(len(plane.labels.classes), plane.table.shape[1])
-    votes = [_vote_on_mesh(panel.voter, xs, ys, shade, width) for panel in wanted]
+    votes = [_vote_on_mesh(panel.classifier, xs, ys, shade, width) for panel in wanted]
     axes = canvas.panels(ax, len(wanted), canvas.PANEL if len(wanted) == 1 else (4.2, 3.6))
     drawn = [_draw(*parts, plane, xs, ys) for parts in zip(axes, wanted, votes, strict=True)]
     planes.class_legend(axes[0], plane.labels.classes, canvas.is_own(ax))
@@ -148,18 +160,16 @@ def _mesh(points: Array, step: float | None, resolution: int, margin: float | No
 def _refits(
     plane: Plane, ks: list[Any], weights: Any, p: Any, scale: str | None, class_weight: Any
 ) -> Iterator[_Panel]:
-    fit = planes.fit_plane(plane, p, scale, class_weight)
+    fitted = planes.fit_plane(plane, p, scale, class_weight)
     for k in ks:
-        voter = partial(_vote, fit, checked_vote_settings(k, weights))
-        yield _Panel(voter, planes.name_of_setting(k, weights, p, scale), plane.refit_note)
+        model = fitted.with_settings(checked_vote_settings(k, weights), RunOptions())
+        setting = planes.name_of_setting(k, weights, p, scale)
+        yield _Panel(partial(_classify, model), setting, plane.refit_note)
 
 
-def _vote(fit: Fit, rules: VoteSettings, points: Array, shade: bool) -> tuple[Array, Array | None]:
-    queries = fit.transform.apply(points)
-    (outcome,) = classify(
-        fit.known, [fit.voters], queries, rules, threads.thread_count(), Outputs(shade)
-    )
-    return outcome.winners, outcome.probabilities.max(axis=1) if shade else None
+def _classify(model: Model, points: Array, shade: bool) -> tuple[Array, Array | None]:
+    winners, *probabilities = model.class_numbers(points, shade)
+    return winners, probabilities[0].max(axis=1) if shade else None
 
 
 def _slice(plane: Plane, model: Any, X: Any) -> _Panel:
@@ -167,7 +177,7 @@ def _slice(plane: Plane, model: Any, X: Any) -> _Panel:
     if not hasattr(model, "classes_") or not np.isin(model.classes_, classes).all():
         raise ValueError("model must be a classifier that has been fitted on these labels.")
 
-    def voter(points: Array, shade: bool) -> tuple[Array, Array | None]:
+    def classifier(points: Array, shade: bool) -> tuple[Array, Array | None]:
         rows: Any = np.tile(medians.astype(np.float64), (len(points), 1))
         rows[:, plane.pair] = points
         if hasattr(model, "feature_names_in_") and hasattr(X, "columns"):
@@ -181,16 +191,18 @@ def _slice(plane: Plane, model: Any, X: Any) -> _Panel:
     if "n_neighbors" in params:
         setting = [f"k = {params['n_neighbors']}", planes.name_of_weights(params.get("weights"))]
     others = len(plane.names) - 2
-    return _Panel(voter, setting, f"slice, with the other {others} at their medians" * bool(others))
+    return _Panel(
+        classifier, setting, f"slice, with the other {others} at their medians" * bool(others)
+    )
 
 
 def _vote_on_mesh(
-    voter: Voter, xs: Array, ys: Array, shade: bool, width: int
+    classifier: Classifier, xs: Array, ys: Array, shade: bool, width: int
 ) -> tuple[Array, Array | None]:
     winners, shares = np.empty((len(ys), len(xs)), np.int32), np.empty((len(ys) * shade, len(xs)))
     for part in threads.split(len(ys), PART_CELLS // width // len(xs)):
         points = np.stack(np.meshgrid(xs, ys[part]), axis=-1).reshape(-1, 2)
-        found, found_shares = voter(points, shade)
+        found, found_shares = classifier(points, shade)
         winners[part] = found.reshape(-1, len(xs))
         if found_shares is not None:
             shares[part] = found_shares.reshape(-1, len(xs))

@@ -1,4 +1,4 @@
-"""Gathers what the report shows, and fills its template."""
+"""The HTML report: gathers what it shows, and fills its template."""
 
 import base64
 from collections.abc import Callable
@@ -8,14 +8,16 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from nearkin.jobs.auditing import find_suspects
-from nearkin.jobs.dataset import Dataset
-from nearkin.jobs.testing import TestResult
-from nearkin.jobs.training import Training, Wishes
 from nearkin.metrics.transforms import LinearMap
 from nearkin.plot import canvas
-from nearkin.plot.scores import confusion, draw_choice
+from nearkin.plot.scores import confusion, draw_tuning
 from nearkin.plot.tables import draw_regions, numeric_columns
+from nearkin.search.index import RunOptions
+from nearkin.selection.audit import audit_dataset, explain_rows
+from nearkin.selection.candidates import TABLE_SCALES, TuningOptions
+from nearkin.selection.dataset import Dataset
+from nearkin.selection.tables import TestScore
+from nearkin.selection.tuning import TuningResult
 from nearkin.support.arrays import Array
 
 # These keep the page small, whatever the table's size.
@@ -34,15 +36,19 @@ def _regions(dataset: Dataset) -> str | None:
     if len(numeric_columns(dataset)) < 2:
         return None
     try:
-        return _picture(lambda figure: draw_regions(figure, dataset, (), Wishes(), resolution=300))
+        return _picture(
+            lambda figure: draw_regions(
+                figure, dataset, (), TuningOptions(scale=TABLE_SCALES), resolution=300
+            )
+        )
     except ValueError:  # Too few rows have both columns.
         return None
 
 
-def _classes(training: Training) -> list[dict[str, Any]]:
-    classes, codes = training.dataset.data.labels
-    sizes, guessed = np.bincount(codes), np.bincount(training.winners, minlength=len(classes))
-    hits = np.bincount(codes, codes == training.winners)
+def _classes(result: TuningResult) -> list[dict[str, Any]]:
+    classes, codes = result.data.labels
+    sizes, guessed = result.class_sizes, np.bincount(result.winners, minlength=len(classes))
+    hits = np.bincount(codes, codes == result.winners)
     order: Array = np.arange(len(classes))
     if len(classes) > MOST_LINES:
         order = np.argsort(hits / sizes, kind="stable")[:MOST_LINES]
@@ -57,12 +63,12 @@ def _classes(training: Training) -> list[dict[str, Any]]:
     ]
 
 
-def _feature_weights(training: Training) -> list[tuple[str, float]]:
-    mapping = training.choice.transform
+def _feature_weights(result: TuningResult) -> list[tuple[str, float]]:
+    mapping = result.transform
     if not isinstance(mapping, LinearMap):
         return []
     weights = zip(
-        training.dataset.schema.outputs(), mapping.feature_weights().tolist(), strict=True
+        result.data.table_origin.schema.outputs(), mapping.feature_weights().tolist(), strict=True
     )
     return sorted(weights, key=lambda pair: -pair[1])[:MOST_COLUMNS]
 
@@ -79,36 +85,46 @@ def _template() -> jinja2.Template:
     return environment.get_template("report.html")
 
 
-def page(training: Training, test: TestResult | None, title: str) -> str:
-    dataset = training.dataset
-    classes, codes = dataset.data.labels
-    suspects = find_suspects(dataset, None, None, None, MOST_SUSPECTS)
+def _suspects(data: Dataset, run: RunOptions) -> tuple[int, list[dict[str, Any]]]:
+    """How many rows look mislabelled, and the worst of them with their neighbours."""
+    found, (classes, codes) = audit_dataset(data, run, scale=TABLE_SCALES), data.labels
+    rows = found.suspects[:MOST_SUSPECTS]
+    return len(found.suspects), [
+        {"row": row, "label": classes[codes[row]], "suggested": found.suggested[row], "why": why}
+        for row, why in zip(rows, explain_rows(data, run, found, rows), strict=True)
+    ]
+
+
+def page(result: TuningResult, test: TestScore | None, run: RunOptions, title: str) -> str:
+    """The whole report as text. It needs no other file."""
+    data, origin, sizes = result.data, result.data.table_origin, result.class_sizes
+    classes, codes = data.labels
+    suspect_count, suspects = _suspects(data, run)
     # Names and ids were dropped from the model, and stay out of the page too.
-    names = [column.name for column in dataset.schema.columns[:MOST_COLUMNS]]
-    by_class, truth, guesses = _classes(training), classes[codes], classes[training.winners]
-    curve = partial(
-        draw_choice, training.choice, training.wishes.scoring, training.voting.class_weight
-    )
+    names = [column.name for column in origin.schema.columns[:MOST_COLUMNS]]
+    by_class, truth, guesses = _classes(result), classes[codes], classes[result.winners]
     return _template().render(
         title=title,
-        training=training,
-        dataset=dataset,
+        result=result,
+        tuning=result.tuning,
+        origin=origin,
         test=test,
-        commonest=classes[np.bincount(codes).argmax()],
-        baseline=np.bincount(codes).max() / len(codes),
+        commonest=classes[sizes.argmax()],
+        baseline=sizes.max() / len(codes),
         classes=by_class,
         small=[one["name"] for one in by_class if one["rows"] < FEW_ROWS],
         missed=[one["name"] for one in by_class if one["recall"] < POOR_RECALL],
-        notes=dataset.notes[:MOST_LINES],
-        leaks=list(training.leaks.items())[:MOST_COLUMNS],
-        curve=_picture(curve),
+        notes=origin.notes[:MOST_LINES],
+        leaks=list((result.tuning.leaks or {}).items())[:MOST_COLUMNS],
+        curve=_picture(partial(draw_tuning, result.tuning)),
         confusion=_picture(lambda figure: confusion(truth, guesses, ax=figure)),
-        regions=_regions(dataset),
-        feature_weights=_feature_weights(training),
+        regions=_regions(data),
+        feature_weights=_feature_weights(result),
+        suspect_count=suspect_count,
         suspects=suspects,
         most_voters=MOST_VOTERS,
         names=names,
-        cells=lambda row: dataset.table.frame[int(row), names].row(0),
+        cells=lambda row: origin.cells_of(int(row), names),
     )
 
 

@@ -1,35 +1,40 @@
 """Scores against k, and confusion matrices."""
 
 import itertools
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from numpy.typing import ArrayLike
 
+from nearkin.model.tuning import Space, Tuning
 from nearkin.plot import canvas
+from nearkin.plot.canvas import Target
 from nearkin.plot.plane import name_of_weights
-from nearkin.selection.choice import Choice
-from nearkin.selection.grid import Space
 from nearkin.support.arrays import Array
 from nearkin.support.labels import confusion_counts, single_labels
 from nearkin.support.lazy import in_memory
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
 
 # Of more classes than this, a confusion matrix shows those with the most errors.
 MOST_CLASSES = 30
 
 
 class ScoreCurve(NamedTuple):
-    figure: Any
+    figure: Figure | SubFigure
     ax: Axes
     lines: list[Line2D]  # One for each distance, scaling and weighting.
     choice: Line2D
 
 
 class Confusion(NamedTuple):
-    figure: Any
+    figure: Figure | SubFigure
     ax: Axes
     classes: Array
     counts: Array
@@ -44,20 +49,25 @@ def _name_of(space: Space) -> str:
     return f"{distance}, {'scaled' if space.scale else 'raw'}"
 
 
-def score_curve(model: Any, *, ax: Any = None) -> ScoreCurve:
+def score_curve(model: "BaseEstimator", *, ax: Target = None) -> ScoreCurve:
     """Draws a fitted `KNeighborsClassifierCV`'s held-out score against k, and marks its choice."""
-    model = model.steps[-1][1] if hasattr(model, "steps") else model
-    if not hasattr(model, "_choice"):
+    last = model.steps[-1][1] if hasattr(model, "steps") else model
+    if not (tuning := getattr(getattr(last, "_model", None), "tuning", None)):
         raise ValueError("score_curve needs a fitted KNeighborsClassifierCV.")
-    return draw_choice(model._choice, model.scoring, model.class_weight, ax)
+    return draw_tuning(tuning, ax)
 
 
-def draw_choice(choice: Choice, scoring: str | None, class_weight: Any, ax: Any) -> ScoreCurve:
-    scoring = scoring or ("weighted accuracy" if class_weight else "accuracy")
+def draw_tuning(tuning: Tuning, ax: Target) -> ScoreCurve:
+    default = "weighted accuracy" if tuning.options.get("class_weight") else "accuracy"
+    scoring = tuning.options.get("scoring") or default
     (panel,) = canvas.panels(ax, 1, (5.6, 3.9))
-    names = [(_name_of(space), name_of_weights(weights)) for space, weights, _ in choice.settings]
+    names = [(_name_of(space), name_of_weights(weights)) for space, weights, _ in tuning.candidates]
     spaces, weightings = (list(dict.fromkeys(part)) for part in zip(*names, strict=True))
-    ks, dashes, lines = np.array([one.k for one in choice.settings]), ["-", "--", ":", "-."], []
+    ks, dashes, lines = (
+        np.array([one.n_neighbors for one in tuning.candidates]),
+        ["-", "--", ":", "-."],
+        [],
+    )
     # A curve starts wherever k stops rising.
     for start, stop in itertools.pairwise([0, *np.flatnonzero(np.diff(ks) <= 0) + 1, len(ks)]):
         space, weighting = names[start]
@@ -66,19 +76,19 @@ def draw_choice(choice: Choice, scoring: str | None, class_weight: Any, ax: Any)
             "ls": dashes[weightings.index(weighting) % len(dashes)],
             "marker": "o" if stop - start < 8 else "",
         }
-        lines += panel.plot(ks[start:stop], choice.scores[start:stop], lw=1.3, ms=4, **look)
-    score = choice.scores[choice.best]
+        lines += panel.plot(ks[start:stop], tuning.scores[start:stop], lw=1.3, ms=4, **look)
+    score = tuning.scores[tuning.best]
     (mark,) = panel.plot(
-        ks[choice.best], score, "*", ms=14, color=canvas.INK, mec="white", zorder=4
+        ks[tuning.best], score, "*", ms=14, color=canvas.INK, mec="white", zorder=4
     )
-    expected = panel.axhline(choice.expected.score, color="#999999", lw=3, alpha=0.4, zorder=0)
+    expected = panel.axhline(tuning.expected.score, color="#999999", lw=3, alpha=0.4, zorder=0)
 
     handles = [Line2D([], [], color=canvas.colour_of(j)) for j in range(len(spaces))]
     handles += [Line2D([], [], color=canvas.INK, ls=dashes[j % 4]) for j in range(len(weightings))]
     labels = [*spaces, *weightings, "chosen", "expected"]
     canvas.legend_below(panel, [*handles, mark, expected], labels, canvas.is_own(ax))
-    space, weighting = names[choice.best]
-    panel.set_title(f"Chosen: k = {ks[choice.best]}, {weighting}, {space}", fontsize="medium")
+    space, weighting = names[tuning.best]
+    panel.set_title(f"Chosen: k = {ks[tuning.best]}, {weighting}, {space}", fontsize="medium")
     panel.set(xlabel="k, the number of neighbours", ylabel=f"held-out {scoring.replace('_', ' ')}")
     panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     panel.grid(color="#eeeeee")
@@ -86,15 +96,15 @@ def draw_choice(choice: Choice, scoring: str | None, class_weight: Any, ax: Any)
     return ScoreCurve(panel.figure, panel, lines, mark)
 
 
-def confusion(y: Any, predictions: Any, *, ax: Any = None) -> Confusion:
+def confusion(y: ArrayLike, predictions: ArrayLike, *, ax: Target = None) -> Confusion:
     """Draws how often each true class was taken for each class.
 
     Cells show counts, and are shaded by their share of the true class. Of more than 30 classes,
     those with the most errors are shown.
     """
-    y, predictions = in_memory(y, predictions)
-    count = len(y)
-    truth, guesses = (single_labels(one, count) for one in (y, predictions))
+    given = in_memory(y, predictions)
+    count = len(given[0])
+    truth, guesses = (single_labels(one, count) for one in given)
     both = np.concatenate([truth.classes[truth.codes], guesses.classes[guesses.codes]])
     every, codes = single_labels(both, 2 * count)
     true, guessed = codes[:count], codes[count:]

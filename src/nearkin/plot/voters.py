@@ -5,20 +5,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
+from numpy.typing import ArrayLike
 
 from nearkin.metrics.transforms import Scaling
 from nearkin.plot import balls, canvas
 from nearkin.plot import plane as planes
-from nearkin.search.results import nearest_rows
+from nearkin.plot.canvas import Target
+from nearkin.search.index import RunOptions
+from nearkin.support.types import PowerOrForm
 from nearkin.support.validation import as_numbers, require_finite
-from nearkin.voting.classify import Outputs, classify
-from nearkin.voting.explain import Explanation, explain
+from nearkin.voting.explain import Explanation
 from nearkin.voting.rules import checked_vote_settings
+from nearkin.voting.weights import WeightsLike
 
 
 class Neighbors(NamedTuple):
-    figure: Any
+    figure: Figure | SubFigure
     ax: Axes
     columns: list[int]
     explanation: Explanation
@@ -26,18 +30,18 @@ class Neighbors(NamedTuple):
 
 
 def neighbors(
-    X: Any,
-    y: Any,
-    query: Any,
+    X: ArrayLike,
+    y: ArrayLike,
+    query: ArrayLike,
     *,
-    columns: Any = None,
+    columns: Sequence[str | int] | None = None,
     n_neighbors: int = 5,
-    weights: Any = "uniform",
-    p: Any = 2,
+    weights: WeightsLike = "uniform",
+    p: PowerOrForm = 2,
     scale: str | None = None,
     zoom: float | None = 3.0,
     feature_names: Sequence[str] | None = None,
-    ax: Any = None,
+    ax: Target = None,
 ) -> Neighbors:
     """Draws a query, the rows that vote on it, and the contour through its k-th neighbour.
 
@@ -51,12 +55,11 @@ def neighbors(
     if len(point) != len(plane.names) and (len(point) != 2 or columns is None):
         raise ValueError(f"query must have {len(plane.names)} values, or 2 if columns is given.")
     point = point[plane.pair] if len(point) == len(plane.names) else point
-    fit, rules = planes.fit_plane(plane, p, scale), checked_vote_settings(n_neighbors, weights)
-    mapped = fit.transform.apply(point[None])
-    (why,) = explain(fit.known, fit.voters, mapped, rules, 1)
-    (outcome,) = classify(fit.known, [fit.voters], mapped, rules, 1, Outputs(probabilities=True))
-    units = fit.transform.divisors if isinstance(fit.transform, Scaling) else np.ones(2)
-    radii = nearest_rows(fit.known, mapped, rules.k, 1)[0][0, -1] * units
+    vote = checked_vote_settings(n_neighbors, weights)
+    model = planes.fit_plane(plane, p, scale).with_settings(vote, RunOptions())
+    ((why,),), (transform,) = model.explain(point[None]), model.transforms
+    units = transform.divisors if isinstance(transform, Scaling) else np.ones(2)
+    radii = model.kneighbors(point[None], vote.n_neighbors)[0][0, -1] * units
 
     (panel,) = canvas.panels(ax, 1)
     _, sample_note = planes.draw_points(panel, plane, alpha=0.45)
@@ -69,9 +72,11 @@ def neighbors(
         panel.set_box_aspect(1)
     panel.set(xlim=limits[0], ylim=limits[1])
 
-    winner = canvas.as_text(plane.labels.classes[outcome.winners[0]], 24)
-    setting = planes.name_of_setting(rules.k, weights, p, scale)
-    verdict = f"class {winner} wins with {outcome.probabilities.max():.0%} of the vote"
+    winner = canvas.as_text(model.predict(point[None])[0], 24)
+    setting = planes.name_of_setting(vote.n_neighbors, weights, p, scale)
+    verdict = (
+        f"class {winner} wins with {model.predict_proba(point[None])[0].max():.0%} of the vote"
+    )
     planes.set_title(panel, setting, [plane.refit_note, sample_note], verdict)
     planes.class_legend(panel, plane.labels.classes, canvas.is_own(ax))
     canvas.show_text_as_typed([panel], canvas.is_own(ax))

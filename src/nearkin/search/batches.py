@@ -1,4 +1,8 @@
-"""Runs batches of queries through a planner of searchers, on several threads."""
+"""Runs a search: cuts the queries into batches, and gives each to a searcher on some thread.
+
+A searcher may hand a query back. With RETRY it runs again in a smaller batch with more capacity, as
+when many rows are tied. With ABANDONED it goes on to the planner's next searcher.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -33,7 +37,7 @@ TOO_FEW_FOUND = "A search found fewer neighbours than there are. This is a fault
 
 
 class Batch(NamedTuple):
-    """Finished queries: line `slots[i]` of `collector` holds the neighbours of query `queries[i]`."""
+    """Finished queries. The neighbours of `queries[i]` are in slot `slots[i]` of the collector."""
 
     collector: Collector
     slots: Array
@@ -44,7 +48,11 @@ Consumer = Callable[[Batch], None]
 
 
 class Search:
-    """One request for some queries. `run` hands the results over a batch at a time."""
+    """One request for some queries, ready to run. `run` hands over the results batch by batch.
+
+    `unindexed` has the rows that were added after the planner was made, which may be all of them.
+    With None for `queries`, the training rows are the queries, and each is withheld from itself.
+    """
 
     def __init__(
         self,
@@ -55,28 +63,32 @@ class Search:
         request: Request,
         thread_count: int,
     ) -> None:
-        self.planner = planner
+        self.planner, self.duplicates = planner, planner.duplicates
+        self.request, self.metric = request, unindexed.metric
         self.unindexed = without_index(unindexed) if len(unindexed.rows) else None
-        self.row_weights = row_weights = row_weights._replace(unit=request.unit)
-        self.resolution = unindexed.metric.resolution
+        self.row_count = unindexed.values.shape[0]
         self.queries = unindexed.values if queries is None else queries
         self.held_out = np.arange(len(self.queries)) if queries is None else None
         if request.only is not None:
             self.queries, self.held_out = self.queries[request.only], request.only
         self.count = self.queries.shape[0]
-        if request.groups is not None:  # The queries pose as further rows, with only a group.
-            self.held_out = len(row_weights.groups) + np.arange(self.count)
-            self.row_weights = row_weights._replace(
-                groups=np.concatenate([row_weights.groups, request.groups])
-            )
-        self.request = request
-        self.thread_count = 1 if unindexed.metric.calls_python else thread_count
+        groups = row_weights.groups
+        if request.groups is not None:
+            # To be withheld with its group, each query gets a row number past the training rows'.
+            self.held_out = len(groups) + np.arange(self.count)
+            groups = np.concatenate([groups, request.groups])
+        self.row_weights = row_weights._replace(unit=request.unit, groups=groups)
+        self.thread_count = 1 if self.metric.calls_python else thread_count
         # Sparse queries for dense rows are made dense a batch at a time.
-        self.densifies = unindexed.metric.has_formula and isinstance(unindexed.values, np.ndarray)
-        self.initial_capacity = initial_capacity(request.k, unindexed.values.shape[0])
+        self.densifies = self.metric.has_formula and isinstance(unindexed.values, np.ndarray)
+        self.initial_capacity = initial_capacity(request.k, self.row_count)
+
+    def row_numbers(self, rows: Array) -> Array:
+        """The numbers that users know a collector's rows by."""
+        return rows
 
     def run(self, consume: Consumer) -> None:
-        """`consume` sees each query once, on any thread and in any order."""
+        """Calls `consume` with each query once, on any thread and in any order."""
         waiting = np.arange(self.count)
         if self.unindexed and not self.planner.covered:
             if len(self._run_searcher(self.unindexed, waiting, consume)):
@@ -92,10 +104,10 @@ class Search:
             waiting = self._run_searcher(searcher, waiting, consume)
 
     def _may_repeat(self) -> bool:
-        """Where training rows repeat, so do queries, and equal ones have equal neighbours."""
+        """Whether to look for equal queries, to search each once. They repeat where rows do."""
         is_alike = self.held_out is None and not isinstance(self.request.radius, np.ndarray)
         is_many = self.count >= FEWEST_TO_POOL and isinstance(self.queries, np.ndarray)
-        return is_alike and is_many and len(self.planner.duplicates.representatives) > 0
+        return is_alike and is_many and len(self.duplicates.representatives) > 0
 
     def _without_repeats(self, consume: Consumer) -> tuple[Array, Consumer]:
         """The distinct queries, and a consumer that passes their results on to all."""
@@ -112,7 +124,7 @@ class Search:
         return distinct.astype(np.intp), consume_all if len(duplicates.representatives) else consume
 
     def _run_searcher(self, searcher: Searcher, waiting: Array, consume: Consumer) -> Array:
-        """Returns the queries that the searcher abandons."""
+        """Runs the waiting queries through one searcher, and returns those that it abandons."""
         if not isinstance(self.queries, SparseRows):
             waiting = searcher.in_visiting_order(self.queries, waiting, self.thread_count)
         statuses = np.empty(self.count, np.int8)
@@ -120,7 +132,7 @@ class Search:
 
         def run_batch(queries: Array) -> None:
             nonlocal is_failing
-            if is_failing:
+            if is_failing:  # It has abandoned most of a batch, so the others skip it.
                 statuses[queries] = ABANDONED
                 return
             collector = self._collect(searcher, queries, capacity)
@@ -160,7 +172,7 @@ class Search:
             request.keep_ties,
             self.row_weights,
             capacity,
-            self.resolution,
+            self.metric.resolution,
         )
         collector = collector._replace(is_first_try=capacity == self.initial_capacity)
         points = take_float64(self.queries, queries)
@@ -168,7 +180,7 @@ class Search:
         searcher.collect(points, collector)
         if self.unindexed and searcher is not self.unindexed:
             self.unindexed.collect(points, collector)
-        # Whatever has gone wrong, a short line goes to the next searcher and never to a consumer.
+        # Whatever has gone wrong, a short result goes to the next searcher and never to a consumer.
         if len(short := short_slots(collector, request.least)):
             give_up_slots(collector, short, ABANDONED)
         return collector

@@ -1,11 +1,15 @@
-"""Holds the training rows, and builds searchers for them once that pays."""
+"""The index: what holds the training rows and answers searches.
+
+`Index` is the interface that the model uses. `LocalIndex` implements it for rows on this machine,
+and `nearkin.distributed.index.ShardedIndex` for rows in Dask's chunks.
+"""
 
 from __future__ import annotations
 
 import math
-import numbers
 import warnings
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,250 +20,122 @@ from nearkin.metrics.definitions import Metric
 from nearkin.search import costs, planner
 from nearkin.search.batches import Search
 from nearkin.search.duplicates import NO_GROUPS, Duplicates, find_duplicates
-from nearkin.search.planner import Plan, Planner, Strategy, automatic, gpu_scan, sparse
-from nearkin.search.request import NO_WEIGHT, Request, added_up, totals_of
+from nearkin.search.planner import Plan, Planner, Strategy
+from nearkin.search.request import Request, added_up, totals_of
 from nearkin.search.searcher import Points
-from nearkin.support import threads
 from nearkin.support.appending import AppendBuffer, RowAppendBuffer
 from nearkin.support.arrays import Array
-from nearkin.support.labels import checked_weights, encode_groups
+from nearkin.support.labels import checked_weights
 from nearkin.support.sparse import Rows, SparseRows, is_sparse
 from nearkin.support.threads import Locks
 from nearkin.support.validation import (
     as_queries,
     as_training_rows,
     checked_choice,
+    checked_threads,
     require_row_count,
 )
 
-# Measuring a stored cell of a sparse row costs as much as this many dense columns.
-SPARSE_CELL_COST = 40
-
-
-class Searchable(Protocol):
-    """An index, or what stands in for one."""
-
-    weights: Array
-
-    @property
-    def metric(self) -> Metric: ...
-
-    def search(self, queries: Rows | None, request: Request, thread_count: int) -> Search: ...
-
-    def row_numbers(self, rows: Array) -> Array:
-        """The training rows that a collector's rows stand for."""
-
-
-class Index:
-    """Until the queries so far have cost as much as building would, they measure every row.
-
-    So small jobs build nothing, and no pattern of calls costs much more than twice the best.
-    """
-
-    is_sharded = False
-
-    def __init__(
-        self,
-        values: Rows,
-        metric: Metric,
-        weights: Array = UNWEIGHTED,
-        strategy: Strategy = automatic,
-        groups: Array = NO_GROUPS,
-        device: str = CPU,
-    ) -> None:
-        self.values = values
-        self._values_buffer, self._weights_buffer = RowAppendBuffer(), AppendBuffer()
-        self.known_metric: Metric | None = metric  # None until it is estimated from new rows.
-        self.estimate_metric = metric.estimate
-        self.weights = weights
-        self.strategy = strategy
-        self.groups = groups
-        self.device = device
-        self.totals = totals_of(len(values), weights, groups)
-        self._forget_searchers()
-        self._locks = Locks()
-
-    def _forget_searchers(self) -> None:
-        self._planner = Planner(Duplicates(), [], covered=0)
-        self._spent_unindexed = 0.0
-
-    def use_device(self, device: Any) -> None:
-        if str(device) != self.device:
-            name = checked_device(device)
-            self._forget_searchers()
-            self.device = name
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        rows, columns = self.values.shape
-        return rows, columns
-
-    def row_numbers(self, rows: Array) -> Array:
-        return rows
-
-    def training_rows(self) -> Any:
-        """For a user, who must not be able to change the index through them."""
-        if isinstance(self.values, SparseRows):
-            return self.values.to_scipy().copy()
-        return np.broadcast_to(self.values, self.values.shape)  # A read-only view.
-
-    @property
-    def metric(self) -> Metric:
-        if self.known_metric is None:
-            assert self.estimate_metric is not None
-            self.known_metric = self.estimate_metric(self.values, self.weights)
-        return self.known_metric
-
-    def extended(self, rows: Rows, weights: Array) -> Index:
-        """With more checked rows, which are measured one by one until building again pays.
-
-        This index stays as it is, for the searches that are using it.
-        """
-        require_row_count(len(self.values) + len(rows))
-        grown = object.__new__(Index)
-        vars(grown).update(vars(self))  # `copy` would leave the searchers behind.
-        grown.totals = added_up([self.totals, totals_of(len(rows), weights, NO_GROUPS)])
-        if len(weights) or len(self.weights):
-            grown.weights = self._weights_buffer.append(
-                self.weights if len(self.weights) else np.ones(len(self.values)),
-                weights if len(weights) else np.ones(len(rows)),
-            )
-        grown.values = self._values_buffer.append(self.values, rows)
-        if self.estimate_metric:
-            grown.known_metric = None
-            grown._forget_searchers()
-        return grown
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Searchers hold one CPU's layouts, so they are built again where the index is next used.
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        # Arrays may come back read-only, which to Numba is another type to compile for.
-        self.weights = np.require(self.weights, requirements=["C", "W"])
-        if not isinstance(self.values, SparseRows):
-            self.values = np.require(self.values, requirements=["C", "W"])
-        self._values_buffer, self._weights_buffer = RowAppendBuffer(), AppendBuffer()
-        self._forget_searchers()
-        self._locks = Locks()
-
-    def live_rows(self, start: int) -> Array:
-        rows = np.arange(start, len(self.values), dtype=np.int32)
-        return rows[self.weights[start:] > 0] if len(self.weights) else rows
-
-    def build(self, thread_count: int, k: float = math.inf) -> None:
-        rows, duplicates, strategy = self.live_rows(0), Duplicates(), self.strategy
-        if isinstance(self.values, SparseRows):
-            strategy = sparse
-        else:
-            rows, duplicates = find_duplicates(self.values, rows, self.groups, thread_count)
-        points = Points(self.values, rows, self.metric, duplicates)
-        points = points._replace(k=k) if k < math.inf else points
-        plans = self._on_device(points, thread_count) + strategy(points, thread_count)
-        self._planner = Planner(duplicates, plans, covered=len(self.values))
-        self._spent_unindexed = 0.0
-
-    def _on_device(self, points: Points, thread_count: int) -> list[Plan]:
-        if self.device == CPU or isinstance(self.values, SparseRows):
-            return []
-        if obstacle := obstacle_to(self.device):  # The model comes from another machine.
-            warnings.warn(f"Searching on the CPU, as {self.device!r} {obstacle}", stacklevel=2)
-            return []
-        plan = gpu_scan(points, thread_count, self.device)
-        return [plan] if plan else []
-
-    def _planner_for(self, query_count: int, k: float, thread_count: int) -> Planner:
-        count, columns = self.values.shape
-        if self._planner.covered < count and self.metric.has_formula:
-            column_cost = self.metric.column_cost
-            if isinstance(self.values, SparseRows):
-                columns, column_cost = len(self.values.cells.values) // count, SPARSE_CELL_COST
-            cost = costs.exhaustive(count - self._planner.covered, columns * column_cost)
-            with self._locks.own():
-                self._spent_unindexed += cost.of_search(query_count)
-                if self._spent_unindexed > costs.any_index(count, columns):
-                    self.build(thread_count, k)
-        return self._planner
-
-    def search(self, queries: Rows | None, request: Request, thread_count: int) -> Search:
-        """With None for queries, each training row is a query and is withheld from itself."""
-        return self.search_part(queries, self.checked(queries, request), thread_count)
-
-    def search_part(self, queries: Rows | None, request: Request, thread_count: int) -> Search:
-        """For checked queries, among rows that may be too few because they are not all."""
-        count = len(self.values if queries is None else queries)
-        planner = self._planner_for(count, request.k, thread_count)
-        unindexed = Points(self.values, self.live_rows(planner.covered), self.metric)
-        weights = self.weights if request.weighted else UNWEIGHTED
-        row_weights = planner.row_weights(weights, request.keep_ties)._replace(groups=self.groups)
-        return Search(planner, unindexed, row_weights, queries, request, thread_count)
-
-    def checked(self, queries: Rows | None, request: Request) -> Request:
-        columns = self.values.shape[1]
-        if queries is not None and queries.shape[1] != columns:
-            raise ValueError(
-                f"The queries have {queries.shape[1]} columns, the training rows {columns}."
-            )
-        if queries is not None and self.metric.check_rows:
-            self.metric.check_rows(queries)
-        count = len(self.values if queries is None else queries)
-        return self.totals.checked(request, queries is None, count)
-
-
-STRATEGIES: dict[str, planner.Strategy] = {
+STRATEGIES: dict[str, Strategy] = {
     "auto": planner.automatic,
     "ball_tree": planner.automatic,
     "kd_tree": planner.tree,
     "brute": planner.scan,
 }
 
-# The estimators' parameters that `make_index` takes.
-SEARCH_PARAMS = ("p", "metric", "metric_params", "algorithm", "n_jobs", "device")
+# Measuring a stored cell of a sparse row costs as much as this many dense columns.
+SPARSE_CELL_COST = 40
 
 
-def checked_threads(n_jobs: Any) -> int:
-    if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
-        raise ValueError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}.")
-    return threads.thread_count(None if n_jobs is None else int(n_jobs))
+class SearchSettings(NamedTuple):
+    """The distance, and where to start looking, under scikit-learn's names."""
+
+    p: Any = 2
+    metric: Any = "minkowski"
+    metric_params: Any = None
+    algorithm: Any = "auto"
 
 
-def _row_weights(sample_weight: Any, count: int) -> Array:
-    if sample_weight is None:
-        return UNWEIGHTED
-    return checked_weights(sample_weight, count, "sample_weight")
+class RunOptions(NamedTuple):
+    """Where the work runs. These never change a result."""
+
+    n_jobs: Any = None
+    device: Any = CPU
 
 
-def make_index(
-    X: Any,
-    sample_weight: Any = None,
-    *,
-    groups: Any = None,
-    p: Any = 2,
-    metric: Any = "minkowski",
-    metric_params: Any = None,
-    algorithm: Any = "auto",
-    n_jobs: Any = None,
-    device: Any = CPU,
-    is_part: bool = False,
-) -> Index:
-    """A part of the training rows may have no weight at all."""
-    strategy = STRATEGIES[checked_choice(algorithm, "algorithm", STRATEGIES)]
-    device = checked_device(device)
+class Reduction(NamedTuple):
+    """A request, and what to compute from the neighbours that it finds.
+
+    `reduce(search, targets, *per_query)` runs the search and returns arrays with a row for each
+    query. Where there are chunks it is called once for each, and the arrays are joined.
+    """
+
+    request: Request
+    reduce: Callable[..., Sequence[Array]]
+    per_query: tuple[Array, ...] = ()
+    is_eager: bool = False  # Whether results must be in memory even for queries in chunks.
+
+    def part(self, queries: slice) -> Reduction:
+        """The same for some of the queries."""
+        radius = self.request.radius
+        radius = radius[queries] if isinstance(radius, np.ndarray) else radius
+        per_query = tuple(values[queries].copy() for values in self.per_query)
+        return self._replace(request=self.request._replace(radius=radius), per_query=per_query)
+
+
+class Index(Protocol):
+    """Training rows that can be searched. `targets` are the model's, and have a value for each."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    def metric(self) -> Metric: ...
+
+    @property
+    def is_sparse(self) -> bool: ...
+
+    def reduce(
+        self, reduction: Reduction, targets: Any, queries: Any, n_jobs: Any
+    ) -> Sequence[Any]:
+        """Runs a reduction for checked queries, or with None for each training row in turn.
+
+        The results are Dask arrays if the queries are in chunks.
+        """
+
+    def on(self, device: Any) -> Index:
+        """An index of the same rows that searches on that device."""
+
+    def appendable(self) -> LocalIndex:
+        """This index, or an error if rows cannot be added to it."""
+
+    def gathered(self, targets: Any) -> tuple[LocalIndex, Any]:
+        """The rows and their targets on this machine, in a temporary file if need be."""
+
+    def training_rows(self) -> Any:
+        """The rows in a form for users, through which the index cannot be changed."""
+
+    def labels_and_weights(self, targets: Any) -> tuple[Any, Any]:
+        """Each row's class number and sample weight, chunked as the results for None are."""
+
+    def small_dense_rows(self) -> LocalIndex | None:
+        """This index, if measuring every row for one query is quicker than setting up a search."""
+
+
+def checked_rows(X: Any, sample_weight: Any, metric: Any, n_jobs: Any) -> tuple[Rows, Array]:
+    """A copy of a user's training rows, and their weights or UNWEIGHTED."""
     if metric == "precomputed":
         _require_explicit_zeros(X)
-    values = as_training_rows(X, checked_threads(n_jobs), allow_nan=metric == "nan_euclidean")
-    weights = _row_weights(sample_weight, len(values))
-    if len(weights) and not (is_part or weights.any()):
-        raise ValueError(NO_WEIGHT)
-    record = registry.resolve(metric, p, metric_params, values, weights)
-    if record.check_rows:
-        record.check_rows(values)
-    if record.is_precomputed and len(values) != values.shape[1]:
-        raise ValueError(
-            f"Precomputed matrix must be square, but X is {len(values)} x {values.shape[1]}."
-        )
-    return Index(values, record, weights, strategy, encode_groups(groups, len(values)), device)
+    rows = as_training_rows(X, checked_threads(n_jobs), allow_nan=metric == "nan_euclidean")
+    if sample_weight is None:
+        return rows, UNWEIGHTED
+    return rows, checked_weights(sample_weight, len(rows), "sample_weight")
+
+
+def checked_queries(metric: Metric, X: Any) -> Rows:
+    if metric.is_precomputed:
+        _require_explicit_zeros(X)
+    return as_queries(X, allow_nan=metric.allows_nan)
 
 
 def _require_explicit_zeros(X: Any) -> None:
@@ -271,20 +147,215 @@ def _require_explicit_zeros(X: Any) -> None:
         )
 
 
-def queries_for(index: Index, X: Any) -> Rows:
-    if index.metric.is_precomputed:
-        _require_explicit_zeros(X)
-    return as_queries(X, allow_nan=index.metric.allows_nan)
+class LocalIndex:
+    """Rows in memory or in a mapped file. They never change; searchers are built as a cache.
 
+    Queries measure every row until they have together cost as much as building would. So small
+    jobs build nothing, and no pattern of calls costs much more than twice the best.
+    """
 
-def additions_for(index: Index, X: Any, sample_weight: Any, n_jobs: Any) -> tuple[Rows, Array]:
-    """Checked rows and weights for `Index.extended`."""
-    metric = index.known_metric  # One that waits to be estimated asks nothing of the rows.
-    if metric and metric.is_precomputed:
-        raise ValueError("Rows cannot be added to a precomputed matrix; call fit with a new one.")
-    rows = as_training_rows(
-        X, checked_threads(n_jobs), allow_nan=bool(metric and metric.allows_nan)
-    )
-    if metric and metric.check_rows:
-        metric.check_rows(rows)
-    return rows, _row_weights(sample_weight, len(rows))
+    def __init__(
+        self,
+        rows: Rows,
+        metric: Metric,
+        weights: Array = UNWEIGHTED,
+        strategy: Strategy = planner.automatic,
+        groups: Array = NO_GROUPS,
+        device: str = CPU,
+    ) -> None:
+        self.rows, self.weights, self.groups = rows, weights, groups
+        self.strategy, self.device = strategy, device
+        self.known_metric: Metric | None = metric  # None until it is estimated from added rows.
+        self.estimate_metric = metric.estimate
+        self.totals = totals_of(len(rows), weights, groups)
+        self._start_caches()
+
+    @classmethod
+    def of(
+        cls,
+        rows: Rows,
+        settings: SearchSettings,
+        weights: Array = UNWEIGHTED,
+        groups: Array = NO_GROUPS,
+        device: str = CPU,
+    ) -> LocalIndex:
+        """An index of checked rows, which it keeps, under the distance that a user has named."""
+        strategy = STRATEGIES[checked_choice(settings.algorithm, "algorithm", STRATEGIES)]
+        metric = registry.resolve(
+            settings.metric, settings.p, settings.metric_params, rows, weights
+        )
+        if metric.check_rows:
+            metric.check_rows(rows)
+        if metric.is_precomputed and len(rows) != rows.shape[1]:
+            raise ValueError(
+                f"Precomputed matrix must be square, but X is {len(rows)} x {rows.shape[1]}."
+            )
+        return cls(rows, metric, weights, strategy, groups, device)
+
+    def _start_caches(self) -> None:
+        self._rows_buffer, self._weights_buffer = RowAppendBuffer(), AppendBuffer()
+        self._planner = Planner(Duplicates(), [], covered=0)
+        self._spent_unindexed = 0.0
+        self._on_other_devices: dict[str, LocalIndex] = {}
+        self._locks = Locks()
+
+    def _copy(self) -> LocalIndex:
+        """It shares the searchers, which `copy.copy` would leave behind as pickling does."""
+        other = object.__new__(LocalIndex)
+        vars(other).update(vars(self), _on_other_devices={})
+        return other
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Searchers hold one CPU's layouts, so they are built again where the index is next used.
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # Arrays may come back read-only, which to Numba is another type to compile for.
+        self.weights = np.require(self.weights, requirements=["C", "W"])
+        if not isinstance(self.rows, SparseRows):
+            self.rows = np.require(self.rows, requirements=["C", "W"])
+        self._start_caches()
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        count, columns = self.rows.shape
+        return count, columns
+
+    @property
+    def metric(self) -> Metric:
+        if self.known_metric is None:
+            assert self.estimate_metric is not None
+            self.known_metric = self.estimate_metric(self.rows, self.weights)
+        return self.known_metric
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.rows, SparseRows)
+
+    def reduce(
+        self, reduction: Reduction, targets: Any, queries: Any, n_jobs: Any
+    ) -> Sequence[Any]:
+        if isinstance(queries, np.ndarray | SparseRows | None):
+            search = self.search(queries, reduction.request, checked_threads(n_jobs))
+            return reduction.reduce(search, targets, *reduction.per_query)
+        return queries.reduced_by(self, reduction, targets, n_jobs)
+
+    def search(self, queries: Rows | None, request: Request, thread_count: int) -> Search:
+        """With None for queries, each training row is a query and is withheld from itself."""
+        return self.search_unchecked(queries, self.checked(queries, request), thread_count)
+
+    def checked(self, queries: Rows | None, request: Request) -> Request:
+        """The request made complete, if the metric takes these queries and there are enough rows."""
+        if queries is not None and queries.shape[1] != self.rows.shape[1]:
+            raise ValueError(
+                f"The queries have {queries.shape[1]} columns, the training rows {self.shape[1]}."
+            )
+        if queries is not None and self.metric.check_rows:
+            self.metric.check_rows(queries)
+        count = len(self.rows if queries is None else queries)
+        return self.totals.checked(request, queries is None, count)
+
+    def search_unchecked(self, queries: Rows | None, request: Request, thread_count: int) -> Search:
+        """For a shard, which may have fewer than k rows, and gets a request that is checked."""
+        count = len(self.rows if queries is None else queries)
+        chosen = self._planner_for(count, request.k, thread_count)
+        unindexed = Points(self.rows, self.live_rows(chosen.covered), self.metric)
+        weights = self.weights if request.weighted else UNWEIGHTED
+        row_weights = chosen.row_weights(weights, request.keep_ties)._replace(groups=self.groups)
+        return Search(chosen, unindexed, row_weights, queries, request, thread_count)
+
+    def live_rows(self, start: int) -> Array:
+        """The numbers of the rows from `start` on that have a weight above 0."""
+        rows = np.arange(start, len(self.rows), dtype=np.int32)
+        return rows[self.weights[start:] > 0] if len(self.weights) else rows
+
+    def _planner_for(self, query_count: int, k: float, thread_count: int) -> Planner:
+        """Charges these queries with measuring the unindexed rows, and builds once that pays."""
+        count, columns = self.rows.shape
+        if self._planner.covered < count and self.metric.has_formula:
+            column_cost = self.metric.column_cost
+            if isinstance(self.rows, SparseRows):
+                columns, column_cost = len(self.rows.cells.values) // count, SPARSE_CELL_COST
+            cost = costs.exhaustive(count - self._planner.covered, columns * column_cost)
+            with self._locks.own():
+                self._spent_unindexed += cost.of_search(query_count)
+                if self._spent_unindexed > costs.any_index(count, columns):
+                    self.build(thread_count, k)
+        return self._planner
+
+    def build(self, thread_count: int, k: float = math.inf) -> None:
+        """Finds the duplicates and lists the plans. The planner builds each searcher when due."""
+        rows, duplicates, strategy = self.live_rows(0), Duplicates(), self.strategy
+        if isinstance(self.rows, SparseRows):
+            strategy = planner.sparse
+        else:
+            rows, duplicates = find_duplicates(self.rows, rows, self.groups, thread_count)
+        points = Points(self.rows, rows, self.metric, duplicates)
+        points = points._replace(k=k) if k < math.inf else points
+        plans = self._gpu_plans(points, thread_count) + strategy(points, thread_count)
+        self._planner = Planner(duplicates, plans, covered=len(self.rows))
+        self._spent_unindexed = 0.0
+
+    def _gpu_plans(self, points: Points, thread_count: int) -> list[Plan]:
+        if self.device == CPU or self.is_sparse:
+            return []
+        if obstacle := obstacle_to(self.device):  # The model comes from another machine.
+            warnings.warn(f"Searching on the CPU, as {self.device!r} {obstacle}", stacklevel=2)
+            return []
+        plan = planner.gpu_scan(points, thread_count, self.device)
+        return [plan] if plan else []
+
+    def on(self, device: Any) -> LocalIndex:
+        if str(device) == self.device:
+            return self
+        if str(device) not in self._on_other_devices:
+            moved = self._copy()
+            moved.device = checked_device(device)
+            moved._start_caches()
+            self._on_other_devices[moved.device] = moved
+        return self._on_other_devices[str(device)]
+
+    def appendable(self) -> LocalIndex:
+        if self.known_metric and self.known_metric.is_precomputed:
+            raise ValueError(
+                "Rows cannot be added to a precomputed matrix; call fit with a new one."
+            )
+        return self
+
+    def extended(self, rows: Rows, weights: Array) -> LocalIndex:
+        """A new index with more checked rows. They are measured one by one until a build pays."""
+        require_row_count(len(self.rows) + len(rows))
+        if self.known_metric and self.known_metric.check_rows:
+            self.known_metric.check_rows(rows)
+        grown = self._copy()
+        grown.totals = added_up([self.totals, totals_of(len(rows), weights, NO_GROUPS)])
+        if len(weights) or len(self.weights):
+            grown.weights = self._weights_buffer.append(
+                self.weights if len(self.weights) else np.ones(len(self.rows)),
+                weights if len(weights) else np.ones(len(rows)),
+            )
+        grown.rows = self._rows_buffer.append(self.rows, rows)
+        if self.estimate_metric:  # The distance changes with the rows, so no searcher holds.
+            grown.known_metric, grown._spent_unindexed = None, 0.0
+            grown._planner = Planner(Duplicates(), [], covered=0)
+        return grown
+
+    def gathered(self, targets: Any) -> tuple[LocalIndex, Any]:
+        return self, targets
+
+    def training_rows(self) -> Any:
+        if isinstance(self.rows, SparseRows):
+            return self.rows.to_scipy().copy()
+        return np.broadcast_to(self.rows, self.rows.shape)  # A read-only view.
+
+    def labels_and_weights(self, targets: Any) -> tuple[Any, Any]:
+        weights = self.weights if len(self.weights) else np.ones(len(self.rows))
+        return targets[0].labels.codes, weights
+
+    def small_dense_rows(self) -> LocalIndex | None:
+        if self.is_sparse or not self.metric.has_formula:
+            return None
+        count, columns = self.rows.shape
+        cost = costs.exhaustive(count, columns * self.metric.column_cost)
+        return self if cost.query < costs.TREE_CALL else None

@@ -17,19 +17,24 @@ SHARES_TOTAL = 1 + 1e-5
 
 
 class Request(NamedTuple):
+    """Which training rows to collect for each query: the k nearest, or those within a radius."""
+
     k: float = math.inf
-    radius: float | Array = math.inf  # One for all, or one for each query.
-    keep_ties: bool = (
-        False  # Also the rows tied with the k-th. A duplicate group is then one entry.
-    )
-    weighted: bool = False  # Whether k counts the rows' weights, or the rows.
-    only: Array | None = None  # When training rows are the queries, which. None for all.
-    groups: Array | None = None  # For other queries, the group that each is withheld with.
-    unit: float = 1.0  # The weight that counts as one row. `Totals.checked` sets it.
-    least: float = 0.0  # The weight that every query is sure to find. `Totals` sets this too.
+    radius: float | Array = math.inf  # One for all the queries, or one for each.
+    # Whether to keep the rows tied with the k-th too. A duplicate group is then one entry.
+    keep_ties: bool = False
+    weighted: bool = False  # Whether k counts the rows' sample weights, or the rows.
+    only: Array | None = None  # When training rows are the queries, which ones. None means all.
+    groups: Array | None = None  # For other queries, the group that is withheld from each.
+    names_rows: bool = False  # Whether the caller needs each row of a duplicate group by number.
+    # `Totals.checked` sets the last two.
+    unit: float = 1.0  # The sample weight that counts as one row.
+    least: float = 0.0  # The weight that every query is sure to find.
 
 
 class Totals(NamedTuple):
+    """How many training rows there are, and what they weigh."""
+
     rows: int  # With a weight above 0.
     weights: tuple[float, float]  # An accurate sum, which the order of the rows does not change.
     heaviest: float  # The most weight that is ever withheld.

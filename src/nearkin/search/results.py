@@ -1,21 +1,17 @@
-"""Searches that return the neighbours themselves."""
+"""Turns a search into arrays of neighbours."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 
 from nearkin.search.batches import Batch, Search
-from nearkin.search.index import Searchable
-from nearkin.search.request import Request
 from nearkin.support.arrays import Array, ranges
-from nearkin.support.sparse import Rows
 
 
-def nearest_rows(
-    index: Searchable, queries: Rows | None, k: int, thread_count: int
-) -> tuple[Array, Array]:
+def nearest(search: Search) -> tuple[Array, Array]:
     """The distances and numbers of each query's k nearest rows, ordered by (distance, row)."""
-    search = index.search(queries, Request(k), thread_count)
+    k = int(search.request.k)
     measures, rows = np.empty((search.count, k)), np.empty((search.count, k), np.intp)
 
     def keep(batch: Batch) -> None:
@@ -23,35 +19,30 @@ def nearest_rows(
         rows[batch.queries] = batch.collector.rows[batch.slots, :k]
 
     search.run(keep)
-    return index.metric.distances(measures), index.row_numbers(rows)
+    return search.metric.distances(measures), search.row_numbers(rows)
+
+
+def within_radius(search: Search, by_distance: bool) -> tuple[Array, Array]:
+    """An array of distances and one of rows for each query, ordered by row or by distance."""
+    starts, measures, rows = collected(search, by_distance)
+    edges = list(itertools.pairwise(starts.tolist()))
+
+    def cut_up(entries: Array) -> Array:
+        return np.fromiter((entries[start:stop] for start, stop in edges), object, len(edges))
+
+    return cut_up(search.metric.distances(measures)), cut_up(search.row_numbers(rows))
 
 
 class Neighbourhoods(NamedTuple):
     """Query i has the entries from starts[i] to starts[i + 1]."""
 
     starts: Array
-    distances: Array
+    measures: Array
     rows: Array
 
 
-def rows_within(
-    index: Searchable,
-    queries: Rows | None,
-    radius: float | Array,
-    by_distance: bool,
-    thread_count: int,
-) -> Neighbourhoods:
-    """Every row at `radius` or nearer, ordered by row or by (distance, row).
-
-    The radius is one for all, or one for each query.
-    """
-    search = index.search(queries, Request(radius=index.metric.measure_at(radius)), thread_count)
-    starts, measures, rows = collected(search, by_distance)
-    return Neighbourhoods(starts, index.metric.distances(measures), index.row_numbers(rows))
-
-
 def collected(search: Search, by_distance: bool) -> Neighbourhoods:
-    """All that the collector keeps, with measures for distances."""
+    """Runs the search, and returns every entry that the collector keeps."""
     counts = np.empty(search.count, np.intp)
     parts: list[tuple[Array, Array, Array]] = []
 
@@ -70,7 +61,7 @@ def collected(search: Search, by_distance: bool) -> Neighbourhoods:
 
 
 def _in_order(batch: Batch, by_distance: bool) -> tuple[Array, Array]:
-    """The measures and rows of one line after the other."""
+    """The measures and rows of one query after the other."""
     collector, sizes = batch.collector, batch.collector.states["count"][batch.slots]
     places = np.arange(sizes.max(initial=0))
     is_entry = places < sizes[:, None]

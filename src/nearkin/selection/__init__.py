@@ -1,1 +1,1 @@
-"""Judging and choosing settings: functions on arrays."""
+"""Judging and choosing settings on held-out rows. Nothing here needs scikit-learn."""

@@ -1,21 +1,23 @@
 """Ranks rows by how wrong their label looks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nearkin.search.index import checked_threads
+from nearkin.model.tuning import Space
+from nearkin.search.index import RunOptions
 from nearkin.selection.bootstrap import first_best
-from nearkin.selection.grid import DEFAULT_SCALES, checked_grid
-from nearkin.selection.sweep import Voting, held_out_outcomes
-from nearkin.selection.trials import Data, LeavingOut, Means
-from nearkin.support import labels
+from nearkin.selection.candidates import DEFAULT_SCALES, TuningOptions, checked_grid
+from nearkin.selection.dataset import Dataset, dataset_of
+from nearkin.selection.splits import LeaveOneOut
 from nearkin.support.arrays import Array
-from nearkin.support.lazy import in_memory
-from nearkin.support.validation import as_borrowed_rows, checked_count
+from nearkin.support.types import Device, MatrixLike, MetricLike, OneOrMany, PowerOrForm
+from nearkin.support.validation import checked_count
 from nearkin.voting.classify import Outputs
+from nearkin.voting.explain import Explanation
+from nearkin.voting.rules import VoteSettings
 
 # The k that predicts best is too small here: one wrong neighbour would make a row look wrong.
 USUAL_K = 15
@@ -34,6 +36,8 @@ class AuditResult:
         The label that the neighbours vote for, which is the row's own unless suspicion is above 0.
     ranking : ndarray of shape (rows,)
         The row numbers, the most suspect first.
+    suspects : ndarray
+        Those of them whose suspicion is above 0.
     params : dict
         The k, distance and scaling that were used.
     """
@@ -43,18 +47,24 @@ class AuditResult:
     ranking: Array
     params: dict[str, Any]
 
+    @property
+    def suspects(self) -> Array:
+        """The start of `ranking`: the rows whose neighbours prefer another class."""
+        rows: Array = self.ranking[self.suspicion[self.ranking] > 0]
+        return rows
+
 
 def audit(
-    X: ArrayLike,
+    X: MatrixLike,
     y: ArrayLike,
     n_neighbors: int | None = None,
     *,
     groups: ArrayLike | None = None,
-    p: Any = 2,
-    metric: Any = "minkowski",
-    scale: Any = DEFAULT_SCALES,
+    p: OneOrMany[PowerOrForm] = 2,
+    metric: OneOrMany[MetricLike] = "minkowski",
+    scale: OneOrMany[str | None] = DEFAULT_SCALES,
     n_jobs: int | None = None,
-    device: Any = "cpu",
+    device: Device = "cpu",
 ) -> AuditResult:
     """Lets each row's neighbours, weighted by distance, judge its label.
 
@@ -77,32 +87,48 @@ def audit(
     >>> sorted(result.ranking[:2].tolist()), result.suggested[[2, 4]].tolist()
     ([2, 4], ['a', 'b'])
     """
-    thread_count = checked_threads(n_jobs)
-    X, y, groups = in_memory(X, y, groups)
-    values = as_borrowed_rows(X, thread_count)
-    known = labels.single_labels(y, len(values))
-    data = Data(values, known, labels.encode_groups(groups, len(values)))
-    holding = LeavingOut(data, Means(0, thread_count, device))
-    return audit_held_out(holding, n_neighbors, p, metric, scale)
+    data = dataset_of(X, y, groups, n_jobs)
+    return audit_dataset(data, RunOptions(n_jobs, device), n_neighbors, p, metric, scale)
 
 
-def audit_held_out(
-    holding: LeavingOut, n_neighbors: int | None, p: Any, metric: Any, scale: Any
+def audit_dataset(
+    data: Dataset,
+    run: RunOptions,
+    n_neighbors: int | None = None,
+    p: Any = 2,
+    metric: Any = "minkowski",
+    scale: Any = DEFAULT_SCALES,
 ) -> AuditResult:
-    known = holding.data.labels
-    typical_class = int(np.median(np.bincount(known.codes)[known.codes]))
-    k = max(min(USUAL_K, typical_class - 1, holding.fewest_rows), 1)
+    """As `audit`, for checked rows."""
+    splitter, (classes, codes) = LeaveOneOut(data, run), data.labels
+    typical_class = int(np.median(np.bincount(codes)[codes]))
+    k = max(min(USUAL_K, typical_class - 1, splitter.fewest_rows), 1)
     k = k if n_neighbors is None else checked_count(n_neighbors, "n_neighbors")
-    grid, outputs = checked_grid(k, "distance", p, scale, metric, False), Outputs(truth=known.codes)
+    spaces, votes, ks = checked_grid(
+        TuningOptions(k, "distance", p, scale, metric), splitter.fewest_rows
+    )
 
-    settings = grid.ks_for(0), grid.weightings, Voting(), outputs
-    outcomes = [held_out_outcomes(holding, space, *settings)[0].at(0) for space in grid.spaces]
+    outcomes = [splitter.outcomes(one, votes, ks, Outputs(truth=codes))[0].at(0) for one in spaces]
     best = int(first_best(np.array([outcome.true_share.mean() for outcome in outcomes])))
-    outcome, space = outcomes[best], grid.spaces[best]
+    outcome, space = outcomes[best], spaces[best]
     suspicion = outcome.rival_share - outcome.true_share
     return AuditResult(
         suspicion,
-        known.classes[np.where(suspicion > 0, outcome.winners, known.codes)],
+        classes[np.where(suspicion > 0, outcome.winners, codes)],
         np.argsort(-suspicion, kind="stable"),
         {"n_neighbors": k, "metric": space.metric, "p": space.p, "scale": space.scale},
     )
+
+
+def explain_rows(
+    data: Dataset, run: RunOptions, result: AuditResult, rows: Array
+) -> list[Explanation]:
+    """The neighbours that judged each of these rows in an audit."""
+    if not len(rows):
+        return []
+    splitter, params = LeaveOneOut(data, run), result.params
+    space = Space(params["metric"], params["p"], params["scale"])
+    model = splitter.model(space, splitter.transform(space))
+    model = replace(model, vote=VoteSettings(params["n_neighbors"], "distance"))
+    (explanations,) = model.explain(None, only=np.sort(rows))
+    return list(explanations[rows.argsort().argsort()])

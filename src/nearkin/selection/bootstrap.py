@@ -12,6 +12,7 @@ import numpy as np
 
 from nearkin.kernels.compiling import kernel
 from nearkin.kernels.linalg import product
+from nearkin.model.tuning import Expectation
 from nearkin.support.arrays import Array
 
 RESAMPLES = 500
@@ -26,13 +27,8 @@ NARROWING = 0.85
 MOST_UNITS = 512
 
 
-class Expectation(NamedTuple):
-    score: float
-    interval: tuple[float, float]
-
-
 class Units:
-    """What is drawn: a row with all its predictions, a group, or a bundle of those."""
+    """What the bootstrap draws: a row with all its predictions, a group, or a bundle of those."""
 
     def __init__(self, owners: Array, random: np.random.Generator) -> None:
         """`owners` has the row or the group of each prediction."""
@@ -41,28 +37,28 @@ class Units:
         self.sizes = np.bincount(self.unit_of).astype(np.float64)
 
     def sums(self, influences: Array) -> Array:
-        """From (predictions, settings) to (units, settings)."""
+        """Adds up influences of shape (predictions, candidates) to (units, candidates)."""
         sums = np.zeros((len(self.sizes), influences.shape[1]))
-        _add_lines(np.ascontiguousarray(influences), self.unit_of, sums)
+        _add_rows(np.ascontiguousarray(influences), self.unit_of, sums)
         return sums
 
 
 @kernel
-def _add_lines(lines: Array, targets: Array, sums: Array) -> None:
-    for position in range(len(lines)):
-        line, target = lines[position], sums[targets[position]]
-        for j in range(len(line)):
-            target[j] += line[j]
+def _add_rows(rows: Array, targets: Array, sums: Array) -> None:
+    for position in range(len(rows)):
+        row, target = rows[position], sums[targets[position]]
+        for j in range(len(row)):
+            target[j] += row[j]
 
 
 def first_best(scores: Array) -> Array:
-    """Along the last axis. Scores that differ only by rounding are equal."""
+    """The position of the first best score along the last axis, ignoring rounding errors."""
     first: Array = (scores >= scores.max(axis=-1, keepdims=True) - 1e-12).argmax(axis=-1)
     return first
 
 
 class Rated(NamedTuple):
-    """By one scorer, with the settings in order of preference."""
+    """The candidates as one scorer rates them, in order of preference."""
 
     scores: Array
     sums: Array  # The influences, summed by unit.
@@ -72,7 +68,7 @@ class Rated(NamedTuple):
 def expectations(
     rated: list[Rated], units: Units, random: np.random.Generator
 ) -> list[Expectation]:
-    """By each scorer, of the setting that the first one chooses."""
+    """What each scorer expects on new data of the candidate that the first scorer chooses."""
     (scores, sums, _), count = rated[0], len(units.sizes)
     best = int(first_best(scores))
     if count < 2:

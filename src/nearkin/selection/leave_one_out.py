@@ -1,22 +1,25 @@
 """Classifies each row by all the others."""
 
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nearkin.kernels.accurate import UNWEIGHTED, add_by_key
-from nearkin.search.index import checked_threads, make_index
-from nearkin.support import labels, lazy
+from nearkin.model.model import Model
+from nearkin.search.index import RunOptions, SearchSettings
+from nearkin.support import lazy
 from nearkin.support.arrays import Array
-from nearkin.voting.classify import Outputs, classify
-from nearkin.voting.rules import VoteSettings
-from nearkin.voting.targets import ClassTargets
+from nearkin.support.labels import confusion_counts
+from nearkin.support.types import ClassWeight, Device, MatrixLike, MetricLike, PowerOrForm
+from nearkin.voting.rules import checked_vote_settings
+from nearkin.voting.weights import WeightsLike
 
-# Up to this many classes, probabilities take no more room than a search for them would be worth.
+# With more classes than this, the probabilities take a search of their own if they are asked for.
 FEW_CLASSES = 256
 
 
@@ -38,63 +41,89 @@ class LeaveOneOutResult:
 
     accuracy: float
     classes: Array
-    predictions: Any = field(repr=False)
+    predictions: Array = field(repr=False)
     _confusion: Callable[[], Array] = field(repr=False)
     _probabilities: Callable[[], Array] = field(repr=False)
 
-    @functools.cached_property
+    @cached_property
     def probabilities(self) -> Array:
         return self._probabilities()
 
-    @functools.cached_property
+    @cached_property
     def confusion(self) -> Array:
         return self._confusion()
 
 
-def in_memory(
-    X: Any,
-    y: Any,
-    rules: VoteSettings,
-    sample_weight: Any = None,
-    groups: Any = None,
-    class_weight: Any = None,
-    **settings: Any,
+def leave_one_out(
+    X: MatrixLike,
+    y: ArrayLike,
+    n_neighbors: int = 1,
+    *,
+    groups: ArrayLike | None = None,
+    weights: WeightsLike = "uniform",
+    ties: str = "share",
+    tie_break: str = "first",
+    class_weight: ClassWeight = None,
+    sample_weight: ArrayLike | None = None,
+    p: PowerOrForm = 2,
+    metric: MetricLike = "minkowski",
+    metric_params: dict[str, Any] | None = None,
+    algorithm: str = "auto",
+    n_jobs: int | None = None,
+    device: Device = "cpu",
 ) -> LeaveOneOutResult:
-    """`settings` are those of `make_index`."""
-    y, sample_weight, groups = lazy.in_memory(y, sample_weight, groups)
-    index = make_index(X, sample_weight, groups=groups, **settings)
-    classes, codes = known = labels.single_labels(y, len(index.values))
-    voters = ClassTargets(known, class_weight, index.weights)
-    voters.refuse_misspelt_classes()
+    """Classifies each row by all the others, in one search.
 
-    vote = functools.partial(
-        classify, index, [voters], None, rules, checked_threads(settings.get("n_jobs"))
+    A row is withheld by its number, so its duplicates still count as its neighbours. With
+    `groups`, one for each row, it is withheld together with the rest of its group. The other
+    parameters are those of `KNeighborsClassifier` and its `fit`. If X is a Dask collection, the
+    predictions and probabilities are Dask arrays.
+
+    Examples
+    --------
+    >>> leave_one_out([[0], [1], [3], [7], [8.5]], list("aaabb"), n_neighbors=3).accuracy
+    0.6
+    """
+    vote = checked_vote_settings(n_neighbors, weights, ties, tie_break)
+    settings = SearchSettings(p, metric, metric_params, algorithm), vote, RunOptions(n_jobs, device)
+    model = Model.classifier(
+        X, y, *settings, sample_weight=sample_weight, groups=groups, class_weight=class_weight
     )
-    is_small = len(classes) <= FEW_CLASSES
-    (outcome,) = vote(Outputs(probabilities=is_small))
+    if (outputs := len(model.class_targets)) > 1:
+        raise ValueError(f"y should be a 1d array of labels, but has {outputs} columns.")
+    model.refuse_misspelt_classes()
+    return _result_of(model)
+
+
+def _result_of(model: Model) -> LeaveOneOutResult:
+    classes = model.classes
+    winners, *probabilities = model.class_numbers(None, len(classes) <= FEW_CLASSES)
+    # On Dask these are kept, so that the search runs only once for all that follows.
+    truth, weights, winners = lazy.persisted(
+        *model.index.labels_and_weights(model.targets), winners
+    )
+    sums = np.hstack(lazy.for_each_chunk(_hits_and_misses, truth, winners, weights))
     return LeaveOneOutResult(
-        accuracy=share_of_hits([hits_and_misses(codes, outcome.winners, index.weights)]),
+        accuracy=math.fsum(sums[0]) / math.fsum(sums.ravel()),
         classes=classes,
-        predictions=classes[outcome.winners],
-        _confusion=functools.partial(labels.confusion_counts, codes, outcome.winners, len(classes)),
-        _probabilities=functools.partial(_probabilities, outcome if is_small else vote),
+        predictions=lazy.looked_up(classes, winners),
+        _confusion=partial(_confusion, truth, winners, len(classes)),
+        _probabilities=partial(_probabilities, probabilities or model),
     )
 
 
-def hits_and_misses(truth: Array, winners: Array, weights: Array) -> Array:
+def _hits_and_misses(truth: Array, winners: Array, weights: Array) -> Array:
     """The weight of the rows that were classified rightly and wrongly, as accurate sums."""
     sums = np.zeros((2, 2))
-    add_by_key((truth != winners).astype(np.int32), weights, UNWEIGHTED, sums)
+    add_by_key((truth != winners).astype(np.int32), weights.copy(), UNWEIGHTED, sums)
     return sums
 
 
-def share_of_hits(parts: Sequence[Array]) -> float:
-    sums = np.hstack(parts)
-    return math.fsum(sums[0]) / math.fsum(sums.ravel())
+def _confusion(truth: Array, winners: Array, class_count: int) -> Array:
+    count = partial(confusion_counts, class_count=class_count)
+    total: Array = reduce(np.add, lazy.for_each_chunk(count, truth, winners))
+    return total
 
 
-def _probabilities(source: Any) -> Array:
-    """With very many classes, rows x classes numbers are computed only if they are asked for."""
-    outcome = source(Outputs(probabilities=True))[0] if callable(source) else source
-    probabilities: Array = outcome.probabilities
-    return probabilities
+def _probabilities(source: list[Array] | Model) -> Array:
+    return (source.predict_proba(None) if isinstance(source, Model) else source)[0]

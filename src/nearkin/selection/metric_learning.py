@@ -23,9 +23,10 @@ from nearkin.kernels.vectors import prefetch_row
 from nearkin.metrics import definitions, quadratic
 from nearkin.metrics.moments import content_order
 from nearkin.metrics.transforms import LinearMap, standard_scaling
+from nearkin.search import results
 from nearkin.search.duplicates import NO_GROUPS
-from nearkin.search.index import Index
-from nearkin.search.results import nearest_rows
+from nearkin.search.index import LocalIndex
+from nearkin.search.request import Request
 from nearkin.selection.lbfgs import minimise
 from nearkin.support import threads
 from nearkin.support.arrays import Array, ceil_div
@@ -115,8 +116,8 @@ class Problem:
         return current
 
     def _neighbours(self, mapping: Array) -> tuple[Array, Array]:
-        index = Index(self._mapped(mapping), definitions.minkowski(2.0), groups=self.groups)
-        return nearest_rows(index, None, self.neighbour_count, self.thread_count)
+        index = LocalIndex(self._mapped(mapping), definitions.minkowski(2.0), groups=self.groups)
+        return results.nearest(index.search(None, Request(self.neighbour_count), self.thread_count))
 
     def _mapped(self, mapping: Array) -> Array:
         if mapping.ndim == 1:

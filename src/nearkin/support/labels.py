@@ -175,3 +175,13 @@ def confusion_counts(true: Array, guessed: Array, class_count: int) -> Array:
         )
     cells = true.astype(np.int64) * class_count + guessed
     return np.bincount(cells, minlength=class_count**2).reshape(class_count, class_count)
+
+
+def label_outputs(given: Any, row_count: int, declared: Any = None) -> list[Labels]:
+    """Encodes each column of `y`. `declared` lists further classes, for each if there are several."""
+    outputs = [encode_labels(column) for column in as_target_columns(given, row_count)[0].T]
+    if declared is None:
+        return outputs
+    declared = [declared] if len(outputs) == 1 else declared
+    require_outputs(len(declared), len(outputs))
+    return [with_classes(*pair) for pair in zip(outputs, declared, strict=True)]

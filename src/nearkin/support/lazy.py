@@ -1,17 +1,44 @@
-"""Reads Dask collections so that rows stay with their labels. Dask is imported only for one.
+"""What the rest of the package needs to know of Dask. It is imported only if a collection is met.
 
-Without a cluster, Dask shuffles a frame on disk for `merge`, `set_index` or `sort_values`, and the
+Collections are read so that rows stay with their labels. Without a cluster, Dask shuffles a frame on disk for `merge`, `set_index` or `sort_values`, and the
 rows then come in another order in each computation.
 """
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from nearkin.support.arrays import Array
 from nearkin.support.threads import Locks
 
 _SHUFFLE_METHOD = "dataframe.shuffle.method"
 _configuring = Locks()
+
+
+class Chunked(ABC):
+    """Rows that stay in chunks. `nearkin.distributed` has the implementation."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]:
+        """The number of rows is NaN where Dask does not know it."""
+
+    @abstractmethod
+    def __getitem__(self, rows: Array) -> Array:
+        """Brings some rows into memory. Their numbers must ascend."""
+
+    @abstractmethod
+    def map(self, function: Callable[[Any], Any], width: int) -> "Chunked":
+        """Lazily replaces each chunk by as many rows of `width` columns."""
+
+    @abstractmethod
+    def each(self, function: Callable[[Array], Any]) -> Sequence[Any]:
+        """Computes a function of each chunk, which it gets as a dense array."""
+
+    def __len__(self) -> int:
+        return self.shape[0]
 
 
 def is_lazy(given: Any) -> bool:
@@ -66,6 +93,40 @@ def in_memory(*given: Any) -> tuple[Any, ...]:
     require_one_order(*parts.values())
     (blocks,) = dask.compute(parts)
     return tuple(joined(blocks[j]) if j in blocks else one for j, one in enumerate(given))
+
+
+def persisted(*arrays: Any) -> tuple[Any, ...]:
+    """Dask arrays are computed together and then kept, on the workers if there are any."""
+    if not is_lazy(arrays[0]):
+        return arrays
+    import dask
+
+    return tuple(dask.persist(*arrays))
+
+
+def for_each_chunk(function: Callable[..., Any], *arrays: Any) -> Sequence[Any]:
+    """Computes a function of the matching chunks of some arrays. A NumPy array is one chunk."""
+    if not is_lazy(arrays[0]):
+        return [function(*arrays)]
+    import dask
+
+    return dask.compute(*map(dask.delayed(function), *map(partitions, arrays)))
+
+
+def looked_up(table: Array, positions: Any) -> Any:
+    """`table[positions]`, which is lazy if the positions are."""
+    if not is_lazy(positions):
+        return table.take(positions)
+    return positions.map_blocks(table.take, meta=table[:0])
+
+
+def empty_like(collection: Any) -> Any:
+    """An array or a frame in memory with the same columns, and no rows."""
+    if is_array(collection):
+        return np.empty((0, *collection.shape[1:]))
+    from dask.dataframe.utils import make_meta
+
+    return make_meta(collection)
 
 
 def joined(blocks: list[Any]) -> Any:

@@ -13,8 +13,7 @@ import numpy as np
 
 from nearkin.support import arrays, sparse, threads
 from nearkin.support.arrays import Array
-from nearkin.support.lazy import in_memory
-from nearkin.support.lazy import is_lazy as is_lazy
+from nearkin.support.lazy import in_memory, is_lazy
 from nearkin.support.sparse import Rows, SparseRows
 
 # Squared differences between values of this size still add up inside a float64.
@@ -174,6 +173,8 @@ def _without_nan(table: Array) -> Array:
 
 def as_queries(given: Any, name: str = "X", *, allow_nan: bool = False) -> Rows:
     """A checked table of finite numbers, not copied where that can be helped."""
+    if isinstance(given, SparseRows):  # Only checked rows have this form.
+        return given
     if sparse.is_sparse(given):
         return _as_sparse_rows(given, name)
     table = as_numbers(given, name, allow_nan=allow_nan)
@@ -190,6 +191,8 @@ def as_training_rows(
 
     Rows that are mapped from a file stay there, or are copied to another file.
     """
+    if isinstance(given, SparseRows):
+        return given
     if sparse.is_sparse(given):
         return _as_sparse_rows(given, name)
     table = as_numbers(given, name, allow_nan=allow_nan)
@@ -211,12 +214,19 @@ def as_training_rows(
     return rows
 
 
-def as_borrowed_rows(given: Any, thread_count: int) -> Rows:
+def as_borrowed_rows(given: Any, thread_count: int = 1) -> Rows:
     """As `as_training_rows`, for use within one call: an array that already suits is not copied."""
     is_plain = type(given) is np.ndarray and given.dtype in (np.float32, np.float64)
     if not (is_plain and given.flags.carray):
         return as_training_rows(given, thread_count)
     return as_queries(given)
+
+
+def checked_threads(n_jobs: Any) -> int:
+    """The number of threads that `n_jobs` asks for."""
+    if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}.")
+    return threads.thread_count(None if n_jobs is None else int(n_jobs))
 
 
 def checked_count(value: Any, name: str) -> int:

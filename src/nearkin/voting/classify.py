@@ -6,85 +6,60 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.search.batches import Batch, Search
-from nearkin.search.index import Searchable
 from nearkin.support.arrays import Array
-from nearkin.support.sparse import Rows
-from nearkin.voting import counting
-from nearkin.voting.counting import ClassCounts, Outcome, VoteInputs, new_accumulator
-from nearkin.voting.rules import EntryWeighting, Poll, VoteSettings, no_votes_error
+from nearkin.voting.counting import NO_WINNER, Outcome, VoteInputs, count_votes, new_accumulator
+from nearkin.voting.rules import VoteSettings, entry_weighting, no_votes_error
 from nearkin.voting.targets import ClassTargets
+
+NO_TRUTH = np.empty(0, np.int32)
 
 
 class Outputs(NamedTuple):
     """What an outcome should hold beside the winners."""
 
     probabilities: bool = False
-    truth: Array = np.empty(0, np.int32)  # For `own` and `rival_share`.
-
-    def of_queries(self, queries: Array | slice) -> "Outputs":
-        return self._replace(truth=self.truth[queries].copy()) if len(self.truth) else self
+    # A class for each query. With it, the outcome has that class's share and its best rival's.
+    truth: Array = NO_TRUTH
 
 
 def classify(
-    index: Searchable,
-    all_targets: Sequence[ClassTargets],
-    queries: Rows | None,
-    settings: VoteSettings,
-    thread_count: int,
-    outputs: Outputs,
-) -> list[Outcome]:
-    """An outcome for each column of labels, all from one search, with no axis for k."""
-    poll = Poll(index, queries, settings, thread_count)
-    contests = [(targets, poll.weighing) for targets in all_targets]
-    outcomes = hold_votes(
-        poll.search, contests, np.array([settings.k]), settings.tie_break, outputs
-    )
-    return [outcome.at(0) for outcome in outcomes]
-
-
-def hold_votes(
     search: Search,
-    contests: Sequence[tuple[ClassTargets, EntryWeighting]],
+    targets: Sequence[ClassTargets],
+    votes: Sequence[VoteSettings],
     ks: Array,
-    tie_break: str,
     outputs: Outputs,
 ) -> list[Outcome]:
-    """Runs a search for the largest of `ks`, and counts each contest's votes for all of them."""
-    counts = []
-    for targets, weighing in contests:
-        class_counts = targets.class_counts(search.planner.duplicates, search.row_weights.weights)
-        inputs = new_vote_inputs(targets, class_counts, weighing, ks, tie_break)
-        classes = len(targets.labels.classes)
-        counts.append((inputs, blank_outcome(search.count, len(ks), classes, outputs)))
+    """Runs a search for the largest of `ks`, and counts the votes for every one of them.
 
-    def vote(batch: Batch) -> None:
-        for inputs, outcome in counts:
-            scratch = new_accumulator(outcome.probabilities.shape[2], batch.collector.rows.shape[1])
-            counting.count_votes(batch, inputs, scratch, outcome)
-
-    search.run(vote)
-    for _, outcome in counts:
-        if outcome.winners.min() == counting.NO_WINNER:
+    There is an outcome for each of the settings in `votes`, and within that for each column of
+    labels. The settings may differ only in their weights.
+    """
+    jobs = []
+    for settings in votes:
+        weighing, prefer_nearest = (
+            entry_weighting(search, settings),
+            settings.tie_break == "nearest",
+        )
+        for column in targets:
+            (classes, codes), counts = column.labels, column.class_counts(search)
+            inputs = VoteInputs(ks, weighing, prefer_nearest, codes, counts, column.class_weights)
+            jobs.append((inputs, blank_outcome(search.count, len(ks), len(classes), outputs)))
+    search.run(lambda batch: _count(batch, jobs))
+    for _, outcome in jobs:
+        if outcome.winners.min(initial=0) == NO_WINNER:
             raise no_votes_error(int(outcome.winners.argmin()) // len(ks))
-    return [outcome for _, outcome in counts]
+    return [outcome for _, outcome in jobs]
 
 
-def new_vote_inputs(
-    targets: ClassTargets,
-    class_counts: ClassCounts,
-    weighing: EntryWeighting,
-    ks: Array,
-    tie_break: str,
-) -> VoteInputs:
-    prefer_nearest = tie_break == "nearest"
-    return VoteInputs(
-        ks, weighing, prefer_nearest, targets.labels.codes, class_counts, targets.class_weights
-    )
+def _count(batch: Batch, jobs: list[tuple[VoteInputs, Outcome]]) -> None:
+    for inputs, outcome in jobs:
+        class_count, capacity = outcome.probabilities.shape[2], batch.collector.rows.shape[1]
+        count_votes(batch, inputs, new_accumulator(class_count, capacity), outcome)
 
 
 def blank_outcome(queries: int, ks: int, classes: int, outputs: Outputs) -> Outcome:
+    """Arrays for the kernel to fill. Those that are not wanted have no rows."""
+    winners = np.empty((queries, ks), np.int32)
     probabilities = np.zeros((queries if outputs.probabilities else 0, ks, classes))
-    own, rival_share = (np.empty((len(outputs.truth), ks)) for _ in range(2))
-    return Outcome(
-        np.empty((queries, ks), np.int32), probabilities, outputs.truth, own, rival_share
-    )
+    true_share, rival_share = (np.empty((len(outputs.truth), ks)) for _ in range(2))
+    return Outcome(winners, probabilities, outputs.truth, true_share, rival_share)

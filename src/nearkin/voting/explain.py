@@ -5,12 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nearkin.search.batches import Batch
+from nearkin.search.batches import Batch, Search
 from nearkin.search.duplicates import NONE, RowWeights
-from nearkin.search.index import Index
 from nearkin.support.arrays import Array, ranges
-from nearkin.support.sparse import Rows
-from nearkin.voting.rules import Poll, VoteSettings, no_votes_error
+from nearkin.voting.rules import Shares, VoteSettings, entry_weighting, no_votes_error, share_out
 from nearkin.voting.targets import ClassTargets
 
 
@@ -31,7 +29,7 @@ class Explanation:
 
 
 class DuplicateMembers:
-    """The rows that each entry of a collector stands for."""
+    """Lists the rows that a collector's entries stand for: one row, or a whole duplicate group."""
 
     def __init__(self, row_weights: RowWeights, row_count: int) -> None:
         self.dup_group_of = np.full(row_count, NONE)
@@ -42,7 +40,7 @@ class DuplicateMembers:
         )
 
     def expand(self, entries: Array) -> tuple[Array, Array]:
-        """The rows, and for each the position of its entry."""
+        """Every row of these entries, and for each row the position of its entry."""
         (pooled,) = (self.dup_group_of[entries] != NONE).nonzero()
         dup_groups, sizes = self.dup_group_of[entries[pooled]], np.ones(len(entries), np.intp)
         sizes[pooled] = self.edges[dup_groups + 1] - self.edges[dup_groups]
@@ -54,39 +52,46 @@ class DuplicateMembers:
         return rows, positions
 
 
-def explain(
-    index: Index,
-    targets: ClassTargets,
-    queries: Rows | None,
-    settings: VoteSettings,
-    thread_count: int,
-) -> list[Explanation]:
-    poll = Poll(index, queries, settings, thread_count)
-    members = DuplicateMembers(poll.search.row_weights, len(index.values))
-    classes, codes = targets.labels
-    found: dict[int, Explanation] = {}
+def explain(search: Search, targets: ClassTargets, settings: VoteSettings) -> Array:
+    """Runs the search, and returns an array with an `Explanation` for each query."""
+    weighing = entry_weighting(search, settings)
+    members = DuplicateMembers(search.row_weights, search.row_count)
+    found = np.empty(search.count, object)
 
     def describe(batch: Batch) -> None:
-        collector, shares = batch.collector, poll.shares(batch)
-        counts = shares.counts[batch.slots]
-        slots, entries = batch.slots.repeat(counts), ranges(0 * counts, counts)
-        rows, taken = members.expand(collector.rows[slots, entries])
-        owners = np.arange(len(counts)).repeat(counts)[taken]
-        slots, entries = slots[taken], entries[taken]
-        votes = shares.votes[slots, entries] * (rows != collector.states["held_out"][slots])
-        votes *= index.weights[rows] if len(index.weights) else 1
-        votes *= targets.class_weights[codes[rows]] if len(targets.class_weights) else 1
-        totals = np.bincount(owners, votes, len(counts))
+        shares = share_out(batch, settings.n_neighbors, weighing)
+        owners, rows, distances, votes = _votes_by_row(search, targets, members, batch, shares)
+        totals = np.bincount(owners, votes, len(batch.slots))
         if not totals.all():
             raise no_votes_error(int(batch.queries[totals.argmin()]))
-        distances = index.metric.distances(collector.distances[slots, entries])
-        order = np.lexsort((rows, distances, owners))
-        order = order[votes[order] > 0]
-        columns = rows, distances, classes[codes[rows]], votes / totals[owners]
-        columns = tuple(column[order] for column in columns)
-        edges = np.searchsorted(owners[order], np.arange(len(counts) + 1))
+        labels = targets.labels.classes[targets.labels.codes[rows]]
+        columns = search.row_numbers(rows), distances, labels, votes / totals[owners]
+        edges = np.searchsorted(owners, np.arange(len(batch.slots) + 1))
         for query, (start, stop) in zip(batch.queries, itertools.pairwise(edges), strict=True):
             found[query] = Explanation(*(column[start:stop] for column in columns))
 
-    poll.search.run(describe)
-    return [found[query] for query in range(poll.search.count)]
+    search.run(describe)
+    return found
+
+
+def _votes_by_row(
+    search: Search, targets: ClassTargets, members: DuplicateMembers, batch: Batch, shares: Shares
+) -> tuple[Array, ...]:
+    """For each row that votes: its query's position in the batch, the row, its distance and vote.
+
+    They are ordered by query, then distance, then row.
+    """
+    collector, counts = batch.collector, shares.counts[batch.slots]
+    slots, entries = batch.slots.repeat(counts), ranges(0 * counts, counts)
+    rows, taken = members.expand(collector.rows[slots, entries])
+    owners = np.arange(len(counts)).repeat(counts)[taken]
+    slots, entries = slots[taken], entries[taken]
+    votes = shares.votes[slots, entries] * (rows != collector.states["held_out"][slots])
+    if len(sample_weights := search.row_weights.weights):
+        votes *= sample_weights[rows]
+    if len(targets.class_weights):
+        votes *= targets.class_weights[targets.labels.codes[rows]]
+    distances = search.metric.distances(collector.distances[slots, entries])
+    order = np.lexsort((rows, distances, owners))
+    order = order[votes[order] > 0]
+    return owners[order], rows[order], distances[order], votes[order]

@@ -1,63 +1,37 @@
 """Predicts numbers as the mean of the neighbours' targets, weighted by their votes."""
 
-from __future__ import annotations
-
-from typing import Any
-
 import numpy as np
 
 from nearkin.kernels import accurate
 from nearkin.kernels.accurate import Sum, weight_of
 from nearkin.kernels.compiling import inlined, kernel, unsigned
-from nearkin.search.batches import Batch
-from nearkin.search.duplicates import NONE, Duplicates, RowWeights, look_up, sums_by_dup_group
-from nearkin.search.index import Index
-from nearkin.support.appending import AppendBuffer
+from nearkin.search.batches import Batch, Search
+from nearkin.search.duplicates import NONE, RowWeights, look_up
 from nearkin.support.arrays import Array
-from nearkin.support.sparse import Rows
-from nearkin.voting.rules import Poll, Shares, VoteSettings, entry_weight, no_votes_error
+from nearkin.voting.rules import (
+    Shares,
+    VoteSettings,
+    entry_weight,
+    entry_weighting,
+    no_votes_error,
+    share_out,
+)
+from nearkin.voting.targets import NumericTargets
 
 
-class NumericTargets:
-    """A float64 for each row of an index, and each output."""
+def regress(search: Search, targets: NumericTargets, settings: VoteSettings) -> Array:
+    """Runs the search, and returns a prediction for each query."""
+    weighing, totals = entry_weighting(search, settings), targets.dup_group_totals(search)
+    means = np.empty((search.count, targets.values.shape[1]))
 
-    def __init__(self, index: Index, values: Array) -> None:
-        self.index, self.values = index, values
-        self._buffer = AppendBuffer()
-        self._pooled: tuple[Duplicates, Array] | None = None
+    def average(batch: Batch) -> None:
+        shares = share_out(batch, settings.n_neighbors, weighing)
+        _average(batch, shares, targets.values, totals, means)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_pooled": None}
-
-    def extended(self, index: Index, values: Array) -> NumericTargets:
-        grown = NumericTargets(index, self._buffer.append(self.values, values))
-        grown._buffer, grown._pooled = self._buffer, self._pooled
-        return grown
-
-    def dup_group_totals(self, duplicates: Duplicates) -> Array:
-        """Accurate sums of weight * target, for each output and duplicate group."""
-        pooled = self._pooled
-        if pooled is None or pooled[0] is not duplicates:
-            weights = self.index.weights
-            totals = [
-                sums_by_dup_group(duplicates, weights, column.copy()) for column in self.values.T
-            ]
-            self._pooled = pooled = duplicates, np.array(totals)
-        return pooled[1]
-
-
-def regress(
-    targets: NumericTargets, queries: Rows | None, settings: VoteSettings, thread_count: int
-) -> Array:
-    poll = Poll(targets.index, queries, settings, thread_count)
-    totals = targets.dup_group_totals(poll.search.planner.duplicates)
-    means = np.empty((poll.search.count, targets.values.shape[1]))
-    poll.search.run(
-        lambda batch: _average(batch, poll.shares(batch), targets.values, totals, means)
-    )
+    search.run(average)
     if (is_undefined := np.isnan(means[:, 0])).any():
         raise no_votes_error(int(is_undefined.argmax()))
-    return means
+    return means[:, 0] if targets.is_flat else means
 
 
 @kernel
@@ -66,10 +40,10 @@ def _average(batch: Batch, shares: Shares, targets: Array, totals: Array, means:
     for position in range(len(batch.slots)):
         slot = batch.slots[position]
         votes, held_out = shares.votes[slot], collector.states[slot].held_out
-        cast = accurate.ZERO
+        all_votes = accurate.ZERO
         for entry in range(shares.counts[slot]):
-            cast = accurate.add(
-                cast, accurate.times(entry_weight(collector, slot, entry), votes[entry])
+            all_votes = accurate.add(
+                all_votes, accurate.times(entry_weight(collector, slot, entry), votes[entry])
             )
         for output in range(means.shape[1]):
             total = accurate.ZERO
@@ -79,7 +53,9 @@ def _average(batch: Batch, shares: Shares, targets: Array, totals: Array, means:
                     collector.row_weights, row, held_out, targets[:, output], totals[output]
                 )
                 total = accurate.add(total, accurate.times(amount, votes[entry]))
-            means[batch.queries[position], output] = accurate.value(total) / accurate.value(cast)
+            means[batch.queries[position], output] = accurate.value(total) / accurate.value(
+                all_votes
+            )
 
 
 @inlined

@@ -1,4 +1,8 @@
-"""The settings of a vote, and which neighbours vote with what weight under them."""
+"""The settings of a vote, and which neighbours vote with what weight under them.
+
+A query's collected entries fill k places, nearest first. The entries that are tied with the k-th
+share the places that are left. Classifying, regressing and explaining all start from here.
+"""
 
 from typing import Any, NamedTuple
 
@@ -7,13 +11,11 @@ import numpy as np
 from nearkin.kernels import accurate
 from nearkin.kernels.accurate import ZERO, Sum
 from nearkin.kernels.compiling import inlined, kernel, unsigned
-from nearkin.search.batches import Batch
+from nearkin.search.batches import Batch, Search
 from nearkin.search.collector import Collector, tie_margin
 from nearkin.search.duplicates import WEIGHT_TOLERANCE, all_count_one, effective_weight
-from nearkin.search.index import Searchable
 from nearkin.search.request import Request
 from nearkin.support.arrays import Array
-from nearkin.support.sparse import Rows
 from nearkin.support.validation import as_numbers, checked_choice, checked_count
 from nearkin.voting.weights import (
     BY_RANK,
@@ -29,38 +31,41 @@ TIE_BREAKS = ("first", "nearest")
 
 
 class VoteSettings(NamedTuple):
-    k: int
-    weighting: Weighting | WeightFunction
-    ties: str
-    tie_break: str
-    only: Array | None = None  # See `Request`.
+    """The classifier's parameters of the same names, as `checked_vote_settings` returns them."""
+
+    n_neighbors: int
+    weights: Any = "uniform"
+    ties: str = "share"
+    tie_break: str = "first"
 
     @property
     def request(self) -> Request:
-        return Request(self.k, keep_ties=self.ties != "first", weighted=True, only=self.only)
+        """What the search has to collect for this vote."""
+        return Request(self.n_neighbors, keep_ties=self.ties != "first", weighted=True)
 
 
 def checked_vote_settings(
     n_neighbors: Any, weights: Any = "uniform", ties: Any = "share", tie_break: Any = "first"
 ) -> VoteSettings:
+    resolve_weighting(weights)
     return VoteSettings(
         checked_count(n_neighbors, "n_neighbors"),
-        resolve_weighting(weights),
+        weights,
         checked_choice(ties, "ties", TIES),
         checked_choice(tie_break, "tie_break", TIE_BREAKS),
     )
 
 
 class EntryWeighting(NamedTuple):
-    """The rules of a vote, apart from k, in a form that kernels can use."""
+    """The settings of a vote, apart from k, in a form that kernels can use."""
 
     weighting: Weighting
-    full_ties: bool
+    full_ties: bool  # Whether each tied row has a whole vote.
     exponent: float  # See `Metric.exponent`.
 
 
 class KthBoundary(NamedTuple):
-    """The entries before `start` vote in full. Those from there to `stop` tie for the rest."""
+    """Where the k places end. Entries before `start` vote in full, and those up to `stop` tie."""
 
     k: int
     kth: int  # The entry that takes the k-th place.
@@ -76,21 +81,21 @@ NO_BOUNDARY = KthBoundary(0, -1, ZERO, 0, 0, ZERO, 0.0)
 
 @inlined
 def entry_weight(collector: Collector, slot: int, entry: int) -> Sum:
+    """The sample weight of the row or the duplicate group, without what is withheld."""
     row = collector.rows[unsigned(slot), unsigned(entry)]
     return effective_weight(collector.row_weights, row, collector.states[unsigned(slot)].held_out)
 
 
 @inlined
 def find_boundary(collector: Collector, slot: int, k: int, fewer: KthBoundary) -> KthBoundary:
-    """Goes on from the places for a smaller k, or from NO_BOUNDARY."""
+    """The boundary for k, found by going on from that for a smaller k or from NO_BOUNDARY."""
     distances, count = collector.distances[slot], collector.states[slot].count
     kth, reached = fewer.kth, fewer.reached
     if all_count_one(collector.row_weights):
         kth = min(k, count) - 1
         reached = (kth + 1.0, 0.0)
-    while kth + 1 < count and accurate.value(reached) < k * collector.row_weights.unit * (
-        1 - WEIGHT_TOLERANCE
-    ):
+    enough = k * collector.row_weights.unit * (1 - WEIGHT_TOLERANCE)
+    while kth + 1 < count and accurate.value(reached) < enough:
         kth += 1
         reached = accurate.add(reached, entry_weight(collector, slot, kth))
     distance = distances[unsigned(kth)]
@@ -125,9 +130,8 @@ def tie_factors(
     """
     unit = collector.row_weights.unit
     left = accurate.value(accurate.subtract((boundary.k * unit, 0.0), boundary.before))
-    rounding = (
-        0.0 if unit == 1 else boundary.k * unit * WEIGHT_TOLERANCE
-    )  # Any other unit is a mean.
+    # A unit other than 1 is a mean, and has been rounded.
+    rounding = 0.0 if unit == 1 else boundary.k * unit * WEIGHT_TOLERANCE
     return (1.0, 1.0) if full_ties or left + rounding >= boundary.tied else (boundary.tied, left)
 
 
@@ -141,7 +145,7 @@ def weigh(
     first: int,
     out: Array,
 ) -> None:
-    """Writes the weights of the entries from `first` to `boundary.start`, which is the tied ones'."""
+    """Writes the entries' weights by distance. At `boundary.start` is that of all the tied ones."""
     if weighing.weighting.kind == BY_RANK:
         _weigh_by_rank(collector, slot, boundary.start, weighing.weighting.by_rank[query], out)
         return
@@ -168,8 +172,10 @@ def _weigh_by_rank(collector: Collector, slot: int, last: int, by_rank: Array, o
 
 
 class Shares(NamedTuple):
-    votes: Array  # For each line and entry of the collector.
-    counts: Array  # For each line, how many entries vote.
+    """Each collected entry's vote for each unit of its sample weight."""
+
+    votes: Array  # For each slot and entry of the collector.
+    counts: Array  # For each slot, how many entries vote.
 
 
 def share_out(batch: Batch, k: int, weighing: EntryWeighting) -> Shares:
@@ -194,30 +200,30 @@ def _share_out(batch: Batch, k: int, weighing: EntryWeighting, shares: Shares) -
         shares.counts[slot] = boundary.stop
 
 
-# Weights from the user's function, which is called once, with all the distances.
-#
-# It sees the distance at each of the k places of each query, as it would in scikit-learn. That takes
-# a search of its own before the one that votes.
+def entry_weighting(search: Search, settings: VoteSettings) -> EntryWeighting:
+    """How the entries of this search vote. A user's function is called here."""
+    weighting = resolve_weighting(settings.weights)
+    if not isinstance(weighting, Weighting):
+        weighting = Weighting(BY_RANK, by_rank=_weights_from_function(search, weighting))
+    return EntryWeighting(weighting, settings.ties == "all", search.metric.exponent)
 
 
-def plain_weighting(
-    index: Searchable, queries: Rows | None, settings: VoteSettings, thread_count: int
-) -> Weighting:
-    """The rules' weighting, in a form that kernels can use."""
-    if isinstance(settings.weighting, Weighting):
-        return settings.weighting
-    if (index.weights != np.rint(index.weights)).any():
+def _weights_from_function(search: Search, function: WeightFunction) -> Array:
+    """As in scikit-learn, it is called once, with the k distances of every query.
+
+    That takes a run of the search before the one that votes.
+    """
+    if (search.row_weights.weights % 1).any():
         raise ValueError(
             "A function as weights sees one distance for each of the k places, so sample_weight "
             "must hold whole numbers. Use a named weighting with fractional sample weights."
         )
-    search = index.search(queries, settings.request, thread_count)
-    measures = np.empty((search.count, settings.k))
+    measures = np.empty((search.count, int(search.request.k)))
+    if not search.count:
+        return measures
     search.run(lambda batch: _list_by_rank(batch, measures))
-    weights = _checked(settings.weighting(index.metric.distances(measures.copy())), measures.shape)
-    if settings.request.keep_ties:
-        weights = _evened_out(weights, measures)
-    return Weighting(BY_RANK, by_rank=weights)
+    weights = _checked(function(search.metric.distances(measures.copy())), measures.shape)
+    return _evened_out(weights, measures) if search.request.keep_ties else weights
 
 
 @kernel
@@ -263,25 +269,6 @@ def _evened_out(weights: Array, measures: Array) -> Array:
     firsts = weights[is_first]
     excess = np.bincount(run, weights.ravel() - firsts[run]) / np.bincount(run)
     return (firsts + excess)[run].reshape(weights.shape)
-
-
-class Poll:
-    def __init__(
-        self, index: Searchable, queries: Rows | None, settings: VoteSettings, thread_count: int
-    ) -> None:
-        self.k = settings.k
-        weighting = plain_weighting(index, queries, settings, thread_count)
-        self.weighing = entry_weighting(index, settings, weighting)
-        self.search = index.search(queries, settings.request, thread_count)
-
-    def shares(self, batch: Batch) -> Shares:
-        return share_out(batch, self.k, self.weighing)
-
-
-def entry_weighting(
-    index: Searchable, settings: VoteSettings, weighting: Weighting
-) -> EntryWeighting:
-    return EntryWeighting(weighting, settings.ties == "all", index.metric.exponent)
 
 
 def no_votes_error(row: int) -> ValueError:

@@ -1,4 +1,4 @@
-"""The labels of the training rows, and what voting needs to know about their classes."""
+"""What the training rows vote for: a class or a number for each row, and each output."""
 
 from __future__ import annotations
 
@@ -9,18 +9,26 @@ from typing import Any
 import numpy as np
 
 from nearkin.kernels.accurate import UNWEIGHTED, add_by_key
-from nearkin.search.duplicates import Duplicates
+from nearkin.search.batches import Search
+from nearkin.search.duplicates import Duplicates, sums_by_dup_group
 from nearkin.support.appending import AppendBuffer
 from nearkin.support.arrays import Array
-from nearkin.support.labels import Labels, checked_weights, merge_classes
+from nearkin.support.labels import (
+    Labels,
+    as_target_columns,
+    checked_weights,
+    merge_classes,
+    require_outputs,
+)
+from nearkin.support.validation import as_numbers, require_finite
 from nearkin.voting.counting import ClassCounts, class_counts_of
 
 
 class ClassTargets:
-    """One column of labels for the rows of an index."""
+    """One column of encoded labels, with the weight of each class. It never changes."""
 
     def __init__(
-        self, labels: Labels, class_weight: Any = None, row_weights: Array = UNWEIGHTED
+        self, labels: Labels, class_weight: Any = None, sample_weights: Array = UNWEIGHTED
     ) -> None:
         is_balanced = isinstance(class_weight, str) and class_weight == "balanced"
         if not (class_weight is None or is_balanced or isinstance(class_weight, Mapping)):
@@ -31,12 +39,23 @@ class ClassTargets:
         self.named_weights = dict(class_weight) if isinstance(class_weight, Mapping) else None
         # For "balanced", an accurate sum of each class's row weights.
         self.weight_sums = np.zeros((len(labels.classes), 2)) if is_balanced else None
-        self._weigh_classes(labels.codes, row_weights)
+        self._weigh_classes(labels.codes, sample_weights)
         self._buffer = AppendBuffer()
         self._pooled: tuple[Duplicates, ClassCounts] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_pooled": None}
+
+    @property
+    def class_weight(self) -> Any:
+        """The parameter, as it was given."""
+        return "balanced" if self.weight_sums is not None else self.named_weights
+
+    def with_codes(self, codes: Array) -> ClassTargets:
+        """The same classes and class weights for other rows."""
+        other = copy.copy(self)
+        other.labels, other._buffer = self.labels._replace(codes=codes), AppendBuffer()
+        return other
 
     def _weigh_classes(self, new_codes: Array, new_weights: Array) -> None:
         self.class_weights = UNWEIGHTED
@@ -52,15 +71,15 @@ class ClassTargets:
             )
 
     def refuse_misspelt_classes(self) -> None:
-        """A fold may lack a rare class, so a spare key counts only beside a missing one."""
+        """Refuses a key that is no class, if some class has no key. A fold may lack a rare class."""
         named, classes = self.named_weights, self.labels.classes.tolist()
         if named and (spare := named.keys() - set(classes)) and set(classes) - named.keys():
             raise ValueError(
                 f"class_weight names {sorted(spare, key=str)}, but the classes are {classes}."
             )
 
-    def extended(self, added: Labels, row_weights: Array) -> ClassTargets:
-        """With more rows. Earlier ones are touched only if a new class sorts before their own."""
+    def extended(self, added: Labels, sample_weights: Array) -> ClassTargets:
+        """With more rows. The earlier codes change only if a new class sorts before theirs."""
         classes, old_places, new_places = merge_classes(self.labels.classes, added.classes)
         grown, codes, new_codes = copy.copy(self), self.labels.codes, new_places[added.codes]
         if old_places is None:
@@ -70,15 +89,63 @@ class ClassTargets:
         grown.labels = Labels(classes, self._buffer.append(codes, new_codes))
         if self.weight_sums is not None:
             grown.weight_sums = np.zeros((len(classes), 2))
-            grown.weight_sums[
-                slice(len(self.weight_sums)) if old_places is None else old_places
-            ] = self.weight_sums
-        grown._weigh_classes(new_codes, row_weights)
+            old = slice(len(self.weight_sums)) if old_places is None else old_places
+            grown.weight_sums[old] = self.weight_sums
+        grown._weigh_classes(new_codes, sample_weights)
         return grown
 
-    def class_counts(self, duplicates: Duplicates, weights: Array) -> ClassCounts:
-        pooled = self._pooled
+    def class_counts(self, search: Search) -> ClassCounts:
+        """The weight of each class in each of the search's duplicate groups."""
+        pooled, duplicates, weights = self._pooled, search.duplicates, search.row_weights.weights
         if pooled is None or pooled[0] is not duplicates:
             codes, classes = self.labels.codes, len(self.labels.classes)
             self._pooled = pooled = duplicates, class_counts_of(duplicates, codes, weights, classes)
         return pooled[1]
+
+
+def class_targets(
+    outputs: list[Labels], class_weight: Any, sample_weights: Array
+) -> tuple[ClassTargets, ...]:
+    """For each column of labels. `class_weight` is one for all of them, or a list."""
+    if not isinstance(class_weight, list):
+        class_weight = [class_weight] * len(outputs)
+    elif len(class_weight) != len(outputs):
+        raise ValueError(
+            f"class_weight lists {len(class_weight)} items, but y has {len(outputs)} outputs."
+        )
+    pairs = zip(outputs, class_weight, strict=True)
+    return tuple(ClassTargets(labels, weight, sample_weights) for labels, weight in pairs)
+
+
+class NumericTargets:
+    """A float64 for each row and output. It never changes."""
+
+    def __init__(self, y: Any, row_count: int) -> None:
+        columns, dimensions = as_target_columns(y, row_count)
+        numbers = as_numbers(columns, "y")
+        require_finite(numbers, "y")
+        self.values = numbers.astype(np.float64, order="C")
+        self.is_flat = dimensions == 1  # Then predictions have no axis for the outputs either.
+        self._buffer = AppendBuffer()
+        self._pooled: tuple[Duplicates, Array] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_pooled": None}
+
+    def extended(self, added: NumericTargets) -> NumericTargets:
+        require_outputs(added.values.shape[1], self.values.shape[1])
+        grown = copy.copy(self)
+        grown.values, grown._pooled = self._buffer.append(self.values, added.values), self._pooled
+        return grown
+
+    def dup_group_totals(self, search: Search) -> Array:
+        """Accurate sums of weight * target, for each output and each of the duplicate groups."""
+        pooled, duplicates, weights = self._pooled, search.duplicates, search.row_weights.weights
+        if pooled is None or pooled[0] is not duplicates:
+            totals = [sums_by_dup_group(duplicates, weights, one.copy()) for one in self.values.T]
+            self._pooled = pooled = duplicates, np.array(totals)
+        return pooled[1]
+
+
+# A classifier has ClassTargets for each output, and a model that only searches has none.
+Targets = tuple[ClassTargets, ...] | NumericTargets

@@ -52,6 +52,7 @@ BY_NAME = {
 }
 
 WeightFunction = Callable[[Array], Any]
+WeightsLike = str | Softmax | WeightFunction | None  # What users may pass as `weights`.
 
 
 def resolve_weighting(weights: Any) -> Weighting | WeightFunction:

@@ -1,16 +1,26 @@
-"""Adds predictions to a table, a slice at a time."""
+"""The `predict` command: writes a table back with predictions, a slice at a time."""
 
+import contextlib
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import IO, NamedTuple
+from pathlib import Path
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from nearkin.jobs.model import TableModel
+from nearkin.cli.options import say
+from nearkin.cli.terminal import Progress, reading_options, refuse_overwriting, run_options
+from nearkin.model.file import load_model
+from nearkin.model.model import Model, Source
+from nearkin.selection.tables import unseen_notes
 from nearkin.support import threads
 from nearkin.support.arrays import Array
-from nearkin.tables.table import Table, counted, unique_names
+from nearkin.support.files import replacing
+from nearkin.tables.read import read_slices
+from nearkin.tables.schema import Schema
+from nearkin.tables.table import Table, unique_names
 from nearkin.tables.values import Conventions, NumberReader
 from nearkin.tables.write import write_rows
 from nearkin.voting.classify import Outputs, blank_outcome
@@ -24,20 +34,33 @@ MOST_VOTERS_SHOWN = 10
 
 
 class Extras(NamedTuple):
+    """The columns to add beside the prediction and its share of the vote."""
+
     probabilities: bool = False
     explanations: bool = False
 
 
-def unseen_notes(unseen: Counter[str]) -> list[str]:
-    return [
-        f"in {name!r}, {counted(count, 'cell')} had a category not seen in training"
-        for name, count in unseen.items()
-    ]
+def predict(given: dict[str, Any]) -> None:
+    output, suffix = given["output"], Path(given["output"] or "").suffix.casefold()
+    refuse_overwriting(output, given["model"], given["table"])
+    if suffix in (".xlsx", ".xls", ".ods", ".parquet", ".npz", ".arff", ".gz", ".json"):
+        raise ValueError(f"predict writes delimited text, so name the output .csv, not {suffix}.")
+    progress = Progress()
+    model = load_model(given["model"], run_options(given), on_cluster=bool(given["scheduler"]))
+    assert model.schema is not None
+    how, conventions = reading_options(given, [column.name for column in model.schema.columns])
+    slices, extras = read_slices(given["table"], how), Extras(given["proba"], given["explain"])
+    is_printed, separator = output in (None, "-"), "\t" if suffix == ".tsv" else None
+    with contextlib.nullcontext(sys.stdout.buffer) if is_printed else replacing(output) as out:
+        notes = predict_into(out, model, slices, conventions, extras, separator, progress)
+        out.flush()
+    for note in notes:
+        say(f"Note: {note}", err=True)
 
 
 def predict_into(
     out: IO[bytes],
-    model: TableModel,
+    model: Model,
     slices: Iterable[Table],
     conventions: Conventions,
     extras: Extras,
@@ -45,23 +68,25 @@ def predict_into(
     report: Callable[[str], None],
 ) -> list[str]:
     """Writes every row, then its prediction; an empty row gets none. Returns notes for the user."""
+    schema = model.schema
+    assert schema is not None
     notes: dict[str, None] = {}
     unseen: Counter[str] = Counter()
-    written, names = 0, pl.Series([str(label) for label in model.voters.labels.classes])
-    width = max(len(model.schema.outputs()), len(names) * extras.probabilities)
+    written, names = 0, pl.Series([str(label) for label in model.classes])
+    width = max(len(schema.outputs()), len(names) * extras.probabilities)
     for table in slices:
         notes |= dict.fromkeys(table.notes)
         has_commas = NumberReader(table, conventions).has_decimal_commas
         for part in threads.split(table.frame.height, PART_CELLS // width):
             piece = table.part(part)
             is_filled = ~piece.is_blank()
-            encoded = model.schema.encode(piece.where(is_filled), conventions)
+            encoded = schema.encode(piece.where(is_filled), conventions)
             notes |= dict.fromkeys(encoded.notes)
             unseen += encoded.unseen
             answers = _answers(model, names, encoded.X, extras, has_commas)
-            frame, header = _side_by_side(piece, _shown(piece, model), answers, is_filled)
-            true_share = table.separator if table.separator in ",;\t" else ","
-            write_rows(frame, None if written else header, separator or true_share, out)
+            frame, header = _side_by_side(piece, _shown(piece, schema), answers, is_filled)
+            own = table.separator if table.separator in ",;\t" else ","
+            write_rows(frame, None if written else header, separator or own, out)
             written += frame.height
             report(f"{written:,} rows")
     if not written:
@@ -69,12 +94,13 @@ def predict_into(
     return [*notes, *unseen_notes(unseen)]
 
 
-def _shown(table: Table, model: TableModel) -> pl.DataFrame:
-    frame = model.schema.named(table).frame
+def _shown(table: Table, schema: Schema) -> pl.DataFrame:
+    """The table's own columns, as they are to be written back."""
+    frame = schema.named(table).frame
     if not table.absent_is_zero:
         return frame
     # Slices of such a file differ in their columns, so all show the training table's.
-    names = model.schema.source_names
+    names = schema.source_names
     return frame.select(
         pl.col(name) if name in frame else pl.lit(0.0).alias(name) for name in names
     )
@@ -93,12 +119,14 @@ def _side_by_side(
 
 
 def _answers(
-    model: TableModel, names: pl.Series, X: Array, extras: Extras, has_commas: bool
+    model: Model, names: pl.Series, X: Array, extras: Extras, has_commas: bool
 ) -> dict[str, pl.Series]:
     # The winner's share is the higher of any one class's and its best rival's. That spares a
     # probability for every class.
-    wanted = Outputs(extras.probabilities, np.zeros(len(X), np.int32))
-    outcome = model.vote(X, wanted) if len(X) else blank_outcome(0, 1, len(names), wanted).at(0)
+    outputs = Outputs(extras.probabilities, np.zeros(len(X), np.int32))
+    outcome = (
+        model.outcome(X, outputs) if len(X) else blank_outcome(0, 1, len(names), outputs).at(0)
+    )
 
     def shares(numbers: Array) -> pl.Series:
         column = pl.Series(numbers.round(6))
@@ -112,21 +140,22 @@ def _answers(
         pairs = zip(names, outcome.probabilities.T, strict=True)
         answers |= {f"proba_{name}": shares(column) for name, column in pairs}
     if extras.explanations:
-        voters = [_voters(model, why) for why in model.explain(X)] if len(X) else []
+        assert model.source is not None
+        voters = [_voters(model.source, why) for why in model.explain(X)[0]] if len(X) else []
         answers["neighbors"] = pl.Series(voters, dtype=pl.String)
     return answers
 
 
-def _voters(model: TableModel, why: Explanation) -> str:
+def _voters(source: Source, why: Explanation) -> str:
     shown = slice(MOST_VOTERS_SHOWN)
     columns = (
-        model.lines[why.rows[shown]],
+        source.lines[why.rows[shown]],
         why.labels[shown],
         why.distances[shown],
         why.shares[shown],
     )
     parts = [
-        f"{model.line_word.lower()} {line}: {label} (distance {distance:.3g}, share {share:.3g})"
+        f"{source.line_word.lower()} {line}: {label} (distance {distance:.3g}, share {share:.3g})"
         for line, label, distance, share in zip(*(one.tolist() for one in columns), strict=True)
     ]
     if more := len(why.rows) - len(parts):

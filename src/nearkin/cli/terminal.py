@@ -1,0 +1,66 @@
+"""What the commands share: printing, progress, the cluster, and care for the user's files."""
+
+import contextlib
+import importlib.util
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nearkin.cli.options import say
+from nearkin.kernels.devices import checked_device, device_name
+from nearkin.kernels.numba_internals import announcing_compilation
+from nearkin.search.index import RunOptions
+from nearkin.tables.formats import files_of
+from nearkin.tables.layout import ReadOptions
+from nearkin.tables.values import Conventions
+
+# Work that ends sooner than this shows no progress.
+QUIET_SECONDS = 3.0
+
+CONNECT_SECONDS = 10
+
+
+class Progress:
+    """Prints lines to standard error once a command has run for a while, and any compiling."""
+
+    def __init__(self) -> None:
+        self.start = time.monotonic()
+        notice = announcing_compilation(lambda: say("Compiling for this CPU, once...", err=True))
+        click.get_current_context().with_resource(notice)
+
+    def __call__(self, line: str) -> None:
+        if time.monotonic() - self.start > QUIET_SECONDS:
+            say(line, err=True)
+
+
+def reading_options(given: dict[str, Any], names: list[str]) -> tuple[ReadOptions, Conventions]:
+    """How to read a file and its cells. `names` are the columns that it is expected to have."""
+    how = ReadOptions(given["header"], given["sheet"], given["encoding"], names)
+    return how, Conventions(given["na"], given["decimal"], given["dates"])
+
+
+def run_options(given: dict[str, Any]) -> RunOptions:
+    """With --scheduler, it also connects: Dask then computes there until the command ends."""
+    device = given.get("device", "cpu").casefold()
+    if not given.get("scheduler"):
+        return RunOptions(device=checked_device(device))
+    if not importlib.util.find_spec("distributed"):
+        raise ValueError("--scheduler needs Dask. In nearkin's folder, run: pip install '.[dask]'")
+    from distributed import Client
+
+    click.get_current_context().with_resource(Client(given["scheduler"], timeout=CONNECT_SECONDS))
+    return RunOptions(device=device_name(device))  # It is the workers that must have the device.
+
+
+def refuse_overwriting(output: str | None, *inputs: str | None) -> None:
+    if output is None or output == "-" or not Path(output).is_file():
+        return
+    for source in (one for given in filter(None, inputs) for one in files_of(given) or [given]):
+        with contextlib.suppress(OSError):  # Standard input need not be a file.
+            known = os.fstat(sys.stdin.fileno()) if source == "-" else os.stat(source)
+            if os.path.samestat(known, os.stat(output)):
+                raise click.ClickException(f"{output} is an input. Choose another name with -o.")

@@ -1,1 +1,0 @@
-"""What the commands do, from a table to a result. None of it needs scikit-learn."""

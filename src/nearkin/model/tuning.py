@@ -1,0 +1,72 @@
+"""The record of how a model's settings were chosen. `nearkin.selection` makes it."""
+
+from typing import Any, NamedTuple
+
+from nearkin.metrics.definitions import is_matrix
+from nearkin.support.arrays import Array
+
+
+class Space(NamedTuple):
+    """A distance and a scaling. All the candidates in one space are scored from one search."""
+
+    metric: Any
+    p: Any
+    scale: str | None
+    is_learned: bool = False
+
+    def __str__(self) -> str:
+        if self.is_learned:
+            return "learned distance"
+        p = "W" if is_matrix(self.p) else self.p
+        distance = f"p={p}" if self.metric == "minkowski" else f"metric={self.metric}"
+        return f"{distance}, scale={self.scale}"
+
+
+class Candidate(NamedTuple):
+    """One combination of settings."""
+
+    space: Space
+    weights: Any
+    n_neighbors: int
+
+
+class Expectation(NamedTuple):
+    """The score to expect on new data, with a 95% interval."""
+
+    score: float
+    interval: tuple[float, float]
+
+
+class Tuning(NamedTuple):
+    options: dict[str, Any]  # What was asked for, as parameters of `KNeighborsClassifierCV`.
+    candidates: list[Candidate]
+    scores: Array  # Each candidate's, on held-out rows.
+    best: int
+    expected: Expectation
+    # These two are None in a file that was saved without them.
+    leaks: dict[str, str] | None = None  # The columns that give the label away, and how.
+    accuracy_without_duplicates: float | None = None
+
+    @property
+    def winner(self) -> Candidate:
+        return self.candidates[self.best]
+
+    def all_params(self) -> list[dict[str, Any]]:
+        """Each candidate as parameters of `KNeighborsClassifierCV` that leave only that one."""
+        spaces = [candidate.space for candidate in self.candidates]
+        names = ["n_neighbors", "weights", "p", "scale"]
+        names += ["metric"] * any(space.metric != "minkowski" for space in spaces)
+        names += ["learn_metric"] * any(space.is_learned for space in spaces)
+        every = (
+            {
+                "n_neighbors": k,
+                "weights": weights,
+                "learn_metric": space.is_learned,
+                **space._asdict(),
+            }
+            for space, weights, k in self.candidates
+        )
+        return [{name: params[name] for name in names} for params in every]
+
+    def best_params(self) -> dict[str, Any]:
+        return self.all_params()[self.best]
