@@ -31,7 +31,7 @@ def frames():
         "kind": kinds["c0"],
         "time": np.datetime64("2020-01-01T00:00:00") + random.integers(10**8, size=ROWS),
     }
-    yield "id, quoted text, gaps, category, time", pd.DataFrame(mixed | {"y": y})
+    yield "id, quoted text, missing values, category, time", pd.DataFrame(mixed | {"y": y})
 
 
 def encode(path):

@@ -77,14 +77,14 @@ KERNELS = {
 
 def votes(distances, k, weights="uniform", ties="share", sample_weight=None, resolution=0.0):
     """One query's exact vote for each row that takes part."""
-    mass = [
+    amount = [
         Fraction(1 if sample_weight is None else float(sample_weight[i]))
         for i in range(len(distances))
     ]
-    order = [i for i in np.argsort(distances, kind="stable") if mass[i] and distances[i] < np.inf]
+    order = [i for i in np.argsort(distances, kind="stable") if amount[i] and distances[i] < np.inf]
     taken, left = {}, Fraction(k)
     for row in order:
-        taken[row] = min(mass[row], left)
+        taken[row] = min(amount[row], left)
         left -= taken[row]
         if left == 0:
             break
@@ -92,9 +92,9 @@ def votes(distances, k, weights="uniform", ties="share", sample_weight=None, res
     at = {row: distances[row] for row in taken}
     if ties != "first":
         tied = [row for row in order if abs(distances[row] - kth) <= max(1e-12 * kth, resolution)]
-        share = sum(taken.get(row, 0) for row in tied) / sum(mass[row] for row in tied)
+        share = sum(taken.get(row, 0) for row in tied) / sum(amount[row] for row in tied)
         for row in tied:
-            taken[row], at[row] = mass[row] * (share if ties == "share" else 1), kth
+            taken[row], at[row] = amount[row] * (share if ties == "share" else 1), kth
     if weights == "uniform":
         return taken
     if weights in KERNELS:

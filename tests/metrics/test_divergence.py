@@ -16,7 +16,7 @@ def test_no_root_is_taken(p, expected):
     assert divergence([4, 0], [0, 9], p) == expected
 
 
-def test_unsigned_gaps_do_not_wrap():
+def test_unsigned_differences_do_not_wrap():
     assert divergence(np.uint8([0]), np.uint8([200])) == 40_000
 
 

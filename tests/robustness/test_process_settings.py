@@ -73,7 +73,7 @@ def test_forks_while_another_thread_fits_and_predicts():
 def calls_of_blas(tree):
     """The lines that reach BLAS or LAPACK without holding off forks."""
     for node in ast.iter_child_nodes(tree):
-        if isinstance(node, ast.With) and "holding_off_forks" in ast.unparse(node.items[0]):
+        if isinstance(node, ast.With) and "fork_lock" in ast.unparse(node.items[0]):
             continue
         is_call = isinstance(node, ast.Attribute) and ast.unparse(node) in ("np.linalg", "np.dot")
         if is_call or (isinstance(node, ast.BinOp) and isinstance(node.op, ast.MatMult)):

@@ -43,7 +43,7 @@ def test_the_choice_follows_the_data_and_not_the_column_count():
 
 
 @pytest.mark.usefixtures("planned_for_each_isa")
-def test_single_queries_build_more_as_they_add_up_and_keep_no_stopgap():
+def test_single_queries_build_more_as_they_add_up_and_drop_what_they_outgrow():
     planner = planner_for(np.random.default_rng(0).standard_normal((100_000, 3)))
     kinds = [type(planner.choose(0, 1)[1]) for _ in range(2000)]
     assert (kinds[0], kinds[-1]) == (Exhaustive, Tree)

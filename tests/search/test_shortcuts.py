@@ -46,7 +46,7 @@ def test_any_grid_keeps_the_neighbours(monkeypatch, kind, zoom, run, isa):
 
 @pytest.mark.parametrize("kind", awkward.KINDS)
 @every_isa
-def test_a_rehearsed_grid_keeps_the_neighbours(kind, isa):
+def test_a_calibrated_grid_keeps_the_neighbours(kind, isa):
     X, queries = np.split(kind(np.random.default_rng(0), (9020, 37)), [9000])
     check(X, queries, 5, partial(scans, plans=[planner.byte_scan, planner.float_scan], isa=isa))
 
@@ -95,7 +95,7 @@ def test_equal_queries_are_searched_once_and_all_answered(monkeypatch, answer, d
 
 
 @pytest.mark.parametrize("path", PATHS)
-def test_a_line_of_thousands_of_ties_is_settled_in_the_end(path):
+def test_thousands_of_ties_are_compacted_in_the_end(path):
     """All but three rows are different and equally far from the query."""
     random = np.random.default_rng(0)
     X, y = random.choice([-1.0, 1.0], (12_000, 30)), random.integers(3, size=12_000)

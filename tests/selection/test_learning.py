@@ -24,10 +24,10 @@ def hidden_in_noise(rows, seed=0, columns=12):
 def test_the_gradient(shape):
     random = np.random.default_rng(0)
     problem = Problem(random.standard_normal((60, 4)), random.integers(3, size=60), NO_GROUPS, 1)
-    neighbours, is_alike = random.integers(60, size=(60, 9)), random.random((60, 9)) < 0.4
-    at, fixed = random.random(shape).ravel(), (np.ones(shape), 2.0, neighbours, is_alike)
-    slopes = approx_fprime(at, lambda flat: problem.cost(flat, *fixed)[0], 1e-7)
-    assert_allclose(problem.cost(at, *fixed)[1], slopes, rtol=1e-4, atol=1e-4)
+    neighbours, is_same_class = random.integers(60, size=(60, 9)), random.random((60, 9)) < 0.4
+    at, fixed = random.random(shape).ravel(), (np.ones(shape), 2.0, neighbours, is_same_class)
+    point_gradient = approx_fprime(at, lambda flat: problem.cost(flat, *fixed)[0], 1e-7)
+    assert_allclose(problem.cost(at, *fixed)[1], point_gradient, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("params", [{}, {"kind": "diagonal"}, {"n_components": 8}])

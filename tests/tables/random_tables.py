@@ -21,7 +21,7 @@ SCRAPS = [
 
 
 def draw_table(random):
-    """Columns by name. A gap is None."""
+    """Columns by name. A missing value is None."""
     count, first = int(random.integers(12, 60)), datetime.date(2020, 1, 1)
     makers = [
         lambda: (random.integers(-4000, 4000, count) / 16 + 1 / 32).tolist(),
@@ -33,8 +33,8 @@ def draw_table(random):
     for name in ["Größe", "unit price", "a.b", "when"][: random.integers(5)]:
         is_missing = random.random(count) < pick(random, [0, 0, 0.1])
         table[name] = [
-            None if gap else cell
-            for gap, cell in zip(is_missing, pick(random, makers)(), strict=True)
+            None if missing else cell
+            for missing, cell in zip(is_missing, pick(random, makers)(), strict=True)
         ]
     return table | {"kind": [["cat", "dog", "eel"][row % 3] for row in range(count)]}
 
@@ -44,7 +44,7 @@ def rows_of(table):
 
 
 def as_text(random, table):
-    separator, gap = pick(random, ",;\t|"), pick(random, ["", "NA", "?", "N/A", "null"])
+    separator, empty = pick(random, ",;\t|"), pick(random, ["", "NA", "?", "N/A", "null"])
     mark = pick(random, ".,") if separator != "," else "."
     date_form, ending = (
         pick(random, ["%Y-%m-%d", "%d %b %Y", "%Y/%m/%d"]),
@@ -55,7 +55,7 @@ def as_text(random, table):
         if isinstance(cell, datetime.date):
             return cell.strftime(date_form)
         return (
-            gap
+            empty
             if cell is None
             else str(cell).replace(".", mark)
             if isinstance(cell, float)

@@ -41,7 +41,7 @@ def test_whole_numbers_that_measure_something_stay():
     assert outputs(**columns) == ["price", "mass index"]
 
 
-def test_rare_categories_are_pooled_and_gaps_marked():
+def test_rare_categories_are_pooled_and_missing_values_marked():
     pet = ["cat"] * 300 + [" Cat.", "newt", "eel", None] + ["dog"] * 96
     assert outputs(pet=pet) == ["pet=cat", "pet=dog", "pet is rare", "pet is missing"]
 
@@ -76,7 +76,7 @@ def test_frames_of_any_library_and_type_encode_alike():
         encoder.transform(typed[["size", "grade"]])
 
 
-def test_a_new_category_and_a_new_gap():
+def test_a_new_category_and_a_new_missing_value():
     encoder = TableEncoder(scale=False).fit([[1, "a"], [2, "b"], [7, "a"], [9, "b"], [8, "a"]])
     assert encoder.transform([[None, "z"]]).tolist() == [[7, 0, 0]]
     with pytest.raises(ValueError, match=r"Row 0 has 'many'.*not a number"):

@@ -59,7 +59,7 @@ def test_votes_are_the_oracles_on_every_path(kind, weights, ties, is_weighted):
 
 @pytest.mark.parametrize("weights", ["uniform", "distance"])
 @pytest.mark.parametrize("kind", TIED_KINDS)
-def test_neither_row_order_nor_pooled_twins_change_a_bit(kind, weights):
+def test_neither_row_order_nor_pooled_duplicates_change_a_bit(kind, weights):
     random = np.random.default_rng(0)
     X, y, sample_weight = kind(random, (400, 3)), random.integers(3, size=400), random.random(400)
     queries, order = kind(random, (30, 3)) + 0.5, random.permutation(400)
@@ -75,7 +75,7 @@ def test_tied_rows_share_a_place(points):
     assert on_a_line(points, "ab").predict_proba([[0]]).tolist() == [[0.5, 0.5]]
 
 
-def test_decimal_gaps_tie():
+def test_decimal_differences_tie():
     assert on_a_line([5.1, 4.7], "ab").predict_proba([[4.9]]).tolist() == [[0.5, 0.5]]
 
 

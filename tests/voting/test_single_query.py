@@ -44,7 +44,7 @@ def test_later_changes_to_the_model_are_heeded():
         model.set_params(n_neighbors=6).predict(query)
 
 
-def test_threads_do_not_share_a_booth(iris):
+def test_threads_do_not_share_buffers(iris):
     model = KNeighborsClassifier().fit(*iris)
     with ThreadPoolExecutor(8) as pool:
         for answers in pool.map(lambda _: one_by_one(model.predict_proba, iris[0]), range(32)):

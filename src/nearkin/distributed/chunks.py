@@ -97,7 +97,7 @@ class Chunks(Chunked):
     def scattered(
         cls, read: Callable[[list[slice]], Iterable[Any]], shape: tuple[int, ...]
     ) -> Chunks:
-        """Reads rows one chunk at a time, and sends each straight to one of the cluster's workers."""
+        """Reads rows one chunk at a time, and sends each straight to one of the workers."""
         client, slices = current_client(), training_slices(*shape)
         parts = [dask.delayed(client.scatter([one], hash=False)[0]) for one in read(slices)]
         return cls(parts, [one.stop - one.start for one in slices], shape[1])

@@ -1,4 +1,4 @@
-"""The index for training rows that stay in their chunks, and the graph of tasks that searches it."""
+"""The index for training rows that stay in their chunks, and the tasks that search it."""
 
 from __future__ import annotations
 
@@ -140,7 +140,7 @@ class ShardedIndex:
         return Chunks(parts, [len(rows) for _, rows in sources]), shards
 
     def _own_blocks(self, only: Array | None = None) -> list[tuple[int, Any]]:
-        """The blocks in which training rows are queries: a shard's position, and the row numbers."""
+        """Cuts the training rows into blocks of queries: a shard's position, and row numbers."""
         blocks = []
         for position, (rows, _, _) in enumerate(self.placements):
             numbers = rows if only is None else only[(rows.start <= only) & (only < rows.stop)]
@@ -167,7 +167,7 @@ class ShardedIndex:
         request: Request,
         thread_count: int,
     ) -> list[Delayed]:
-        """Searches every shard for one block, and merges until FAN_IN shortlists or fewer are left."""
+        """Searches every shard for one block, and merges the shortlists down to FAN_IN or fewer."""
         parts = []
         for shard, placement, holders in zip(shards, self.placements, workers, strict=True):
             search = partial(

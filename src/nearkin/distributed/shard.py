@@ -55,7 +55,7 @@ class Shard:
         rows, weights = checked_rows(X, weights, settings.metric, run.n_jobs)
         groups = NO_GROUPS if groups is None else np.array(groups, np.int32)
         self.index = LocalIndex.of(rows, settings, weights, groups, checked_device(run.device))
-        if self.index.estimate_metric:
+        if self.index.refit_metric:
             raise ValueError(
                 f"metric={settings.metric!r} would be estimated from each chunk alone. Give its "
                 "matrix or variances in metric_params."
@@ -64,7 +64,7 @@ class Shard:
         self.targets = ClassTargets(single_labels(y, len(rows)))
 
     def __sizeof__(self) -> int:
-        """An estimate that includes a typical searcher. Dask uses it to place tasks and to spill."""
+        """Estimated with a typical searcher. Dask uses it to place tasks and to spill."""
         rows = self.index.rows
         arrays = rows.cells if isinstance(rows, SparseRows) else [rows]
         return 3 * sum(array.nbytes for array in arrays) // 2 + 12 * len(rows)

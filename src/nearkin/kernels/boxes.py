@@ -10,7 +10,17 @@ from numba import types
 
 from nearkin.kernels import terms
 from nearkin.kernels.numba_internals import cgutils
-from nearkin.kernels.vectors import F32, I32, I64, Memory, Vector, constant, fold, primitive, spread
+from nearkin.kernels.vectors import (
+    F32,
+    I32,
+    I64,
+    Memory,
+    Vector,
+    broadcast_scalar,
+    constant,
+    fold,
+    primitive,
+)
 
 FANOUT = 16  # The children of a node.
 LEAF_ROWS = 32  # The most rows in a leaf.
@@ -30,7 +40,7 @@ def _estimate(
     """
     builder = query.builder
     zero = constant(builder, query.element, lanes, 0)
-    power = spread(builder, builder.fptrunc(p, F32), lanes)
+    power = broadcast_scalar(builder, builder.fptrunc(p, F32), lanes)
     result = cgutils.alloca_once_value(builder, zero.value)
     for candidate, add_term in terms.ADD_TERM.items():
 
@@ -48,7 +58,9 @@ def _estimate(
 
 def _within(estimates: Vector, cutoff: ir.Value) -> Vector:
     builder = estimates.builder
-    return estimates.compare("<=", spread(builder, builder.trunc(cutoff, I32), estimates.lanes))
+    return estimates.compare(
+        "<=", broadcast_scalar(builder, builder.trunc(cutoff, I32), estimates.lanes)
+    )
 
 
 @primitive(types.none)
@@ -78,7 +90,7 @@ def take_nearest(builder: ir.IRBuilder, estimates: Memory, cutoff: ir.Value) -> 
     """
     lowest = estimates.load(FANOUT)
     for distance in (8, 4, 2, 1):
-        lowest = lowest.min(lowest.pick([lane ^ distance for lane in range(FANOUT)]))
+        lowest = lowest.min(lowest.shuffle([lane ^ distance for lane in range(FANOUT)]))
     estimate = builder.sext(lowest.first(), I64)
     place = builder.and_(estimate, I64(FANOUT - 1))
     estimates.at(place).put(I32(TAKEN))

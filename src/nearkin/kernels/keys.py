@@ -97,12 +97,12 @@ def _inserted(block: Vector, keys: Memory, count: ir.Value) -> Vector:
 
     def step(position: ir.Value, blocks: list[Vector]) -> list[Vector]:
         (block,), key = blocks, keys.at(position).broadcast(KEY_BLOCK).view(F64)
-        keys.at(position).store(block.max(key).pick([KEY_BLOCK - 1]).view(I64))
-        before = Vector(block.builder, is_first).choose(block.filled(0), block.pick(_PREVIOUS))
+        keys.at(position).store(block.max(key).shuffle([KEY_BLOCK - 1]).view(I64))
+        before = Vector(block.builder, is_first).choose(block.filled(0), block.shuffle(_PREVIOUS))
         return [before.max(block.min(key))]
 
-    (filled,) = fold(I64(0), count, [block.view(F64).pick(_TRANSPOSED)], step)
-    return filled.pick(_TRANSPOSED).view(I64)
+    (filled,) = fold(I64(0), count, [block.view(F64).shuffle(_TRANSPOSED)], step)
+    return filled.shuffle(_TRANSPOSED).view(I64)
 
 
 @primitive(types.none)

@@ -2,7 +2,7 @@
 
 BLAS keeps threads of its own. They compete with ours, their number changes the rounding, and a fork
 while they work can hang. They can be limited only for the whole process, which a library should not
-do. So this package has no `@` outside `threads.holding_off_forks`.
+do. So this package has no `@` outside `threads.fork_lock`.
 """
 
 import functools
@@ -40,7 +40,7 @@ class RightFactor:
         self.panels = aligned_empty((padded.shape[1], inner, width), matrix.dtype)
         self.panels[:] = padded.transpose(1, 0, 2)
 
-    def after(self, left: Array) -> Array:
+    def left_multiply(self, left: Array) -> Array:
         """Returns `left @ matrix`. Each entry is summed left to right, whatever the batch."""
         count, inner, width = self.panels.shape
         if left.shape[1] != inner:
@@ -59,9 +59,9 @@ class RightFactor:
 
 def product(left: Array, right: Array) -> Array:
     """`left @ right` for two matrices, in float32 if both are and otherwise in float64."""
-    return RightFactor(right.astype(np.result_type(left, right, np.float32), copy=False)).after(
-        left
-    )
+    return RightFactor(
+        right.astype(np.result_type(left, right, np.float32), copy=False)
+    ).left_multiply(left)
 
 
 @functools.cache
@@ -149,7 +149,7 @@ def leading_eigenvectors(matrix: Array, count: int, rounds: int) -> Array:
     vectors = matrix[np.argsort(-matrix.diagonal(), kind="stable")[:count]]
     factor = RightFactor(matrix)
     for _ in range(rounds):
-        vectors = factor.after(orthonormal_rows(vectors))
+        vectors = factor.left_multiply(orthonormal_rows(vectors))
     return orthonormal_rows(vectors)
 
 

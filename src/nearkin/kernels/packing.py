@@ -11,7 +11,7 @@ import numpy as np
 
 from nearkin.kernels.compiling import kernel, screening_kernel, screening_routine, unsigned
 from nearkin.kernels.linalg import product
-from nearkin.kernels.scan import Groups, Panels
+from nearkin.kernels.scan import Panels, QueryGroups
 from nearkin.kernels.tiles import NARROW_RUN, PRODUCT_START, TILE_QUERIES, Tile, narrow_norm
 from nearkin.support.arrays import Array, aligned_empty, ceil_div, empty_beside
 
@@ -173,14 +173,14 @@ def _add_squares(codes: Array, out: Array) -> None:
         out[row] = total
 
 
-def pack_queries(codes: Array, tile: Tile, run: int) -> Groups:
+def pack_queries(codes: Array, tile: Tile, run: int) -> QueryGroups:
     """Lays queries out in groups. A product tile gets them negated, so that it can add -x.q."""
     codes = padded(-codes if tile.is_product else codes, TILE_QUERIES)
     count, seeds = len(codes) // TILE_QUERIES, np.empty((0, 1, TILE_QUERIES), np.int32)
     if tile.is_narrow:
         seeds = np.empty((count, ceil_div(codes.shape[1], 4 * run), TILE_QUERIES), np.int32)
         _seed(codes, 4 * run, tile.row_shift, seeds)
-    return Groups(
+    return QueryGroups(
         _interleaved(codes, tile.query_shift, tile.word_bytes, TILE_QUERIES).copy(),
         seeds,
         np.zeros(count, np.int64),

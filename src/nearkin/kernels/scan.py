@@ -20,11 +20,11 @@ from nearkin.kernels.vectors import (
     I64,
     Memory,
     Vector,
+    broadcast_scalar,
     constant,
     fold,
     lowest_bit,
     primitive,
-    spread,
 )
 from nearkin.support.arrays import Array
 
@@ -42,7 +42,7 @@ class Panels(NamedTuple):
     run: int  # The words in a run; read by narrow tiles only.
 
 
-class Groups(NamedTuple):
+class QueryGroups(NamedTuple):
     """A batch of queries, padded to groups of TILE_QUERIES."""
 
     words: Array  # (groups, words, TILE_QUERIES)
@@ -101,7 +101,7 @@ def _narrow_estimates(pair: _Pair, run_words: ir.Value, scratch: Memory) -> list
         starts = [start for start in starts for _ in registers]
         sums = fold(builder.mul(run, run_words), stop, starts, pair.step)
         is_first = builder.icmp_unsigned("==", run, I64(0))
-        earlier = scratch.unless(is_first, pair.bias)
+        earlier = scratch.select(is_first, pair.bias)
         stride = builder.select(is_first, I64(0), I64(tile.panel_rows))
         places = [
             earlier.at(q, stride).at(r, lanes) for q in range(TILE_QUERIES) for r in registers
@@ -171,7 +171,7 @@ def _screen_panel(tile: Tile) -> Any:
             bias.at(panel, tile.panel_rows),
             groups.at(group, builder.mul(groups.shape[1], I64(TILE_QUERIES))),
             seeds.at(group, builder.mul(seeds.shape[1], I64(TILE_QUERIES))),
-            spread(builder, builder.fptrunc(p, F32), tile.lanes),
+            broadcast_scalar(builder, builder.fptrunc(p, F32), tile.lanes),
         )
         estimates = (
             _narrow_estimates(pair, run_words, estimates_out)
@@ -188,13 +188,13 @@ def _screen_panel(tile: Tile) -> Any:
 
 
 @functools.cache
-def scan_kernel(tile: Tile) -> Callable[[Panels, Groups, Candidates, int], bool]:
+def scan_kernel(tile: Tile) -> Callable[[Panels, QueryGroups, Candidates, int], bool]:
     """The compiled scan for this tile."""
     screen_panel = _screen_panel(tile)
     panel_rows = tile.panel_rows
 
     @kernel_variant(tile.name)
-    def scan_to(panels: Panels, groups: Groups, found: Candidates, stop: int) -> bool:
+    def scan_to(panels: Panels, groups: QueryGroups, found: Candidates, stop: int) -> bool:
         """Scans each group up to panel `stop`, or until one of its candidate lists is full.
 
         Returns whether every group reached `stop`.
@@ -235,7 +235,7 @@ def _fullest(found: Candidates, group: int) -> int:
 
 @inlined
 def _append(
-    found: Candidates, groups: Groups, group: int, panel: int, width: int, slots: int
+    found: Candidates, groups: QueryGroups, group: int, panel: int, width: int, slots: int
 ) -> int:
     """Adds a panel's survivors to the lists, and returns the longest length among those lists."""
     longest = 0

@@ -17,7 +17,16 @@ from llvmlite import ir
 from numba import types
 
 from nearkin.kernels.numba_internals import cgutils
-from nearkin.kernels.vectors import F64, I64, Memory, Vector, constant, fold, primitive, spread
+from nearkin.kernels.vectors import (
+    F64,
+    I64,
+    Memory,
+    Vector,
+    broadcast_scalar,
+    constant,
+    fold,
+    primitive,
+)
 
 LANES = 8
 
@@ -39,7 +48,7 @@ def _over_columns(
             values = (
                 array.at(index, lanes).load(lanes).convert(F64)
                 if isinstance(array, Memory)
-                else spread(builder, array, lanes)
+                else broadcast_scalar(builder, array, lanes)
                 for array in arrays
             )
             return [combine(totals[0], term(*values))]
@@ -69,7 +78,7 @@ weighted_sum_of_absolute_differences = _over_columns(lambda x, y, w: w * abs(x -
 weighted_sum_of_differences = _over_columns(lambda x, y, w: w * (x - y))
 sum_of_products = _over_columns(operator.mul)
 sum_of_scaled_products = _over_columns(lambda x, a, y, b: (x * a) * (y * b))
-largest_size = _over_columns(abs, Vector.max)
+largest_abs = _over_columns(abs, Vector.max)
 smallest = _over_columns(lambda x: x, Vector.min, math.inf)
 count_unequal = _over_columns(lambda x, y: x.compare("!=", y).choose(x.filled(1), 0))
 
@@ -91,6 +100,6 @@ def move_scaled_difference(
     for start, stop, lanes in ((I64(0), whole, UPDATE_LANES), (whole, columns, 1)):
         with cgutils.for_range_slice(builder, start, stop, I64(lanes)) as (column, _):
             difference = x.at(column).load(lanes) - y.at(column).load(lanes)
-            term = spread(builder, factor, lanes) * difference
+            term = broadcast_scalar(builder, factor, lanes) * difference
             to.at(column).store(to.at(column).load(lanes) + term)
             source.at(column).store(source.at(column).load(lanes) - term)

@@ -124,7 +124,7 @@ class Vector:
         target = ir.VectorType(element, self.lanes)
         return self._new(getattr(self.builder, name)(self.value, target))
 
-    def pick(self, lanes: Sequence[int]) -> Vector:
+    def shuffle(self, lanes: Sequence[int]) -> Vector:
         """A shuffle: the vector made of these lanes, in this order."""
         chosen = ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
         return self._new(self.builder.shuffle_vector(self.value, self.value, chosen))
@@ -134,7 +134,7 @@ class Vector:
         merged = self
         while merged.lanes > lanes:
             every = range(merged.lanes)
-            merged = combine(merged.pick(every[0::2]), merged.pick(every[1::2]))
+            merged = combine(merged.shuffle(every[0::2]), merged.shuffle(every[1::2]))
         return merged
 
     def first(self) -> ir.Value:
@@ -149,10 +149,10 @@ def constant(builder: ir.IRBuilder, element: ir.Type, lanes: int, number: float)
     return Vector(builder, ir.Constant(ir.VectorType(element, lanes), [number] * lanes))
 
 
-def spread(builder: ir.IRBuilder, scalar: ir.Value, lanes: int) -> Vector:
+def broadcast_scalar(builder: ir.IRBuilder, scalar: ir.Value, lanes: int) -> Vector:
     """Broadcasts a run-time scalar to every lane."""
     empty = ir.Constant(ir.VectorType(scalar.type, 1), ir.Undefined)
-    return Vector(builder, builder.insert_element(empty, scalar, I32(0))).pick([0] * lanes)
+    return Vector(builder, builder.insert_element(empty, scalar, I32(0))).shuffle([0] * lanes)
 
 
 def call(name: str, result: ir.Type, *arguments: Vector) -> Vector:
@@ -204,7 +204,7 @@ class Memory:
         is_trusted = not self.context.enable_boundscheck
         return replace(self, pointer=self.builder.gep(self.pointer, [offset], inbounds=is_trusted))
 
-    def unless(self, condition: ir.Value, other: Memory) -> Memory:
+    def select(self, condition: ir.Value, other: Memory) -> Memory:
         """This position, or `other` if the run-time condition holds. Both must have one type."""
         names = "pointer", "start", "end"
         pairs = ((getattr(other, name), getattr(self, name)) for name in names)
@@ -229,7 +229,7 @@ class Memory:
         return Vector(self.builder, self.builder.load(self._vector_pointer(lanes), align=1))
 
     def broadcast(self, lanes: int) -> Vector:
-        return spread(self.builder, self.builder.load(self._checked(1)), lanes)
+        return broadcast_scalar(self.builder, self.builder.load(self._checked(1)), lanes)
 
     def store(self, vector: Vector) -> None:
         self.builder.store(vector.value, self._vector_pointer(vector.lanes), align=1)

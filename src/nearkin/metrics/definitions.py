@@ -49,7 +49,7 @@ class Metric:
     allows_nan: bool = False
     check_rows: Callable[[Rows], None] | None = None  # Raises for rows that are invalid input.
     # For a metric whose parameters come from the training rows, refits it to (rows, weights).
-    estimate: Callable[[Rows, Array], Metric] | None = None
+    refit: Callable[[Rows, Array], Metric] | None = None
 
     @property
     def has_formula(self) -> bool:
@@ -121,7 +121,7 @@ def cosine(columns: int) -> Metric:
     """
     resolution = formulas.COSINE_RESOLUTION
     error = math.sqrt(4 * (columns + 4) * EPSILON + 2 * resolution)
-    bound = embeddings.Directions(), math.sqrt(2), 0.5, error
+    bound = embeddings.UnitNorm(), math.sqrt(2), 0.5, error
     return Metric(Formula(formulas.COSINE), 2.0, *bound, column_cost=3.0, resolution=resolution)
 
 
@@ -134,7 +134,7 @@ def haversine(columns: int) -> Metric:
         message = f"Haversine distance only valid in 2 dimensions, but the rows have {columns}."
         return blockwise(partial(pairwise.refuse, message))
     formula, check = Formula(formulas.HAVERSINE), embeddings.require_radians
-    return Metric(formula, 2.0, embeddings.Globe(), column_cost=100.0, check_rows=check)
+    return Metric(formula, 2.0, embeddings.UnitSphere(), column_cost=100.0, check_rows=check)
 
 
 def nan_euclidean(columns: int) -> Metric:

@@ -1,7 +1,7 @@
 """Maps that turn a metric into a plain p-norm, each with a proved bound on its error.
 
-`ColumnScaling` serves weighted Minkowski distances, `Factoring` quadratic forms, `Directions` the
-cosine distance and `Globe` the haversine distance.
+`ColumnScaling` serves weighted Minkowski distances, `Factoring` quadratic forms, `UnitNorm` the
+cosine distance and `UnitSphere` the haversine distance.
 
 Bounds are stated as *lengths*: p-norms in the units in which the triangle inequality holds. For p
 >= 1 that is the norm itself. For p < 1 it is the sum of p-th powers, with no root, and for p = 0
@@ -59,7 +59,7 @@ def sorted_columns(sample: Array) -> Array:
     return columns
 
 
-def middle_values(sample: Array) -> Array:
+def column_medians(sample: Array) -> Array:
     """A median of each column that is one of its values, so that whole numbers stay whole."""
     return sorted_columns(sample)[:, len(sample) // 2].astype(np.float64)
 
@@ -88,7 +88,7 @@ class ColumnScaling:
         return 1 + 1e-12 + stretch(self.p, 2 * EPSILON)
 
     def fit(self, sample: Array) -> Stage:
-        return replace(self, centre=middle_values(sample))
+        return replace(self, centre=column_medians(sample))
 
     def apply(self, values: Array, *, as_query: bool) -> tuple[Array, Array]:
         scaled = _centre_and_scale(values, self.centre, self.scales)
@@ -109,7 +109,7 @@ class Factoring:
     centre: Array | float = 0.0
 
     def fit(self, sample: Array) -> Stage:
-        return replace(self, centre=middle_values(sample))
+        return replace(self, centre=column_medians(sample))
 
     def apply(self, values: Array, *, as_query: bool) -> tuple[Array, Array]:
         scaled = _centre_and_scale(values, self.centre, self.scales)
@@ -121,7 +121,7 @@ class Factoring:
 HIGHEST_LATITUDE = math.pi / 2 + 1e-6
 
 
-class Directions:
+class UnitNorm:
     """Scales rows to length 1, for the cosine distance.
 
     A zero row stays at the origin. That is nearer than its measure implies, so the bound holds.
@@ -161,7 +161,7 @@ def _normalise(x: Array, unit: Array) -> None:
         unit[j] = x[j] * scale * factor
 
 
-class Globe:
+class UnitSphere:
     """Places (latitude, longitude) on the sphere. A chord is no longer than its arc."""
 
     gain = 1.0

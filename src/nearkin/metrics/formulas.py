@@ -154,7 +154,7 @@ def _quadratic(matrix: Array, x: Array, y: Array) -> float:
 @inlined
 def unit_scale(x: Array) -> float:
     """A power of two that brings a row's largest value near 1."""
-    return math.ldexp(1.0, -max(math.frexp(sums.largest_size(x))[1], -1000))
+    return math.ldexp(1.0, -max(math.frexp(sums.largest_abs(x))[1], -1000))
 
 
 @inlined

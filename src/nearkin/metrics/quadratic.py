@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from nearkin.metrics.embeddings import EPSILON, Factoring
 from nearkin.support.arrays import Array
-from nearkin.support.threads import holding_off_forks, interruptible
+from nearkin.support.threads import fork_lock, interruptible
 from nearkin.support.validation import as_numbers, require_finite
 
 # With every entry in this range, and the limit on the rows' values, no term overflows.
@@ -60,7 +60,7 @@ def checked_form(matrix: ArrayLike, columns: int, name: str = "W") -> Array:
 
 @interruptible
 def _eigenvalues(form: Array) -> Array:
-    with holding_off_forks:
+    with fork_lock:
         return np.linalg.eigvalsh(form)
 
 
@@ -84,7 +84,7 @@ def factor(form: Array) -> Factoring:
     unit_form, scales = with_unit_diagonal(form)
     # Bounds the rounding of both the exact formula and this factorisation.
     rounding = 8 * (columns + 2) ** 2 * EPSILON
-    with holding_off_forks:
+    with fork_lock:
         eigenvalues, vectors = np.linalg.eigh(unit_form)
         kept = eigenvalues > rounding
         root = vectors[:, kept] * np.sqrt(eigenvalues[kept])

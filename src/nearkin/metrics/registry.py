@@ -146,10 +146,10 @@ def _mahalanobis(inverse: Any, covariance: Any, rows: Array, weights: Array) -> 
 def estimated_standardised(rows: Any, weights: Array) -> Metric:
     _, deviations, unbiasing = moments.moments(rows, weights)
     metric = _dividing_by(deviations**2 * unbiasing)
-    return dataclasses.replace(metric, estimate=estimated_standardised)
+    return dataclasses.replace(metric, refit=estimated_standardised)
 
 
 def estimated_mahalanobis(rows: Any, weights: Array) -> Metric:
     inverse = moments.precision(moments.covariance(rows, weights))
     metric = _mahalanobis(inverse, None, rows, weights)
-    return dataclasses.replace(metric, estimate=estimated_mahalanobis)
+    return dataclasses.replace(metric, refit=estimated_mahalanobis)

@@ -220,7 +220,7 @@ def _to_source(content: Record, row_count: int) -> Source:
 def _rows_record(index: LocalIndex, targets: Targets) -> Record:
     # An estimated matrix is saved, because another CPU might estimate a slightly different one.
     formula = index.metric.formula
-    is_estimated = index.estimate_metric and formula.kind == formulas.QUADRATIC
+    is_estimated = index.refit_metric and formula.kind == formulas.QUADRATIC
     record: Record = {
         "index": {
             "rows": index.rows,
@@ -279,16 +279,16 @@ def _to_index(
         )
     rows, _ = checked_rows(rows, None, search.metric, run.n_jobs)
     index = LocalIndex.of(rows, search, weights, device=run.device)
-    if stored["estimated_form"] is not None and index.estimate_metric:
+    if stored["estimated_form"] is not None and index.refit_metric:
         metric = definitions.quadratic_form(
             quadratic.checked_form(stored["estimated_form"], rows.shape[1])
         )
-        index.known_metric = dataclasses.replace(metric, estimate=index.estimate_metric)
+        index.known_metric = dataclasses.replace(metric, refit=index.refit_metric)
     return index
 
 
 def _rows_to_shard(manifest: Record) -> int | None:
-    """The number of the array that holds the last step's rows, if they can be searched in chunks."""
+    """The number of the array with the last step's rows, if they can be searched in chunks."""
     last = manifest["steps"][-1]
     last = last.get("model", last)
     if last["kind"] != CLASSIFIER or len(last["voters"]) != 1:

@@ -102,7 +102,10 @@ class Model:
         class_weight: Any = None,
         classes: Any = None,
     ) -> Model:
-        """`classes` lists labels that no row needs to have. Rows of a group are withheld together."""
+        """A classifier. `classes` lists labels that no row needs to have.
+
+        With `groups`, a training row that is a query is withheld together with its group.
+        """
         if is_lazy(X):
             sharded = _sharded_index(X, search, run, y, sample_weight, groups)
             return cls._of(sharded, search, run, (sharded.class_targets(class_weight),), vote)
@@ -123,7 +126,7 @@ class Model:
         run: RunOptions,
         sample_weight: Any = None,
     ) -> Model:
-        """Rows in chunks are brought into memory."""
+        """A regressor. Rows in chunks are brought into memory."""
         X, y, sample_weight = in_memory(X, y, sample_weight)
         index = _local_index(X, search, run, sample_weight)
         return cls._of(index, search, run, NumericTargets(y, index.shape[0]), vote)
@@ -221,7 +224,7 @@ class Model:
         return self._reduce(Reduction(request, partial(_within_radius, by_distance)), queries)
 
     def predict(self, X: Any) -> Any:
-        """A label or a number for each query, with a column for each output if there are several."""
+        """A label or a number for each query. Several outputs get a column each."""
         queries, vote = self._queries(X), self._vote()
         if isinstance(self.targets, NumericTargets):
             return self._reduce(Reduction(vote.request, partial(_means, vote)), queries)[0]
@@ -237,7 +240,7 @@ class Model:
         return self._reduce(Reduction(vote.request, partial(_probabilities, vote)), queries)
 
     def class_numbers(self, X: Any, with_probabilities: bool = False) -> Sequence[Any]:
-        """Each query's winner as a position in `classes`, and then the probabilities if asked for."""
+        """Each query's winner as a position in `classes`, then the probabilities if wanted."""
         reduce = partial(_class_numbers, self._vote(), with_probabilities)
         return self._reduce(Reduction(self._vote().request, reduce), self._queries(X))
 

@@ -63,7 +63,7 @@ def draw_regions(
 ) -> Any:
     """Draws the named columns or the best two, with a panel for each of `ks` and `ps`.
 
-    Settings that are left open are chosen for those two columns. Of rows in chunks, a sample is used.
+    Settings that are left open are chosen for those two columns. Rows in chunks are sampled.
     """
     if isinstance(data.rows, Chunked):
         data = data.sample(SAMPLE_CELLS // data.rows.shape[1])

@@ -96,11 +96,11 @@ class Search:
             return
         if self._may_repeat():
             waiting, consume = self._without_repeats(consume)
-        place = -1
+        position = -1
         while len(waiting):
-            if not any(self.planner.plans[place + 1 :]):
+            if not any(self.planner.plans[position + 1 :]):
                 raise RuntimeError(TOO_FEW_FOUND)
-            place, searcher = self.planner.choose(place + 1, len(waiting))
+            position, searcher = self.planner.choose(position + 1, len(waiting))
             waiting = self._run_searcher(searcher, waiting, consume)
 
     def _may_repeat(self) -> bool:

@@ -81,13 +81,13 @@ class Bound(NamedTuple):
 
 @inlined
 def cutoff(bound: Bound, query: int, limit: float) -> float:
-    """Returns `reach`, capped so that it is finite in float32."""
-    highest = reach(bound, query, limit)
+    """Returns `uncapped_cutoff`, capped so that it is finite in float32."""
+    highest = uncapped_cutoff(bound, query, limit)
     return highest if highest < NO_CUTOFF else NO_CUTOFF  # A bound that is NaN rejects nothing.
 
 
 @inlined
-def reach(bound: Bound, query: int, limit: float) -> float:
+def uncapped_cutoff(bound: Bound, query: int, limit: float) -> float:
     """Returns the highest estimate that a row within `limit` of the query can have."""
     if limit < 0:
         return -math.inf

@@ -51,7 +51,7 @@ STATE = np.dtype(
 class Collector(NamedTuple):
     """The entries and states of a batch of queries, indexed by query slot."""
 
-    distances: Array  # (queries + 2, capacity). The last two slots are scratch space.
+    measures: Array  # (queries + 2, capacity). The last two slots are scratch space.
     rows: Array
     states: Array
     k: float  # The number of rows to collect, or inf for everything within a radius.
@@ -84,7 +84,7 @@ def new_collector(
     )
 
 
-def start_again(collector: Collector, slots: Array) -> None:
+def clear_slots(collector: Collector, slots: Array) -> None:
     """Empties some query slots but keeps their limits, which are still valid."""
     collector.states["count"][slots] = collector.states["compacted"][slots] = 0
 
@@ -153,7 +153,7 @@ def offer(collector: Collector, query: int, distance: float, row: int) -> None:
     ):
         weight = accurate.value(effective_weight(collector.row_weights, row, state.held_out))
         if weight > 0:
-            collector.distances[unsigned(query), unsigned(state.count)] = distance
+            collector.measures[unsigned(query), unsigned(state.count)] = distance
             collector.rows[unsigned(query), unsigned(state.count)] = row
             state.count += 1
             taken += weight
@@ -168,8 +168,8 @@ def measure_and_offer(
 ) -> None:
     """Measures up to OFFER_BATCH rows against the query's `point`, and offers them."""
     state, row_weights, count = collector.states[unsigned(query)], collector.row_weights, len(rows)
-    offered = Entries(collector.distances[-2], rows)
-    measure_rows(formula, values, rows, point, offered.distances)
+    offered = Entries(collector.measures[-2], rows)
+    measure_rows(formula, values, rows, point, offered.measures)
     kept, limit = state.count, state.limit
     is_plain = (
         len(row_weights.next_duplicate) + len(row_weights.groups) == 0
@@ -179,13 +179,13 @@ def measure_and_offer(
     # only if that does not represent a duplicate group.
     withheld = state.held_out if look_up(row_weights.dup_group_of, state.held_out) == NONE else NONE
     for position in range(count if is_plain else 0):
-        distance, row = offered.distances[position], offered.rows[position]
-        collector.distances[unsigned(query), unsigned(kept)] = distance
+        distance, row = offered.measures[position], offered.rows[position]
+        collector.measures[unsigned(query), unsigned(kept)] = distance
         collector.rows[unsigned(query), unsigned(kept)] = row
         kept += (distance <= limit) & (row != withheld)
     state.count = kept
     for position in range(0 if is_plain else count):
-        offer(collector, query, offered.distances[position], offered.rows[position])
+        offer(collector, query, offered.measures[position], offered.rows[position])
 
 
 @routine
@@ -219,9 +219,9 @@ def compact(collector: Collector, query: int) -> None:
     if collector.k == math.inf:  # Everything within a radius stays, in no order.
         state.compacted = count
         return
-    distances, rows = collector.distances[query], collector.rows[query]
-    spare = Entries(collector.distances[-1], collector.rows[-1])
-    sort_in(Entries(distances, rows), state.compacted, count, spare, collector.rows[-2])
+    measures, rows = collector.measures[query], collector.rows[query]
+    spare = Entries(collector.measures[-1], collector.rows[-1])
+    sort_entries(Entries(measures, rows), state.compacted, count, spare, collector.rows[-2])
 
     kept, weight, k = 0, 0.0, collector.k * collector.row_weights.unit
     if all_count_one(collector.row_weights):
@@ -231,48 +231,48 @@ def compact(collector: Collector, query: int) -> None:
         weight += effective_weight(collector.row_weights, rows[unsigned(kept)], state.held_out)[0]
         kept += 1
     if weight >= k:
-        state.limit = distances[kept - 1]
+        state.limit = measures[kept - 1]
         if collector.keep_ties:
             state.limit += tie_margin(collector, state.limit)
-            while kept < count and distances[unsigned(kept)] <= state.limit:
+            while kept < count and measures[unsigned(kept)] <= state.limit:
                 kept += 1
     state.count = state.compacted = kept
 
 
 # Up to this many entries are sorted by plain insertion.
-HANDFUL = 24
+MOST_FOR_INSERTION = 24
 
 
 class Entries(NamedTuple):
     """Measures and their rows, as parallel arrays."""
 
-    distances: Array
+    measures: Array
     rows: Array
 
 
 @inlined
-def sort_in(entries: Entries, done: int, count: int, spare: Entries, bins: Array) -> None:
+def sort_entries(entries: Entries, done: int, count: int, spare: Entries, bins: Array) -> None:
     """Sorts the first `count` entries, of which the first `done` are in order already.
 
     `spare` and `bins` are scratch space.
     """
-    if count <= HANDFUL:
-        _insert_by_steps(entries, 0, max(done, 1), count, 1)
+    if count <= MOST_FOR_INSERTION:
+        _shell_pass(entries, 0, max(done, 1), count, 1)
     else:
-        _sort_many_in(entries, done, count, spare, bins)
+        _sort_many(entries, done, count, spare, bins)
 
 
 @routine
-def _sort_many_in(entries: Entries, done: int, count: int, spare: Entries, bins: Array) -> None:
+def _sort_many(entries: Entries, done: int, count: int, spare: Entries, bins: Array) -> None:
     unordered = count - done
-    if unordered > HANDFUL:
-        unordered = _deal(entries, done, count, spare, bins)
+    if unordered > MOST_FOR_INSERTION:
+        unordered = _bucket_sort(entries, done, count, spare, bins)
     stride = 1
     # A large bin, as when many distances are equal, needs Shell sort's longer strides.
-    while stride * HANDFUL < unordered:
+    while stride * MOST_FOR_INSERTION < unordered:
         stride = 3 * stride + 1
     while stride:
-        _insert_by_steps(entries, done, done + stride, count, stride)
+        _shell_pass(entries, done, done + stride, count, stride)
         stride //= 3
     if done:
         _merge(entries, done, count, spare)
@@ -280,12 +280,12 @@ def _sort_many_in(entries: Entries, done: int, count: int, spare: Entries, bins:
 
 @inlined
 def _get(entries: Entries, position: int) -> tuple[float, int]:
-    return entries.distances[unsigned(position)], entries.rows[unsigned(position)]
+    return entries.measures[unsigned(position)], entries.rows[unsigned(position)]
 
 
 @inlined
 def _put(entries: Entries, position: int, entry: tuple[float, int]) -> None:
-    entries.distances[unsigned(position)], entries.rows[unsigned(position)] = entry
+    entries.measures[unsigned(position)], entries.rows[unsigned(position)] = entry
 
 
 @inlined
@@ -294,7 +294,7 @@ def _follows(entry: tuple[float, int], other: tuple[float, int]) -> bool:
 
 
 @inlined
-def _insert_by_steps(entries: Entries, start: int, first: int, stop: int, stride: int) -> None:
+def _shell_pass(entries: Entries, start: int, first: int, stop: int, stride: int) -> None:
     """One pass of Shell sort, which with a stride of 1 is insertion sort."""
     for position in range(first, stop):
         entry, hole = _get(entries, position), position
@@ -306,7 +306,7 @@ def _insert_by_steps(entries: Entries, start: int, first: int, stop: int, stride
 
 
 @inlined
-def _deal(entries: Entries, start: int, stop: int, spare: Entries, bins: Array) -> int:
+def _bucket_sort(entries: Entries, start: int, stop: int, spare: Entries, bins: Array) -> int:
     """Nearly sorts, by a counting sort into evenly spaced bins. Returns the fullest bin's size."""
     low, high = math.inf, -math.inf
     for position in range(start, stop):

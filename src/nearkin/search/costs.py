@@ -40,7 +40,7 @@ def any_index(rows: int, columns: int) -> float:
     return 300_000 + rows * (15 + 1.1 * columns)
 
 
-def measuring(points: Points) -> float:
+def measure_time(points: Points) -> float:
     """The time to fetch and measure k rows that have passed a screen."""
     columns = points.values.shape[1]
     per_column = 0.08 * points.values.itemsize + 0.16 * (points.metric.column_cost - 1)
@@ -49,22 +49,22 @@ def measuring(points: Points) -> float:
 
 def largest_batch(points: Points) -> int:
     """The most queries whose candidates can be measured within LONGEST_CALL."""
-    return int(LONGEST_CALL / measuring(points)) + 1
+    return int(LONGEST_CALL / measure_time(points)) + 1
 
 
-def scanning(points: Points, columns: int, tile: Tile, run: int = NARROW_RUN) -> float:
+def scan_time(points: Points, columns: int, tile: Tile, run: int = NARROW_RUN) -> float:
     """The time to estimate one query's distance to every row."""
     return len(points.rows) * tile.time_per_row(columns, run)
 
 
-def selecting(points: Points) -> float:
+def select_time(points: Points) -> float:
     """The time that a scan takes to list and sort one query's candidates."""
     return 900 + 130 * points.k
 
 
-def abandoning(points: Points, tile: Tile) -> float:
+def rescan_time(points: Points, tile: Tile) -> float:
     """The time to scan one query again in float32, after an 8-bit scan has abandoned it."""
-    return scanning(points, points.values.shape[1], tile.in_float32())
+    return scan_time(points, points.values.shape[1], tile.in_float32())
 
 
 def scan(points: Points, columns: int, tile: Tile, candidate_ratio: float = 2.0) -> Cost:
@@ -78,18 +78,18 @@ def scan(points: Points, columns: int, tile: Tile, candidate_ratio: float = 2.0)
         build += 700_000 + rows * 15
     if columns < given:
         build += rows * given * columns * 0.025
-    scanned = scanning(points, columns, tile)
+    scanned = scan_time(points, columns, tile)
     return Cost(
         build,
         SCAN_CALL + 3 * scanned,
-        selecting(points) + scanned + candidate_ratio * measuring(points),
+        select_time(points) + scanned + candidate_ratio * measure_time(points),
     )
 
 
 def tree(points: Points, steps: float) -> Cost:
     """The cost of a k-d tree in which a query visits `steps` nodes and leaves."""
     rows, columns = len(points.rows), points.values.shape[1]
-    query = steps * tree_step(points) + measuring(points) / 2
+    query = steps * tree_step(points) + measure_time(points) / 2
     return Cost(250_000 + rows * (30 + 3 * columns), TREE_CALL, query)
 
 

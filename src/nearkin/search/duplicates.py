@@ -34,7 +34,7 @@ class Duplicates(NamedTuple):
     next_duplicate: Array = _NO_ROWS  # For each row the next higher identical row, or NONE.
     representatives: Array = _NO_ROWS  # For each duplicate group its lowest row.
 
-    def copies(self, rows: Array) -> Array:
+    def group_sizes(self, rows: Array) -> Array:
         """Returns how many rows each of `rows` stands for, up to 255. Empty without duplicates."""
         if not len(self.representatives):
             return np.empty(0, np.uint8)

@@ -100,11 +100,11 @@ class _GpuPass:
         )
         for block, first_slot in self.scan.parts(self.reached, stop * TILE):
             gpu.scan_to(self.queries, highest, block, first_slot, lists)
-        self._take_over(lists)
+        self._fetch_survivors(lists)
         self.reached = stop * TILE
         return True
 
-    def _take_over(self, lists: Survivors) -> None:
+    def _fetch_survivors(self, lists: Survivors) -> None:
         """Appends the device's lists to the host's. A query whose list overflowed is given up."""
         counts, earlier = lists.counts.cpu().numpy(), self.found
         (overfull,) = (counts > self.capacity).nonzero()

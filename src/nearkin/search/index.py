@@ -27,7 +27,7 @@ from nearkin.support.appending import AppendBuffer, RowAppendBuffer
 from nearkin.support.arrays import Array
 from nearkin.support.labels import checked_weights
 from nearkin.support.sparse import Rows, SparseRows, is_sparse
-from nearkin.support.threads import Locks
+from nearkin.support.threads import PerProcessLock
 from nearkin.support.validation import (
     as_queries,
     as_training_rows,
@@ -166,7 +166,7 @@ class LocalIndex:
         self.rows, self.weights, self.groups = rows, weights, groups
         self.strategy, self.device = strategy, device
         self.known_metric: Metric | None = metric  # None until it is estimated from added rows.
-        self.estimate_metric = metric.estimate
+        self.refit_metric = metric.refit
         self.totals = totals_of(len(rows), weights, groups)
         self._start_caches()
 
@@ -197,7 +197,7 @@ class LocalIndex:
         self._planner = Planner(Duplicates(), [], covered=0)
         self._spent_unindexed = 0.0
         self._on_other_devices: dict[str, LocalIndex] = {}
-        self._locks = Locks()
+        self._locks = PerProcessLock()
 
     def _copy(self) -> LocalIndex:
         """It shares the searchers, which `copy.copy` would leave behind as pickling does."""
@@ -225,8 +225,8 @@ class LocalIndex:
     @property
     def metric(self) -> Metric:
         if self.known_metric is None:
-            assert self.estimate_metric is not None
-            self.known_metric = self.estimate_metric(self.rows, self.weights)
+            assert self.refit_metric is not None
+            self.known_metric = self.refit_metric(self.rows, self.weights)
         return self.known_metric
 
     @property
@@ -246,7 +246,7 @@ class LocalIndex:
         return self.search_unchecked(queries, self.checked(queries, request), thread_count)
 
     def checked(self, queries: Rows | None, request: Request) -> Request:
-        """The request made complete, if the metric takes these queries and there are enough rows."""
+        """Completes the request, if the metric takes these queries and there are enough rows."""
         if queries is not None and queries.shape[1] != self.rows.shape[1]:
             raise ValueError(
                 f"The queries have {queries.shape[1]} columns, the training rows {self.shape[1]}."
@@ -336,7 +336,7 @@ class LocalIndex:
                 weights if len(weights) else np.ones(len(rows)),
             )
         grown.rows = self._rows_buffer.append(self.rows, rows)
-        if self.estimate_metric:  # The distance changes with the rows, so no searcher holds.
+        if self.refit_metric:  # The distance changes with the rows, so no searcher holds.
             grown.known_metric, grown._spent_unindexed = None, 0.0
             grown._planner = Planner(Duplicates(), [], covered=0)
         return grown

@@ -48,9 +48,9 @@ from nearkin.search.collector import (
     ABANDONED,
     RETRY,
     Collector,
+    clear_slots,
     give_up_slots,
     new_collector,
-    start_again,
 )
 from nearkin.search.duplicates import NONE, Duplicates
 from nearkin.search.quantize import FloatQuantizer
@@ -216,7 +216,7 @@ class Traversal(NamedTuple):
     """A tree, and the settings for traversing it."""
 
     nodes: Nodes
-    copies: Array  # `Duplicates.copies` for each row slot.
+    group_sizes: Array  # `Duplicates.group_sizes` for each row slot.
     family: int  # The kind of norm, from `terms.family_of`.
     p: float
     margin: int  # Added to the k-th lowest estimate to guess the cutoff.
@@ -275,7 +275,7 @@ def _descend(
     Returns the final cutoff (-1 if the list overflowed), the length of the list if it is an
     unsorted one, and the number of nodes and leaves visited.
     """
-    nodes, steps, listed, next_cut = traversal.nodes, 0, 0, rank
+    nodes, steps, listed, next_trim = traversal.nodes, 0, 0, rank
     depth = stack.nodes[0] = 0
     estimate_boxes(nodes.boxes[0], code, traversal.family, traversal.p, stack.boxes[0])
     while depth >= 0:
@@ -298,16 +298,16 @@ def _descend(
             nodes.leaves, start, size, code, traversal.family, traversal.p, cutoff, stack.leaf
         )
         if survivors and len(keys) <= LONGEST_SORTED:
-            cutoff = min(cutoff, _sort_in(traversal, keys, rank, survivors, stack, start))
+            cutoff = min(cutoff, _insert_survivors(traversal, keys, rank, survivors, stack, start))
         elif survivors:
             if listed + LEAF_ROWS > len(keys):
                 return -1, 0, steps
             listed += _write_keys(keys[listed:], survivors, stack.leaf, start)[0]
-            if listed >= next_cut:
-                cutoff, listed = _cut_back(traversal, keys, listed, rank, cutoff)
-                next_cut = listed + rank // 2
+            if listed >= next_trim:
+                cutoff, listed = _trim(traversal, keys, listed, rank, cutoff)
+                next_trim = listed + rank // 2
     if listed > rank:
-        cutoff, listed = _cut_back(traversal, keys, listed, rank, cutoff)
+        cutoff, listed = _trim(traversal, keys, listed, rank, cutoff)
     return cutoff, listed, steps
 
 
@@ -317,7 +317,7 @@ def _guess_cutoff(traversal: Traversal, key_at_rank: int) -> int:
 
 
 @routine
-def _cut_back(
+def _trim(
     traversal: Traversal, keys: Array, listed: int, rank: int, cutoff: int
 ) -> tuple[int, int]:
     """Lowers the cutoff and trims an unsorted list to it. Returns the cutoff and the new length."""
@@ -342,7 +342,7 @@ def _write_keys(out: Array, survivors: int, estimates: Array, first_slot: int) -
 
 
 @inlined
-def _sort_in(
+def _insert_survivors(
     traversal: Traversal, keys: Array, rank: int, survivors: int, stack: Stack, first_slot: int
 ) -> int:
     """Inserts a leaf's survivors into a sorted list, and returns the cutoff that this allows."""
@@ -352,17 +352,19 @@ def _sort_in(
             insert_keys(keys[start:], stack.keys, count)
     # A row with the last key's estimate may have dropped off the list.
     complete_to = estimate_of(keys[unsigned(len(keys) - 1)]) - 1
-    return min(complete_to, _guess_cutoff(traversal, _key_at_rank(keys, rank, traversal.copies)))
+    return min(
+        complete_to, _guess_cutoff(traversal, _key_at_rank(keys, rank, traversal.group_sizes))
+    )
 
 
 @inlined
-def _key_at_rank(keys: Array, rank: int, copies: Array) -> int:
+def _key_at_rank(keys: Array, rank: int, group_sizes: Array) -> int:
     """Returns the key of the `rank`-th row of a sorted list, counting duplicates."""
     position = rank - 1
-    if len(copies):
+    if len(group_sizes):
         position = 0
-        while keys[position] != NO_KEY and rank > copies[slot_of(keys[position])]:
-            rank -= copies[slot_of(keys[position])]
+        while keys[position] != NO_KEY and rank > group_sizes[slot_of(keys[position])]:
+            rank -= group_sizes[slot_of(keys[position])]
             position += 1
     return keys[unsigned(position)]
 
@@ -421,15 +423,15 @@ class Tree(Searcher):
             nodes = build_nodes(codes, order, thread_count)
             self.row_in_slot = points.rows.take(order)
         margin = _margin(points.metric.norm, norm, screen.sample.shape[1])
-        copies, family = points.duplicates.copies(self.row_in_slot), terms.family_of(norm)
+        group_sizes, family = points.duplicates.group_sizes(self.row_in_slot), terms.family_of(norm)
         most_steps = int(costs.LONGEST_CALL / costs.tree_step(points))
-        self.traversal = Traversal(nodes, copies, family, norm, margin, most_steps)
+        self.traversal = Traversal(nodes, group_sizes, family, norm, margin, most_steps)
         self.batch_size = min(3072, costs.largest_batch(points))
 
     def collect(self, queries: Array, collector: Collector) -> None:
-        self.count_steps(queries, collector)
+        self.collect_counting_steps(queries, collector)
 
-    def count_steps(self, queries: Array, collector: Collector) -> int:
+    def collect_counting_steps(self, queries: Array, collector: Collector) -> int:
         """Does the work of `collect`, and returns how many nodes and leaves were visited."""
         codes, bound = self.screen.encode_queries(queries)
         reranker = new_reranker(self.screen.points, self.row_in_slot, queries, bound, is_float=True)
@@ -465,7 +467,7 @@ class Tree(Searcher):
             and (length := _list_length(rank)) <= LONGEST_LIST * collector.rows.shape[1]
         ):
             query_slots, taken = search(query_slots, rank, length)
-            start_again(collector, query_slots)
+            clear_slots(collector, query_slots)
             rank, steps = 2 * length, steps + taken
         give_up_slots(collector, query_slots, RETRY if collector.is_first_try else ABANDONED)
         return steps
@@ -571,7 +573,7 @@ def expected_steps(points: Points) -> float:
     small = Tree(Points(sample, rows, points.metric), 1)
     everyone = duplicates.row_by_row(Duplicates(), UNWEIGHTED)
     collector = new_collector(math.inf, np.full(PROBES, NONE), 1.0, False, everyone, 64)
-    steps = small.count_steps(sample[:PROBES].astype(np.float64), collector) / PROBES
+    steps = small.collect_counting_steps(sample[:PROBES].astype(np.float64), collector) / PROBES
     visited_share = min(steps / np.count_nonzero(np.diff(small.traversal.nodes.cuts)), 1.0)
     growth: float = (len(points.rows) / len(rows)) ** (0.2 + 0.7 * visited_share)
     return min(steps * growth * points.k**0.36, len(points.rows) / ROWS_PER_LEAF)

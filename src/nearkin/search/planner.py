@@ -30,7 +30,7 @@ from nearkin.search.kdtree import Tree, expected_steps, fewest_steps, probing_ti
 from nearkin.search.quantize import FloatQuantizer, GridChooser
 from nearkin.search.scan import CpuScan
 from nearkin.search.searcher import Points, Searcher
-from nearkin.search.sparse import Inverted, SparseExhaustive
+from nearkin.search.sparse import InvertedIndex, SparseExhaustive
 from nearkin.support import threads
 from nearkin.support.arrays import Array
 from nearkin.support.sparse import SparseRows
@@ -66,7 +66,7 @@ class Planner:
         self.duplicates = duplicates
         self.covered = covered
         self.plans: list[Plan | None] = list(plans)
-        self._locks = threads.Locks()
+        self._locks = threads.PerProcessLock()
         self._pooled: dict[bool, RowWeights] = {}
 
     def choose(self, start: int, query_count: int) -> tuple[int, Searcher]:
@@ -74,26 +74,30 @@ class Planner:
         with self._locks.own():
             while True:
                 open_plans = {
-                    place: plan for place, plan in enumerate(self.plans) if plan and place >= start
+                    position: plan
+                    for position, plan in enumerate(self.plans)
+                    if plan and position >= start
                 }
-                place = min(open_plans, key=lambda place: open_plans[place].price(query_count))
-                if searcher := open_plans[place].searcher:
+                position = min(
+                    open_plans, key=lambda position: open_plans[position].price(query_count)
+                )
+                if searcher := open_plans[position].searcher:
                     break
-                self._make(place, open_plans[place])
-            spent = open_plans[place].cost.of_search(query_count)
+                self._make(position, open_plans[position])
+            spent = open_plans[position].cost.of_search(query_count)
             for plan in open_plans.values():
                 plan.forgone_savings += max(spent - plan.cost.of_search(query_count), 0.0)
-            return place, searcher
+            return position, searcher
 
-    def _make(self, place: int, plan: Plan) -> None:
+    def _make(self, position: int, plan: Plan) -> None:
         made = plan.make()
         if not isinstance(made, Searcher):
             if made:
                 made.forgone_savings = plan.forgone_savings
-            self.plans[place] = made
+            self.plans[position] = made
             return
         # Later searchers served until this one was built, and would now only take up memory.
-        for later in filter(None, self.plans[place + 1 :]):
+        for later in filter(None, self.plans[position + 1 :]):
             later.searcher, later.forgone_savings = None, 0.0
         plan.searcher = made
 
@@ -131,7 +135,7 @@ def without_index(points: Points) -> Searcher:
 def sparse(points: Points, thread_count: int) -> list[Plan]:
     """The strategy for sparse rows: an inverted index if the metric allows, then brute force."""
     if points.metric.norm in (1, 2):
-        return [Plan(partial(Inverted, points)), *exhaustive(points, thread_count)]
+        return [Plan(partial(InvertedIndex, points)), *exhaustive(points, thread_count)]
     return exhaustive(points, thread_count)
 
 
@@ -199,7 +203,7 @@ def byte_scan(points: Points, thread_count: int, tiles: TileSet) -> Plan | None:
 
     def calibrate() -> Plan:
         screen = _screen_for_bytes(points)
-        return _in_bytes(screen, _centre(screen), tile, thread_count)
+        return _byte_plan(screen, _centre(screen), tile, thread_count)
 
     return Plan(calibrate, costs.scan(points, points.values.shape[1], tile))
 
@@ -226,7 +230,7 @@ def projected_scan(points: Points, thread_count: int, tiles: TileSet) -> Plan | 
             screen.sample, points, lambda *choice: cost_of(*choice).query
         )
         screen.add(directions)
-        make = partial(_in_bytes, screen, unit, tile, thread_count, candidate_ratio)
+        make = partial(_byte_plan, screen, unit, tile, thread_count, candidate_ratio)
         return Plan(make, cost_of(screen.sample.shape[1], candidate_ratio))
 
     def cost_of(directions: int, candidate_ratio: float) -> costs.Cost:
@@ -283,7 +287,7 @@ def _centre(screen: Screen) -> float:
     return floats.scale
 
 
-def _in_bytes(
+def _byte_plan(
     screen: Screen, unit: float, tile: Tile, thread_count: int, candidate_ratio: float = 1.0
 ) -> Plan:
     """Chooses an 8-bit grid as the screen's last stage, and returns the plan for scanning it.
@@ -296,13 +300,13 @@ def _in_bytes(
     cost = costs.scan(points, columns, tile)
 
     def pricing(added: Array, run: int) -> float:
-        measuring = added * candidate_ratio * costs.measuring(points)
-        capped = np.minimum(measuring, costs.abandoning(points, tile))
-        return costs.scanning(points, columns, tile, run) + float(capped.mean())
+        measure_time = added * candidate_ratio * costs.measure_time(points)
+        capped = np.minimum(measure_time, costs.rescan_time(points, tile))
+        return costs.scan_time(points, columns, tile, run) + float(capped.mean())
 
     if _is_calibrated(points):
         codes, price = chooser.fastest(points, pricing)
-        cost = cost._replace(query=costs.selecting(points) + price)
+        cost = cost._replace(query=costs.select_time(points) + price)
     else:
         codes = chooser.codes(chooser.coarsest_gain())
     screen.add(codes)

@@ -36,7 +36,7 @@ class Projection:
         errors = np.zeros(len(values))
         if as_query:
             errors = 2 * self.rounding * row_norms(values.astype(np.float64)) + 2.0**-100
-        return self.basis.after(values), errors
+        return self.basis.left_multiply(values), errors
 
 
 def _most_directions(columns: int) -> int:
@@ -55,7 +55,7 @@ def is_promising(sample: Array) -> bool:
     """
     some = sample[: PROBE_ROWS + 3 * DIRECTIONS[-1]]
     differences = nearest_differences(some)
-    kept = product(differences, _leading_space(_units(some[PROBE_ROWS:]), 1))
+    kept = product(differences, _leading_space(_unit_rows(some[PROBE_ROWS:]), 1))
     return bool(np.mean(row_norms(kept) ** 2 >= 0.7 * row_norms(differences) ** 2) > 0.5)
 
 
@@ -66,7 +66,7 @@ def fastest_projection(
 
     `sample` holds centred float32 rows. `pricing(directions, candidate_ratio)` is a query's time.
     """
-    rows, calibration = _units(sample[PROBE_ROWS:]), Calibration(sample)
+    rows, calibration = _unit_rows(sample[PROBE_ROWS:]), Calibration(sample)
     space = _leading_space(rows, 2)
     within = product(rows, space)
     basis = product(space, leading_eigenvectors(product(within.T, within), space.shape[1], 3).T)
@@ -77,10 +77,10 @@ def fastest_projection(
         if count <= basis.shape[1]
     }
     count = min(candidate_ratio, key=lambda count: pricing(count, candidate_ratio[count]))
-    return Projection(product(basis[:, :count], _turn(count))), candidate_ratio[count]
+    return Projection(product(basis[:, :count], _random_rotation(count))), candidate_ratio[count]
 
 
-def _units(sample: Array) -> Array:
+def _unit_rows(sample: Array) -> Array:
     """Centres the rows and scales each to length 1, so that no outlier claims a direction."""
     rows: Array = sample - sample.mean(axis=0)
     return rows / np.maximum(row_norms(rows), 1e-20)[:, None]
@@ -95,6 +95,6 @@ def _leading_space(rows: Array, rounds: int) -> Array:
 
 
 @functools.cache
-def _turn(count: int) -> Array:
+def _random_rotation(count: int) -> Array:
     """Returns a random rotation, which evens out the columns' variance to suit an 8-bit grid."""
     return orthonormal_rows(np.random.default_rng(0).standard_normal((count, count), np.float32))

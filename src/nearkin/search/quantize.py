@@ -16,7 +16,7 @@ from nearkin.kernels.compiling import inlined, kernel
 from nearkin.kernels.linalg import product
 from nearkin.kernels.tiles import NARROW_RUN, Tile
 from nearkin.metrics import embeddings
-from nearkin.metrics.embeddings import middle_values, row_norms, sorted_columns
+from nearkin.metrics.embeddings import column_medians, row_norms, sorted_columns
 from nearkin.search.searcher import Points
 from nearkin.support.arrays import Array
 
@@ -33,7 +33,7 @@ class FloatQuantizer:
     def __init__(self, sample: Array, norm: float, dtype: Any, *, centred: bool) -> None:
         self.norm = norm
         self.dtype = np.dtype(dtype)
-        middle = middle_values(sample)
+        middle = column_medians(sample)
         # Large offsets are clipped, so even a type that holds the rows exactly may need centring.
         reach = abs(sample - middle).max(axis=1)
         spread = float(np.median(reach)) or float(reach.max()) or 1.0
@@ -169,8 +169,8 @@ class GridChooser:
         """`unit` is the factor by which the sample has been scaled from the user's values."""
         self.sample, self.norm, self.tile, self.unit = sample, norm, tile, unit
         ordered, self.tail = sorted_columns(sample), int(len(sample) * TAIL)
-        places = [self.tail, len(sample) // 2, -1 - self.tail]
-        self.low, self.middle, self.high = ordered[:, places].T.astype(np.float64)
+        ranks = [self.tail, len(sample) // 2, -1 - self.tail]
+        self.low, self.middle, self.high = ordered[:, ranks].T.astype(np.float64)
         self.half_width = (
             float((self.high - self.low).max()) / 2 or float(np.ptp(ordered, axis=1).max()) or 1.0
         )
@@ -198,9 +198,9 @@ class GridChooser:
         It is as near the median as it can be while the box holds [low, high], which keeps the codes
         small. A box that is too small for that still holds the median.
         """
-        holding = np.minimum(np.maximum(self.middle, self.high - half_width), self.low + half_width)
-        room = half_width * (1 if half_width >= self.half_width * (1 - 1e-9) else 0.5)
-        return holding.clip(self.middle - room, self.middle + room)
+        centre = np.minimum(np.maximum(self.middle, self.high - half_width), self.low + half_width)
+        leeway = half_width * (1 if half_width >= self.half_width * (1 - 1e-9) else 0.5)
+        return centre.clip(self.middle - leeway, self.middle + leeway)
 
     def fastest(self, points: Points, pricing: Pricing) -> tuple[ByteQuantizer, float]:
         """Returns the quantizer that makes queries cheapest, and the time of a query with it.

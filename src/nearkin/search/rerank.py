@@ -62,7 +62,7 @@ class RerankStep(NamedTuple):
     """How much one call of `rerank` does. `RerankStep(0)` on empty lists only sets thresholds."""
 
     first: int  # Each query starts by measuring this many of its best candidates.
-    leave: int = 0  # It goes on until no more than this many are left on its list.
+    most_left: int = 0  # It goes on until no more than this many are left on its list.
     guess_rank: int = ALL  # The distance at this rank is taken as a guess at the final limit.
     allowance: int = ALL  # A query that would have measured more rows than this is abandoned.
 
@@ -81,22 +81,22 @@ def rerank(reranker: Reranker, found: Candidates, collector: Collector, step: Re
             _prefetch_rows(
                 reranker, found.keys[query + 1, : min(found.counts[query + 1], OFFER_BATCH)]
             )
-        if not (count and size) and count <= step.leave:
+        if not (count and size) and count <= step.most_left:
             found.thresholds[query] = _threshold(reranker, collector, query)
-        while count > step.leave or (count and size and size == step.first):
+        while count > step.most_left or (count and size and size == step.first):
             taken, size = count, max(size, 1)
             if size < count:
                 taken = lowest_to_front(keys, count, size)
                 _prefetch_rows(reranker, keys[: min(taken, OFFER_BATCH)])
             _measure(reranker, collector, query, keys[:taken])
             if (
-                step.leave == 0
+                step.most_left == 0
                 or collector.states[query].compacted < MANY_ENTRIES
                 or is_due(collector, query)
             ):
                 compact(collector, query)
             if step.guess_rank <= collector.states[query].compacted:
-                guess = collector.distances[query, step.guess_rank - 1]
+                guess = collector.measures[query, step.guess_rank - 1]
                 reranker.guesses[query] = min(
                     reranker.guesses[query], guess + tie_margin(collector, guess)
                 )
@@ -106,7 +106,7 @@ def rerank(reranker: Reranker, found: Candidates, collector: Collector, step: Re
                 give_up(collector, query, ABANDONED)
                 count, found.thresholds[query] = 0, NOTHING_PASSES
             size *= 2
-        if step.leave == 0 and collector.states[query].compacted >= MANY_ENTRIES:
+        if step.most_left == 0 and collector.states[query].compacted >= MANY_ENTRIES:
             compact(collector, query)
         found.counts[query] = count
         any_alive |= found.thresholds[query] != NOTHING_PASSES

@@ -15,7 +15,7 @@ def nearest(search: Search) -> tuple[Array, Array]:
     measures, rows = np.empty((search.count, k)), np.empty((search.count, k), np.intp)
 
     def keep(batch: Batch) -> None:
-        measures[batch.queries] = batch.collector.distances[batch.slots, :k]
+        measures[batch.queries] = batch.collector.measures[batch.slots, :k]
         rows[batch.queries] = batch.collector.rows[batch.slots, :k]
 
     search.run(keep)
@@ -69,6 +69,6 @@ def _in_order(batch: Batch, by_distance: bool) -> tuple[Array, Array]:
     keys = np.sort(rows.astype(np.int64) << 32 | places, axis=1)
     cells = (keys & 0xFFFFFFFF) + batch.slots[:, None] * collector.rows.shape[1]
     if by_distance:
-        measures = np.where(is_entry, collector.distances.take(cells), np.inf)
+        measures = np.where(is_entry, collector.measures.take(cells), np.inf)
         cells = np.take_along_axis(cells, measures.argsort(axis=1, kind="stable"), axis=1)
-    return collector.distances.take(cells[is_entry]), collector.rows.take(cells[is_entry])
+    return collector.measures.take(cells[is_entry]), collector.rows.take(cells[is_entry])

@@ -51,7 +51,7 @@ class Scan(Searcher):
         self.row_in_slot = points.rows[evenly_spaced(len(points.rows), len(points.rows))]
         self.panel_count = ceil_div(len(points.rows), panel_rows)
         # Measuring more rows than this would cost more than scanning them with a finer screen.
-        self.most_measured = costs.abandoning(points, tile) / costs.measuring(points) * points.k
+        self.most_measured = costs.rescan_time(points, tile) / costs.measure_time(points) * points.k
 
     def start(self, queries: Array, collector: Collector, capacity: int) -> Pass:
         """Begins a pass. Lists of `capacity` keys are enough if it can pause when one is full."""
@@ -65,18 +65,18 @@ class Scan(Searcher):
             self.screen.points, self.row_in_slot, queries, run.bound, is_float=is_float
         )
         rerank(reranker, run.found, collector, RerankStep(0))
-        for stop, after in self._stages(
+        for stop, after in self._schedule(
             rank, collector.is_first_try and collector.k < math.inf, capacity
         ):
             while not run.scan_to(stop):
-                rerank(reranker, run.found, collector, after._replace(leave=capacity // 2))
+                rerank(reranker, run.found, collector, after._replace(most_left=capacity // 2))
             if not rerank(reranker, run.found, collector, after):
                 break
         give_up_slots(collector, collector.states["limit"] > reranker.guesses, RETRY)
 
-    def _stages(self, rank: int, may_guess: bool, capacity: int) -> list[tuple[int, RerankStep]]:
+    def _schedule(self, rank: int, may_guess: bool, capacity: int) -> list[tuple[int, RerankStep]]:
         """Returns the panels at which the scan pauses, each with the reranking to do there."""
-        total, width, stages = self.panel_count, self.panel_rows, []
+        total, width, schedule = self.panel_count, self.panel_rows, []
         stop = total
         while True:
             allowance = ALL  # The float32 screen is the last resort, and never abandons a query.
@@ -84,10 +84,12 @@ class Scan(Searcher):
                 affordable = min(stop * width / 4, self.most_measured)
                 allowance = int(affordable) + 8 * rank + 64
             size = _likely_most(rank, stop / total) if may_guess else rank
-            leave = capacity // 2 if stop < total else 0
-            stages.append((stop, RerankStep(size, leave, size if size < rank else ALL, allowance)))
+            most_left = capacity // 2 if stop < total else 0
+            schedule.append(
+                (stop, RerankStep(size, most_left, size if size < rank else ALL, allowance))
+            )
             if stop * width <= max(2 * GROWTH * size, width):
-                return stages[::-1]
+                return schedule[::-1]
             stop = ceil_div(stop, GROWTH)
 
 
@@ -131,7 +133,7 @@ class CpuScan(Scan):
         # larger still, to amortise the time spent in Python.
         groups = 80 if self.panels.words.nbytes > 2**18 else 320
         self.batch_size = min(groups * TILE_QUERIES, costs.largest_batch(points))
-        self.panel_time = costs.scanning(points, screen.sample.shape[1], tile, run) / count
+        self.panel_time = costs.scan_time(points, screen.sample.shape[1], tile, run) / count
         store = partial(packing.store_rows, self.panels, tile)
         screen.encode_rows(self.row_in_slot, store, thread_count, tile.panel_rows)
 

@@ -1,7 +1,7 @@
 """Searchers for sparse rows, in three parts.
 
 `measure_pair` measures two sparse rows with the dense formula, `SparseExhaustive` calls it for
-every pair, and `Inverted` calls it only for the rows that pass a screen by an inverted index.
+every pair, and `InvertedIndex` calls it only for the rows that pass a screen by an inverted index.
 """
 
 import math
@@ -13,7 +13,7 @@ from nearkin.kernels.compiling import inlined, kernel, routine, unsigned
 from nearkin.kernels.sums import smallest
 from nearkin.metrics.embeddings import EPSILON, normalise_cells
 from nearkin.metrics.formulas import COSINE, Formula, measure, running_sums
-from nearkin.search.bounds import Bound, reach
+from nearkin.search.bounds import Bound, uncapped_cutoff
 from nearkin.search.collector import Collector, compact, consider
 from nearkin.search.searcher import Points, Searcher
 from nearkin.support import threads
@@ -21,7 +21,7 @@ from nearkin.support.arrays import Array
 from nearkin.support.sparse import CsrArrays, Rows, SparseRows, as_sparse, positions_among
 
 
-class Pairs(NamedTuple):
+class PairBuffers(NamedTuple):
     """The training rows, queries and scratch space that `measure_pair` works on."""
 
     rows: CsrArrays
@@ -38,17 +38,17 @@ def longest_row(table: SparseRows, rows: Array) -> int:
     return int((starts[rows + 1] - starts[rows]).max(initial=0))
 
 
-def new_pairs(points: Points, longest: int, queries: SparseRows) -> Pairs:
+def new_pair_buffers(points: Points, longest: int, queries: SparseRows) -> PairBuffers:
     assert isinstance(points.values, SparseRows)
     formula, width = points.metric.formula, queries.width
     lanes = running_sums(formula)
     capacity = min(lanes * (longest + int(np.diff(queries.cells.starts).max()) + 1), width)
     packed, depths = np.zeros((2, capacity)), np.zeros(lanes, np.int64)
-    return Pairs(points.values.cells, queries.cells, formula, width, packed, depths)
+    return PairBuffers(points.values.cells, queries.cells, formula, width, packed, depths)
 
 
 @routine
-def measure_pair(pairs: Pairs, row: int, query: int) -> float:
+def measure_pair(pairs: PairBuffers, row: int, query: int) -> float:
     """Measures a row against a query with the dense formula, skipping columns where both are 0.
 
     The other columns are packed so that each goes to the same running sum, in the same order, as it
@@ -92,13 +92,13 @@ class SparseExhaustive(Searcher):
         self.batch_size = self.fewest_to_share = 2**16 // (len(points.rows) + 1) + 1
 
     def collect(self, queries: Rows, collector: Collector) -> None:
-        pairs = new_pairs(self.points, self.longest, as_sparse(queries))
+        pairs = new_pair_buffers(self.points, self.longest, as_sparse(queries))
         for some in threads.steps(len(self.points.rows), 2**22 // pairs.packed.shape[1]):
             _measure_all(pairs, self.points.rows[some], collector)
 
 
 @kernel
-def _measure_all(pairs: Pairs, rows: Array, collector: Collector) -> None:
+def _measure_all(pairs: PairBuffers, rows: Array, collector: Collector) -> None:
     for query in range(len(collector.states)):
         for row in rows:
             consider(collector, query, measure_pair(pairs, row, query), row)
@@ -120,14 +120,14 @@ class InvertedLists(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """Scratch space for one query of `Inverted`."""
+    """Scratch space for one query of `InvertedIndex`."""
 
     estimates: Array  # For each row, without the query's size.
     lowest: Array  # For each run, its lowest estimate.
     heap: Array  # A min-heap of the runs, ordered by `lowest`.
 
 
-class Inverted(Searcher):
+class InvertedIndex(Searcher):
     """Screens sparse rows through an inverted index, which lists the rows that use each column.
 
     With f(t) = t^2 or |t|, the sum of f over the differences between a row x and a query q is
@@ -182,7 +182,7 @@ class Inverted(Searcher):
         bound = Bound(metric.gain * (1 + self.slack), metric.power, outer, errors, 1e-300 - sizes)
         runs = len(self.lists.sizes) // RUN
         scratch = Scratch(np.empty(runs * RUN), np.empty(runs), np.empty(runs, np.int64))
-        pairs = new_pairs(self.points, self.longest, queries)
+        pairs = new_pair_buffers(self.points, self.longest, queries)
         _search(self.lists, self._renumbered(cells), pairs, bound, scratch, collector)
 
 
@@ -199,7 +199,7 @@ def _add_sizes(cells: CsrArrays, is_squared: bool, sizes: Array) -> None:
 def _search(
     lists: InvertedLists,
     queries: CsrArrays,
-    pairs: Pairs,
+    pairs: PairBuffers,
     bound: Bound,
     scratch: Scratch,
     collector: Collector,
@@ -210,7 +210,7 @@ def _search(
         count = _heap_of_runs(scratch)
         while count:
             run = scratch.heap[0]
-            highest = reach(bound, query, collector.states[query].limit)
+            highest = uncapped_cutoff(bound, query, collector.states[query].limit)
             if scratch.lowest[run] > highest or scratch.lowest[run] == math.inf:
                 break
             _measure_lowest(pairs, scratch, run, query, collector)
@@ -260,7 +260,7 @@ def _sift_down(scratch: Scratch, position: int, count: int) -> None:
 
 @inlined
 def _measure_lowest(
-    pairs: Pairs, scratch: Scratch, run: int, query: int, collector: Collector
+    pairs: PairBuffers, scratch: Scratch, run: int, query: int, collector: Collector
 ) -> None:
     """Measures the rows that have a run's lowest estimate, and crosses them off."""
     estimates = scratch.estimates[run * RUN : (run + 1) * RUN]

@@ -66,7 +66,7 @@ def find_leaks(
 def _columns(
     X: Array, names: Sequence[str] | None, schema: Schema | None
 ) -> Iterator[tuple[str, Array, Array | None]]:
-    """Each column's name, a number for each of its cells, and which are missing if it marks that."""
+    """Each column's name, a number for each of its cells, and which are missing, if marked."""
     if schema is None:
         names = [f"x{j}" for j in range(X.shape[1])] if names is None else names
         yield from ((name, values, None) for name, values in zip(names, X.T, strict=True))

@@ -73,11 +73,11 @@ def learn(
     if rank is None or rank == columns:
         start = np.eye(columns)
     else:
-        start = _telling_directions(rows, codes[order], rank)
+        start = _initial_directions(rows, codes[order], rank)
     return LinearMap(scaling, np.ascontiguousarray(problem.solve(start).T))
 
 
-def _telling_directions(rows: Array, codes: Array, count: int) -> Array:
+def _initial_directions(rows: Array, codes: Array, count: int) -> Array:
     """The orthonormal columns from which a low-rank map starts.
 
     Directions that separate the class means come first, then those in which the rows vary most.
@@ -108,9 +108,13 @@ class Problem:
         for _ in range(ROUNDS):
             distances, neighbours = self._neighbours(current)
             unit = unit or _unit(distances)
-            is_alike = self.codes[neighbours] == self.codes[:, None]
+            is_same_class = self.codes[neighbours] == self.codes[:, None]
             cost = partial(
-                self.cost, start=start, unit=unit, neighbours=neighbours, is_alike=is_alike
+                self.cost,
+                start=start,
+                unit=unit,
+                neighbours=neighbours,
+                is_same_class=is_same_class,
             )
             current = minimise(cost, current.ravel(), STEPS, 1e-6).reshape(start.shape)
         return current
@@ -123,23 +127,25 @@ class Problem:
         if mapping.ndim == 1:
             return self.rows * mapping
         factor = RightFactor(mapping)
-        return np.concatenate(self._by_block(lambda block: factor.after(self.rows[block])))
+        return np.concatenate(self._by_block(lambda block: factor.left_multiply(self.rows[block])))
 
     def _by_block(self, work: Any) -> list[Array]:
         # The blocks do not depend on the number of threads, so neither does the rounding.
         return threads.run_each(work, self.blocks, self.thread_count)
 
     def cost(
-        self, flat: Array, start: Array, unit: float, neighbours: Array, is_alike: Array
+        self, flat: Array, start: Array, unit: float, neighbours: Array, is_same_class: Array
     ) -> tuple[float, Array]:
         """The penalised loss of a flattened map, and its gradient."""
         mapping = flat.reshape(start.shape)
         points = self._mapped(mapping / unit)
-        loss, slopes = loss_and_slopes(points, neighbours, is_alike, self.thread_count)
+        loss, point_gradient = loss_and_gradient(
+            points, neighbours, is_same_class, self.thread_count
+        )
         if mapping.ndim == 1:
-            gradient = np.einsum("ij,ij->j", self.rows, slopes)
+            gradient = np.einsum("ij,ij->j", self.rows, point_gradient)
         else:
-            parts = self._by_block(lambda block: product(self.rows[block].T, slopes[block]))
+            parts = self._by_block(lambda block: product(self.rows[block].T, point_gradient[block]))
             gradient = np.sum(parts, axis=0)
         change, penalty = mapping - start, PENALTY_BY_DIMENSIONS[mapping.ndim]
         cost = loss + penalty * (change**2).sum()
@@ -168,37 +174,41 @@ LINES_AHEAD = 8
 CACHED_VALUES = 2**19  # Points with no more values than this need no prefetching.
 
 
-def loss_and_slopes(
-    points: Array, neighbours: Array, is_alike: Array, thread_count: int
+def loss_and_gradient(
+    points: Array, neighbours: Array, is_same_class: Array, thread_count: int
 ) -> tuple[float, Array]:
     """The total loss, and its gradient with respect to the points."""
-    pulls = np.empty(neighbours.shape)
+    pair_gradients = np.empty(neighbours.shape)
     losses = threads.run_each(
-        lambda block: _pulls(points, block.start, neighbours[block], is_alike[block], pulls[block]),
+        lambda block: _pair_gradients(
+            points, block.start, neighbours[block], is_same_class[block], pair_gradients[block]
+        ),
         threads.split(len(points), LOSS_BLOCK_ROWS),
         thread_count,
     )
 
-    def slopes_in(columns: slice) -> Array:
+    def gradient_in(columns: slice) -> Array:
         some = np.ascontiguousarray(points[:, columns])
-        slopes = np.zeros_like(some)
-        _add_slopes(some, neighbours, pulls, slopes)
-        return slopes
+        point_gradient = np.zeros_like(some)
+        _add_gradient(some, neighbours, pair_gradients, point_gradient)
+        return point_gradient
 
     # Columns are independent of each other, so the threads do not change the rounding.
     width = points.shape[1]
     parts = threads.split(
         width, min(max(ceil_div(width, thread_count), FEWEST_COLUMNS), MOST_COLUMNS)
     )
-    return sum(losses), np.hstack(threads.run_each(slopes_in, parts, thread_count))
+    return sum(losses), np.hstack(threads.run_each(gradient_in, parts, thread_count))
 
 
 @kernel
-def _pulls(points: Array, first: int, neighbours: Array, is_alike: Array, pulls: Array) -> float:
+def _pair_gradients(
+    points: Array, first: int, neighbours: Array, is_same_class: Array, pair_gradients: Array
+) -> float:
     """Writes the derivative of the loss by each squared distance, and returns the loss."""
     loss = 0.0
     for row in range(len(neighbours)):
-        line, nearest = pulls[row], math.inf
+        line, nearest = pair_gradients[row], math.inf
         for j in range(len(line)):
             line[j] = sums.sum_of_squared_differences(
                 points[first + row], points[unsigned(neighbours[row, j])]
@@ -208,22 +218,26 @@ def _pulls(points: Array, first: int, neighbours: Array, is_alike: Array, pulls:
         for j in range(len(line)):
             line[j] = math.exp(nearest - line[j]) if line[j] - nearest < NEGLIGIBLE else 0.0
             total += line[j]
-            alike += line[j] * is_alike[row, j]
+            alike += line[j] * is_same_class[row, j]
         chance = alike / total
         loss -= math.log(chance + FLOOR)
         for j in range(len(line)):
-            line[j] *= (is_alike[row, j] - chance) / (total * (chance + FLOOR))
+            line[j] *= (is_same_class[row, j] - chance) / (total * (chance + FLOOR))
     return loss
 
 
 @kernel
-def _add_slopes(points: Array, neighbours: Array, pulls: Array, slopes: Array) -> None:
+def _add_gradient(
+    points: Array, neighbours: Array, pair_gradients: Array, point_gradient: Array
+) -> None:
     for row in range(len(neighbours)):
         ahead = min(row + 1, len(neighbours) - 1)
         for j in range(neighbours.shape[1]):
-            if points.size > CACHED_VALUES and pulls[ahead, j] != 0:
+            if points.size > CACHED_VALUES and pair_gradients[ahead, j] != 0:
                 prefetch_row(points, neighbours[ahead, j], 0, LINES_AHEAD)
-                prefetch_row(slopes, neighbours[ahead, j], 0, LINES_AHEAD)
-            if pulls[row, j] != 0:
-                other, pull = unsigned(neighbours[row, j]), 2 * pulls[row, j]
-                move_scaled_difference(points[row], points[other], pull, slopes[row], slopes[other])
+                prefetch_row(point_gradient, neighbours[ahead, j], 0, LINES_AHEAD)
+            if pair_gradients[row, j] != 0:
+                other, pull = unsigned(neighbours[row, j]), 2 * pair_gradients[row, j]
+                move_scaled_difference(
+                    points[row], points[other], pull, point_gradient[row], point_gradient[other]
+                )

@@ -31,7 +31,7 @@ class Scorer(NamedTuple):
 
     rate: Callable[[Array, Outcome], Rating]  # (true classes, outcome)
     is_share: bool = True  # Whether it lies between 0 and 1. Otherwise it is 0 or less.
-    needs_own: bool = False  # Whether it reads the probability of each row's true class.
+    needs_true_share: bool = False  # Whether it reads the probability of each row's true class.
     needs_probabilities: bool = False
 
 
@@ -120,7 +120,7 @@ SCORERS = {
     "accuracy": Scorer(_accuracy),
     "balanced_accuracy": Scorer(_balanced_accuracy),
     "f1_macro": Scorer(_macro_f1),
-    "neg_log_loss": Scorer(_log_likelihood, is_share=False, needs_own=True),
+    "neg_log_loss": Scorer(_log_likelihood, is_share=False, needs_true_share=True),
     "roc_auc": Scorer(_roc_auc, needs_probabilities=True),
     "roc_auc_ovr": Scorer(_roc_auc, needs_probabilities=True),
 }

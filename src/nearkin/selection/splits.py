@@ -104,7 +104,7 @@ class LeaveOneOut:
         )
 
     def _outer_folds(self) -> Array:
-        """Each row's fold: at random, by whole groups or else stratified, whatever the row order."""
+        """Each row's fold: random, by whole groups or else stratified, whatever the row order."""
         codes, groups, random = (
             self.data.labels.codes,
             self.data.groups,

@@ -24,7 +24,7 @@ SAMPLE_CELLS = 2**24
 
 @dataclass(frozen=True)
 class ColumnOptions:
-    """What the user says of the columns. A list's item is a name, or several with commas between."""
+    """What the user says of the columns. An item of a list may hold several names and commas."""
 
     label: str | None = None
     group: str | None = None
@@ -67,7 +67,7 @@ def dataset_of_table(table: Table, options: ColumnOptions) -> Dataset:
 
 
 def dataset_of_parquet(source: str, options: ColumnOptions) -> Dataset:
-    """The same with the rows in chunks on a Dask cluster. The client holds the labels and groups."""
+    """The same for rows in chunks on a Dask cluster. The client holds the labels and groups."""
     from nearkin.distributed.parquet import ParquetChunks
 
     chunks = ParquetChunks(source)

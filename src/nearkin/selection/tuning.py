@@ -162,7 +162,7 @@ class Evaluator:
         self.scorers = list(dict.fromkeys([scorer, SCORERS["accuracy"]]))
         self.truth = splitter.data.labels.codes[splitter.tested]
         self.outputs = Outputs(
-            scorer.needs_probabilities, self.truth if scorer.needs_own else NO_TRUTH
+            scorer.needs_probabilities, self.truth if scorer.needs_true_share else NO_TRUTH
         )
 
     def score_all(self, progress: Progress) -> tuple[Array, Array]:
@@ -198,6 +198,6 @@ class Evaluator:
 
     def _batches_of_ks(self) -> list[slice]:
         scorer, classes = self.scorers[0], len(self.splitter.data.labels.classes)
-        cell_bytes = 4 + 16 * scorer.needs_own + 8 * classes * scorer.needs_probabilities
+        cell_bytes = 4 + 16 * scorer.needs_true_share + 8 * classes * scorer.needs_probabilities
         bytes_per_k = cell_bytes * len(self.truth) * len(self.grid.votes)
         return threads.split(len(self.grid.ks), MOST_BYTES // bytes_per_k)

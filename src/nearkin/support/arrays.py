@@ -52,7 +52,7 @@ def ranges(starts: Array, sizes: Array) -> Array:
 FEWEST_BYTES = 2**24
 
 
-class _Unchanging:
+class _ReadOnlyMap:
     """Wraps a memory-mapped array that nobody else will change.
 
     It poses as writable, since to Numba a read-only array is another type to compile for.
@@ -71,15 +71,15 @@ def _owner(array: Any) -> Any:
 
 def is_mapped(array: Array) -> bool:
     """Whether an array is memory-mapped, and large enough to be left on disk."""
-    return array.nbytes >= FEWEST_BYTES and isinstance(_owner(array), mmap.mmap | _Unchanging)
+    return array.nbytes >= FEWEST_BYTES and isinstance(_owner(array), mmap.mmap | _ReadOnlyMap)
 
 
 def borrowed(array: Array, dtype: DTypeLike) -> Array | None:
     """A view of a read-only mapped array that kernels can use in place, or None if they cannot."""
     if not (is_mapped(array) and array.dtype == dtype and array.flags.c_contiguous):
         return None
-    is_safe = not array.flags.writeable or isinstance(_owner(array), _Unchanging)
-    return np.asarray(_Unchanging(array)) if is_safe and array.flags.aligned else None
+    is_safe = not array.flags.writeable or isinstance(_owner(array), _ReadOnlyMap)
+    return np.asarray(_ReadOnlyMap(array)) if is_safe and array.flags.aligned else None
 
 
 def on_disk(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
@@ -90,7 +90,7 @@ def on_disk(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     with tempfile.TemporaryFile() as file:
         if hasattr(os, "posix_fallocate"):  # Else a full disk would end the process on a write.
             os.posix_fallocate(file.fileno(), 0, size)
-        return np.asarray(_Unchanging(np.memmap(file, dtype, "r+", shape=shape)))
+        return np.asarray(_ReadOnlyMap(np.memmap(file, dtype, "r+", shape=shape)))
 
 
 def empty_beside(rows: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:

@@ -178,7 +178,7 @@ def confusion_counts(true: Array, guessed: Array, class_count: int) -> Array:
 
 
 def label_outputs(given: Any, row_count: int, declared: Any = None) -> list[Labels]:
-    """Encodes each column of `y`. `declared` lists further classes, for each if there are several."""
+    """Encodes each column of `y`. `declared` lists further classes, or has a list for each."""
     outputs = [encode_labels(column) for column in as_target_columns(given, row_count)[0].T]
     if declared is None:
         return outputs

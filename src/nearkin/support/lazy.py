@@ -1,7 +1,8 @@
 """What the rest of the package needs to know of Dask. It is imported only if a collection is met.
 
-Collections are read so that rows stay with their labels. Without a cluster, Dask shuffles a frame on disk for `merge`, `set_index` or `sort_values`, and the
-rows then come in another order in each computation.
+Collections are read so that rows stay with their labels. That takes care: without a cluster, Dask
+shuffles a frame on disk for `merge`, `set_index` or `sort_values`, and the rows then come in
+another order in each computation.
 """
 
 from abc import ABC, abstractmethod
@@ -11,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from nearkin.support.arrays import Array
-from nearkin.support.threads import Locks
+from nearkin.support.threads import PerProcessLock
 
 _SHUFFLE_METHOD = "dataframe.shuffle.method"
-_configuring = Locks()
+_configuring = PerProcessLock()
 
 
 class Chunked(ABC):

@@ -25,7 +25,7 @@ _helper = threading.local()
 
 # Held around each call of LAPACK, since OpenBLAS can hang a fork that comes while its threads work.
 # No kernel may be called under it: a fork also waits for the compiler, and could hold its lock.
-holding_off_forks = threading.Lock()
+fork_lock = threading.Lock()
 
 
 def thread_count(n_jobs: int | None = None) -> int:
@@ -190,7 +190,7 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max_workers=256, thread_name_prefix="nearkin")  # Started on demand.
 
 
-class Locks:
+class PerProcessLock:
     """A separate lock for each process, since a fork inherits a held lock but not its holder."""
 
     def __init__(self) -> None:
@@ -208,7 +208,7 @@ def _forget_threads() -> None:
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_forget_threads)
     os.register_at_fork(
-        before=holding_off_forks.acquire,
-        after_in_parent=holding_off_forks.release,
-        after_in_child=holding_off_forks.release,
+        before=fork_lock.acquire,
+        after_in_parent=fork_lock.release,
+        after_in_child=fork_lock.release,
     )

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from nearkin.support.arrays import Array
-from nearkin.tables.layout import Layout, ReadOptions, Row, find_layout, is_figure, usual_width
+from nearkin.tables.layout import Layout, ReadOptions, Row, find_layout, looks_numeric, usual_width
 from nearkin.tables.table import Table, unique_names
 
 SEPARATORS = ("\t", ";", ",", "|", " ")
@@ -68,7 +68,7 @@ def _plain_types(rows: list[Row]) -> list[Any]:
         [cell for cell in cells if cell not in USUAL_MISSING]
         for cells in zip(*(row.cells for row in rows), strict=True)
     ]
-    if any("," in cell and is_figure(cell) for cells in columns for cell in cells):
+    if any("," in cell and looks_numeric(cell) for cells in columns for cell in cells):
         return [pl.String] * len(columns)
     return [
         next(
@@ -125,7 +125,7 @@ def _fit(rows: list[Row], separator: str, options: ReadOptions) -> tuple[float, 
     if width == 1:  # One column is likely only if the model was fitted on one.
         return len(options.known_names) == 1, lines, 0
     cells = [cell.strip() for row in regular[-20:] for cell in row.cells]
-    figures = sum(is_figure(cell) and " " not in cell for cell in cells) / len(cells)
+    figures = sum(looks_numeric(cell) and " " not in cell for cell in cells) / len(cells)
     is_table = len(regular) > len(rows) / 4
     if separator != " ":
         return is_table, lines, figures

@@ -54,7 +54,7 @@ FREE_TEXT_SAMPLE = 10_000
 THREADED_ROWS = 80_000
 
 
-def _are_slips(cells: pl.Series, reading: Reading) -> bool:
+def _are_typos(cells: pl.Series, reading: Reading) -> bool:
     """Whether a column's strays are errors to report, rather than a sign of categories."""
     known = reading.numbers[~np.isnan(reading.numbers)]
     if len(known) > len(reading.strays) and len(reading.strays) <= max(STRAY_SHARE * len(known), 1):
@@ -87,7 +87,7 @@ def _fit_column(
         reading, order = reader.dates(cells, None)
     elif is_numeric:
         reading = reader.numbers.read(bare)
-    if not (is_date or is_numeric) or (len(reading.strays) and not _are_slips(cells, reading)):
+    if not (is_date or is_numeric) or (len(reading.strays) and not _are_typos(cells, reading)):
         return _fit_categories(cells, reader)
     numbers = reader.checked(cells, reading, "date" if is_date else noun_for(unit))
     is_empty = np.isnan(numbers).all()
@@ -163,19 +163,19 @@ def infer_schema(
         dropped = f" It {'; '.join(notes[:5])}." * bool(notes)
         raise ValueError(f"The table has no columns left to measure distance by.{dropped}")
     schema = Schema(columns, table.frame.columns, label, list(conventions.na))
-    encoded = schema.written(contents)
+    encoded = schema.to_matrix(contents)
     return schema, encoded._replace(notes=notes + _summary(columns) + encoded.notes)
 
 
 def _summary(columns: list[Column]) -> list[str]:
-    measures = [column for column in columns if isinstance(column, NumericColumn)]
+    numeric = [column for column in columns if isinstance(column, NumericColumn)]
     categories = [column for column in columns if isinstance(column, CategoricalColumn)]
     groups: dict[str, Sequence[Column]] = {
         "took as categories": categories,
         "pooled the rare categories of": [one for one in categories if one.rare != []],
-        "took as dates": [one for one in measures if one.is_date],
+        "took as dates": [one for one in numeric if one.is_date],
         "filled missing values with the median, and marked them, in": [
-            one for one in measures if one.marks_missing
+            one for one in numeric if one.marks_missing
         ],
     }
     return [
@@ -238,7 +238,7 @@ class LabelColumn(NamedTuple):
     notes: list[str]
 
 
-def _unlikeness(cells: DistinctCells, is_named: bool) -> str:
+def _why_not_classes(cells: DistinctCells, is_named: bool) -> str:
     """Says why a column does not look like classes. Empty if it does look like them."""
     values = cells.tidy.filter(~cells.is_missing).unique()
     rows = int(cells.counts[~cells.is_missing].sum())
@@ -288,8 +288,8 @@ def find_label(
             one for one in names[::-1] if not (is_unnamed[one] and cells_of(one).is_missing.all())
         )
         name = next(real, names[-1])
-    if fault := _unlikeness(cells_of(name), is_named):
-        others = [one for one in names[:200] if not _unlikeness(cells_of(one), False)]
+    if fault := _why_not_classes(cells_of(name), is_named):
+        others = [one for one in names[:200] if not _why_not_classes(cells_of(one), False)]
         advice = (
             f"Choose one with --label: {listed(others, 12)}." if others else "Nor does another."
         )

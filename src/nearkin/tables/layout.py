@@ -45,7 +45,7 @@ class Layout(NamedTuple):
     notes: list[str]
 
 
-def is_figure(cell: str) -> bool:
+def looks_numeric(cell: str) -> bool:
     """Whether a cell looks like a number or a date."""
     return _FIGURE.fullmatch(cell.strip()) is not None
 
@@ -68,7 +68,9 @@ class _Body:
         )
         self.filled_count = sum(bool(set(one) - {""}) for one in self.values)
         self.figures = [
-            j for j, cells in enumerate(columns) if sum(map(is_figure, cells)) > 0.8 * len(cells)
+            j
+            for j, cells in enumerate(columns)
+            if sum(map(looks_numeric, cells)) > 0.8 * len(cells)
         ]
 
     def is_wide(self, row: Row) -> bool:
@@ -80,7 +82,7 @@ class _Body:
         cells = [row.cells[j] for j in self.figures if j < len(row.cells)]
         cells = [cell for cell in cells if not _is_missing(cell)]
         if cells:
-            return 2 * sum(map(is_figure, cells)) > len(cells)
+            return 2 * sum(map(looks_numeric, cells)) > len(cells)
         if self.figures and len(row.cells) == self.width:
             return True  # Missing values where the numbers go.
         recurring = [
@@ -96,7 +98,7 @@ class _Body:
             len(numbers) > 1
             and is_ordered
             and any(
-                not (is_figure(cell) or _is_missing(cell) or seen[cell.strip()] > 1)
+                not (looks_numeric(cell) or _is_missing(cell) or seen[cell.strip()] > 1)
                 and (j in self.figures or list(seen.values()).count(1) == 1 < len(seen) - 1)
                 for j, (seen, cell) in enumerate(zip(self.values, row.cells, strict=False))
             )
@@ -112,7 +114,7 @@ def _counts_columns(row: Row, rows: list[Row]) -> bool:
 
     def counts(cells: list[str]) -> bool:
         numbers = [int(cell) for cell in cells if cell.isdecimal() and len(cell) < 9]
-        is_mostly = len(numbers) >= max(3, sum(map(is_figure, cells)) - 1)
+        is_mostly = len(numbers) >= max(3, sum(map(looks_numeric, cells)) - 1)
         return is_mostly and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
 
     if not counts(row.filled) or any(counts(other.filled) for other in rows if other is not row):
@@ -131,10 +133,10 @@ def find_layout(rows: list[Row], options: ReadOptions, *, titles_may_be_wide: bo
     if options.has_header is not None:
         header = (header or wide[0]) if options.has_header else None
     elif header is None:
-        header = _header_by_look(wide, body, titles_may_be_wide)
+        header = _detect_header(wide, body, titles_may_be_wide)
 
     if header is None:
-        first = next(row for row in rows if row is wide[0] or all(map(is_figure, row.filled)))
+        first = next(row for row in rows if row is wide[0] or all(map(looks_numeric, row.filled)))
         above, names, notes = first.line - 1, None, ["no header was found"]
     else:
         first, above, notes = header, header.line, []
@@ -156,14 +158,14 @@ def _names(header: Row, below: list[Row], width: int) -> list[str]:
 
 
 def _named_header(rows: list[Row], known_names: Collection[str]) -> Row | None:
-    names = {plain_name(name) for name in known_names if not is_figure(name)}
+    names = {plain_name(name) for name in known_names if not looks_numeric(name)}
     for row in rows[:50] if names else []:
         if 2 * len(names & {plain_name(cell) for cell in row.cells}) > len(names):
             return row
     return None
 
 
-def _header_by_look(wide: list[Row], body: _Body, titles_may_be_wide: bool) -> Row | None:
+def _detect_header(wide: list[Row], body: _Body, titles_may_be_wide: bool) -> Row | None:
     """The row that looks like a header, unlike the data below it, or None if there is none."""
     if _counts_columns(wide[0], wide) or body.is_scale(wide[0]):
         return wide[0]

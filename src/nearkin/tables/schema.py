@@ -259,9 +259,9 @@ class Schema:
         """Encodes a table. Columns are found by name, in any order, and extra ones are ignored."""
         reader = CellReader(table, replace(conventions, na=[*self.na, *conventions.na]))
         inputs = zip(self.columns, self._inputs(table), strict=True)
-        return self.written([_read(column, cells, reader) for column, cells in inputs])
+        return self.to_matrix([_read(column, cells, reader) for column, cells in inputs])
 
-    def written(self, contents: Sequence[Array | DistinctCells]) -> Encoded:
+    def to_matrix(self, contents: Sequence[Array | DistinctCells]) -> Encoded:
         """Builds the encoded matrix from each column's parsed cells."""
         notes: list[str] = []
         unseen: Counter[str] = Counter()

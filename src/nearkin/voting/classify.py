@@ -8,7 +8,7 @@ import numpy as np
 from nearkin.search.batches import Batch, Search
 from nearkin.support.arrays import Array
 from nearkin.voting.counting import NO_WINNER, Outcome, VoteInputs, count_votes, new_accumulator
-from nearkin.voting.rules import VoteSettings, entry_weighting, no_votes_error
+from nearkin.voting.rules import VoteSettings, no_votes_error, vote_weights_for
 from nearkin.voting.targets import ClassTargets
 
 NO_TRUTH = np.empty(0, np.int32)
@@ -36,13 +36,15 @@ def classify(
     """
     jobs = []
     for settings in votes:
-        weighing, prefer_nearest = (
-            entry_weighting(search, settings),
+        vote_weights, prefer_nearest = (
+            vote_weights_for(search, settings),
             settings.tie_break == "nearest",
         )
         for column in targets:
             (classes, codes), counts = column.labels, column.class_counts(search)
-            inputs = VoteInputs(ks, weighing, prefer_nearest, codes, counts, column.class_weights)
+            inputs = VoteInputs(
+                ks, vote_weights, prefer_nearest, codes, counts, column.class_weights
+            )
             jobs.append((inputs, blank_outcome(search.count, len(ks), len(classes), outputs)))
     search.run(lambda batch: _count(batch, jobs))
     for _, outcome in jobs:

@@ -21,7 +21,7 @@ from nearkin.search.collector import Collector, tie_margin
 from nearkin.search.duplicates import NONE, Duplicates, RowWeights, all_count_one, look_up
 from nearkin.support.arrays import Array
 from nearkin.support.threads import interruptible
-from nearkin.voting.rules import NO_BOUNDARY, EntryWeighting, find_boundary, tie_factors, weigh
+from nearkin.voting.rules import NO_BOUNDARY, VoteWeights, find_boundary, tie_factors, weigh
 from nearkin.voting.weights import BY_RANK, UNIFORM, depends_on_k
 
 NOT_VOTED_FOR = np.inf
@@ -163,7 +163,7 @@ class VoteInputs(NamedTuple):
     """What `count_votes` needs besides the neighbours."""
 
     ks: Array  # Ascending.
-    weighing: EntryWeighting
+    vote_weights: VoteWeights
     prefer_nearest: bool  # Whether a tie between classes goes to the one with the nearest member.
     labels: Array
     class_counts: ClassCounts
@@ -193,16 +193,17 @@ def count_votes(
     batch: Batch, inputs: VoteInputs, accumulator: Accumulator, outcome: Outcome
 ) -> None:
     """Counts the votes of a batch's queries for every k, and writes the results to `outcome`."""
-    collector, weighing = batch.collector, inputs.weighing
+    collector, vote_weights = batch.collector, inputs.vote_weights
     is_plain = _is_plain(collector, inputs) and not len(outcome.truth)
     # Equal queries share a query slot. If only winners are wanted, they can be copied.
-    is_bare = (
-        len(outcome.probabilities) + len(outcome.truth) == 0 and weighing.weighting.kind != BY_RANK
+    winners_only = (
+        len(outcome.probabilities) + len(outcome.truth) == 0
+        and vote_weights.weighting.kind != BY_RANK
     )
     for position in range(len(batch.slots)):
         _prefetch_labels(collector, batch.slots[min(position + 2, len(batch.slots) - 1)], inputs)
         slot, query = batch.slots[position], batch.queries[position]
-        if is_bare and position and slot == batch.slots[position - 1]:
+        if winners_only and position and slot == batch.slots[position - 1]:
             previous = batch.queries[position - 1]
             for column in range(len(inputs.ks)):
                 outcome.winners[query, column] = outcome.winners[previous, column]
@@ -224,15 +225,18 @@ def _count_each_k(
     query: int,
 ) -> None:
     """Counts one query's votes in the general case, going through the ks in ascending order."""
-    weighing, boundary, seen = inputs.weighing, NO_BOUNDARY, 0
+    vote_weights, boundary, seen = inputs.vote_weights, NO_BOUNDARY, 0
     for column in range(len(inputs.ks)):
         earlier = boundary
-        boundary, cast = find_boundary(collector, slot, inputs.ks[column], earlier), earlier.start
-        if depends_on_k(weighing.weighting):
+        boundary, first_new = (
+            find_boundary(collector, slot, inputs.ks[column], earlier),
+            earlier.start,
+        )
+        if depends_on_k(vote_weights.weighting):
             zero_sums(accumulator, accumulator.full, seen)
-            cast = 0
-        weigh(collector, slot, query, boundary, weighing, cast, accumulator.weights)
-        for entry in range(cast, boundary.start):
+            first_new = 0
+        weigh(collector, slot, query, boundary, vote_weights, first_new, accumulator.weights)
+        for entry in range(first_new, boundary.start):
             vote = accumulator.weights[unsigned(entry)]
             seen = _add_entry(
                 collector, slot, entry, vote, inputs, accumulator, accumulator.full, seen
@@ -243,11 +247,11 @@ def _count_each_k(
                 seen = _add_entry(
                     collector, slot, entry, 1.0, inputs, accumulator, accumulator.tied, seen
                 )
-        whole, part = tie_factors(collector, boundary, weighing.full_ties)
+        whole, part = tie_factors(collector, boundary, vote_weights.full_ties)
         last = part * accumulator.weights[unsigned(boundary.start)]
-        leader = _score(accumulator, seen, whole, last, inputs.class_weights)
-        outcome.winners[query, column] = leader
-        if leader == NO_WINNER or len(outcome.probabilities) or len(outcome.truth):
+        top_class = _score(accumulator, seen, whole, last, inputs.class_weights)
+        outcome.winners[query, column] = top_class
+        if top_class == NO_WINNER or len(outcome.probabilities) or len(outcome.truth):
             _normalise(accumulator.scores, seen)
             _write_outcome(
                 collector, accumulator, seen, inputs.prefer_nearest, outcome, query, column
@@ -258,7 +262,7 @@ def _count_each_k(
 @inlined
 def _is_plain(collector: Collector, inputs: VoteInputs) -> bool:
     """Whether there is one k, every neighbour has one vote, and the lowest class wins a tie."""
-    is_even = inputs.weighing.weighting.kind == UNIFORM and not len(inputs.class_weights)
+    is_even = inputs.vote_weights.weighting.kind == UNIFORM and not len(inputs.class_weights)
     is_simple = len(inputs.ks) == 1 and not inputs.prefer_nearest
     return is_even and is_simple and all_count_one(collector.row_weights)
 
@@ -301,7 +305,7 @@ def _add_entry(
     """Adds an entry's weight, times `vote`, to `sums`. Returns the number of classes voted for."""
     row_weights, labels, class_counts = collector.row_weights, inputs.labels, inputs.class_counts
     row = collector.rows[unsigned(slot), unsigned(entry)]
-    distance = collector.distances[unsigned(slot), unsigned(entry)]
+    distance = collector.measures[unsigned(slot), unsigned(entry)]
     dup_group = look_up(row_weights.dup_group_of, row)
     if dup_group == NONE:
         votes = accurate.times((weight_of(row_weights.weights, row), 0.0), vote)
@@ -323,16 +327,16 @@ def _score(
 
     `whole` multiplies the votes before the tied entries, and `last` those of the tied entries.
     """
-    leader, highest, second = NO_WINNER, 0.0, 0.0
+    top_class, highest, second = NO_WINNER, 0.0, 0.0
     for place in range(seen):
         label = accumulator.classes[place]
         full = accurate.value(accurate.read(accumulator.full, label)) * whole
         tied = accurate.value(accurate.read(accumulator.tied, label)) * last
         score = accumulator.scores[place] = (full + tied) * weight_of(class_weights, label)
-        leader = signed(label) if score > highest else leader
+        top_class = signed(label) if score > highest else top_class
         highest, second = max(highest, score), max(second, min(highest, score))
     # Two scores that differ in the last digit can make equal probabilities.
-    return leader if second < highest * (1 - 1e-15) else NO_WINNER
+    return top_class if second < highest * (1 - 1e-15) else NO_WINNER
 
 
 @inlined

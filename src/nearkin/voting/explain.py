@@ -8,7 +8,7 @@ import numpy as np
 from nearkin.search.batches import Batch, Search
 from nearkin.search.duplicates import NONE, RowWeights
 from nearkin.support.arrays import Array, ranges
-from nearkin.voting.rules import Shares, VoteSettings, entry_weighting, no_votes_error, share_out
+from nearkin.voting.rules import Shares, VoteSettings, no_votes_error, share_out, vote_weights_for
 from nearkin.voting.targets import ClassTargets
 
 
@@ -54,12 +54,12 @@ class DuplicateMembers:
 
 def explain(search: Search, targets: ClassTargets, settings: VoteSettings) -> Array:
     """Runs the search, and returns an array with an `Explanation` for each query."""
-    weighing = entry_weighting(search, settings)
+    vote_weights = vote_weights_for(search, settings)
     members = DuplicateMembers(search.row_weights, search.row_count)
     found = np.empty(search.count, object)
 
     def describe(batch: Batch) -> None:
-        shares = share_out(batch, settings.n_neighbors, weighing)
+        shares = share_out(batch, settings.n_neighbors, vote_weights)
         owners, rows, distances, votes = _votes_by_row(search, targets, members, batch, shares)
         totals = np.bincount(owners, votes, len(batch.slots))
         if not totals.all():
@@ -91,7 +91,7 @@ def _votes_by_row(
         votes *= sample_weights[rows]
     if len(targets.class_weights):
         votes *= targets.class_weights[targets.labels.codes[rows]]
-    distances = search.metric.distances(collector.distances[slots, entries])
+    distances = search.metric.distances(collector.measures[slots, entries])
     order = np.lexsort((rows, distances, owners))
     order = order[votes[order] > 0]
     return owners[order], rows[order], distances[order], votes[order]

@@ -12,20 +12,20 @@ from nearkin.voting.rules import (
     Shares,
     VoteSettings,
     entry_weight,
-    entry_weighting,
     no_votes_error,
     share_out,
+    vote_weights_for,
 )
 from nearkin.voting.targets import NumericTargets
 
 
 def regress(search: Search, targets: NumericTargets, settings: VoteSettings) -> Array:
     """Runs the search, and returns a prediction for each query."""
-    weighing, totals = entry_weighting(search, settings), targets.dup_group_totals(search)
+    vote_weights, totals = vote_weights_for(search, settings), targets.dup_group_totals(search)
     means = np.empty((search.count, targets.values.shape[1]))
 
     def average(batch: Batch) -> None:
-        shares = share_out(batch, settings.n_neighbors, weighing)
+        shares = share_out(batch, settings.n_neighbors, vote_weights)
         _average(batch, shares, targets.values, totals, means)
 
     search.run(average)

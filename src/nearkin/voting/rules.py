@@ -56,7 +56,7 @@ def checked_vote_settings(
     )
 
 
-class EntryWeighting(NamedTuple):
+class VoteWeights(NamedTuple):
     """The settings of a vote, apart from k, in a form that kernels can use."""
 
     weighting: Weighting
@@ -89,7 +89,7 @@ def entry_weight(collector: Collector, slot: int, entry: int) -> Sum:
 @inlined
 def find_boundary(collector: Collector, slot: int, k: int, fewer: KthBoundary) -> KthBoundary:
     """The boundary for k, found by going on from that for a smaller k or from NO_BOUNDARY."""
-    distances, count = collector.distances[slot], collector.states[slot].count
+    distances, count = collector.measures[slot], collector.states[slot].count
     kth, reached = fewer.kth, fewer.reached
     if all_count_one(collector.row_weights):
         kth = min(k, count) - 1
@@ -141,20 +141,20 @@ def weigh(
     slot: int,
     query: int,
     boundary: KthBoundary,
-    weighing: EntryWeighting,
+    vote_weights: VoteWeights,
     first: int,
     out: Array,
 ) -> None:
     """Writes the entries' weights by distance. At `boundary.start` is that of all the tied ones."""
-    if weighing.weighting.kind == BY_RANK:
-        _weigh_by_rank(collector, slot, boundary.start, weighing.weighting.by_rank[query], out)
+    if vote_weights.weighting.kind == BY_RANK:
+        _weigh_by_rank(collector, slot, boundary.start, vote_weights.weighting.by_rank[query], out)
         return
-    distances, start = collector.distances[slot], boundary.start
+    distances, start = collector.measures[slot], boundary.start
     kth = distances[unsigned(boundary.kth)]
-    span = Span(distances[0] if start else kth, kth, boundary.k, weighing.exponent)
+    span = Span(distances[0] if start else kth, kth, boundary.k, vote_weights.exponent)
     for entry in range(first, start + 1):
         measure = kth if entry == start else distances[unsigned(entry)]
-        out[unsigned(entry)] = weight_at(weighing.weighting, measure, span)
+        out[unsigned(entry)] = weight_at(vote_weights.weighting, measure, span)
 
 
 @inlined
@@ -178,20 +178,20 @@ class Shares(NamedTuple):
     counts: Array  # For each slot, how many entries vote.
 
 
-def share_out(batch: Batch, k: int, weighing: EntryWeighting) -> Shares:
+def share_out(batch: Batch, k: int, vote_weights: VoteWeights) -> Shares:
     counts = batch.collector.states["count"].copy()
     shares = Shares(np.empty((len(counts), counts.max())), counts)
-    _share_out(batch, k, weighing, shares)
+    _share_out(batch, k, vote_weights, shares)
     return shares
 
 
 @kernel
-def _share_out(batch: Batch, k: int, weighing: EntryWeighting, shares: Shares) -> None:
+def _share_out(batch: Batch, k: int, vote_weights: VoteWeights, shares: Shares) -> None:
     for position in range(len(batch.slots)):
         slot = batch.slots[position]
         boundary, votes = find_boundary(batch.collector, slot, k, NO_BOUNDARY), shares.votes[slot]
-        weigh(batch.collector, slot, batch.queries[position], boundary, weighing, 0, votes)
-        whole, part = tie_factors(batch.collector, boundary, weighing.full_ties)
+        weigh(batch.collector, slot, batch.queries[position], boundary, vote_weights, 0, votes)
+        whole, part = tie_factors(batch.collector, boundary, vote_weights.full_ties)
         for entry in range(boundary.start):
             votes[entry] *= whole
         last = part * votes[boundary.start]
@@ -200,12 +200,12 @@ def _share_out(batch: Batch, k: int, weighing: EntryWeighting, shares: Shares) -
         shares.counts[slot] = boundary.stop
 
 
-def entry_weighting(search: Search, settings: VoteSettings) -> EntryWeighting:
+def vote_weights_for(search: Search, settings: VoteSettings) -> VoteWeights:
     """How the entries of this search vote. A user's function is called here."""
     weighting = resolve_weighting(settings.weights)
     if not isinstance(weighting, Weighting):
         weighting = Weighting(BY_RANK, by_rank=_weights_from_function(search, weighting))
-    return EntryWeighting(weighting, settings.ties == "all", search.metric.exponent)
+    return VoteWeights(weighting, settings.ties == "all", search.metric.exponent)
 
 
 def _weights_from_function(search: Search, function: WeightFunction) -> Array:
@@ -234,10 +234,10 @@ def _list_by_rank(batch: Batch, measures: Array) -> None:
         boundary, filled = find_boundary(collector, slot, k, NO_BOUNDARY), 0
         for entry in range(boundary.start):
             for _ in range(int(accurate.value(entry_weight(collector, slot, entry)))):
-                out[filled] = collector.distances[slot, entry]
+                out[filled] = collector.measures[slot, entry]
                 filled += 1
         for place in range(filled, k):
-            out[place] = collector.distances[slot, boundary.kth]
+            out[place] = collector.measures[slot, boundary.kth]
 
 
 def _checked(returned: object, shape: tuple[int, ...]) -> Array:

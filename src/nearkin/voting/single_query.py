@@ -23,7 +23,7 @@ from nearkin.voting.counting import (
     count_votes,
     new_accumulator,
 )
-from nearkin.voting.rules import EntryWeighting, VoteSettings
+from nearkin.voting.rules import VoteSettings, VoteWeights
 from nearkin.voting.targets import ClassTargets
 from nearkin.voting.weights import Weighting, resolve_weighting
 
@@ -55,7 +55,7 @@ class SingleQuery:
         (classes, codes), first = targets.labels, np.zeros(1, np.intp)
         inputs = VoteInputs(
             np.array([settings.n_neighbors]),
-            EntryWeighting(weighting, settings.ties == "all", metric.exponent),
+            VoteWeights(weighting, settings.ties == "all", metric.exponent),
             settings.tie_break == "nearest",
             codes,
             class_counts_of(Duplicates(), codes, index.weights, len(classes)),
@@ -84,7 +84,7 @@ class SingleQuery:
 
 
 class SingleQueryPool:
-    """Reusable buffers for one-row predictions from one set of rows. Each thread borrows its own."""
+    """Reusable buffers for one-row predictions from one index. Each thread borrows its own."""
 
     def __init__(self) -> None:
         self.idle: tuple[list[SingleQuery], ...] = [], []  # Without and with probabilities.

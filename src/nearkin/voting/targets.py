@@ -71,7 +71,7 @@ class ClassTargets:
             )
 
     def refuse_misspelt_classes(self) -> None:
-        """Refuses a key that is no class, if some class has no key. A fold may lack a rare class."""
+        """Refuses a key that is no class if some class has no key. A fold may lack a rare one."""
         named, classes = self.named_weights, self.labels.classes.tolist()
         if named and (spare := named.keys() - set(classes)) and set(classes) - named.keys():
             raise ValueError(
