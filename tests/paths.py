@@ -49,12 +49,12 @@ def built(X, metric, path, weights=UNWEIGHTED, threads=1):
 
 
 def nearest_rows(index, queries, k, threads):
-    return results.nearest(index.search(queries, Request(k), threads))
+    return results.nearest(index.prepare_search(queries, Request(k), threads))
 
 
 def rows_within(index, queries, radius, by_distance, threads):
     """The starts of the queries' entries, and the entries' distances and rows."""
-    search = index.search(queries, Request(radius=index.metric.measure_at(radius)), threads)
+    search = index.prepare_search(queries, Request(radius=index.metric.measure_at(radius)), threads)
     starts, measures, rows = results.collected(search, by_distance)
     return SimpleNamespace(starts=starts, distances=index.metric.distances(measures), rows=rows)
 

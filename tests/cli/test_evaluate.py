@@ -1,12 +1,14 @@
 import json
+import os
 import subprocess
 import sys
 
 import pytest
 from click.testing import CliRunner
 
+import nearkin
 from nearkin import KNeighborsClassifierCV
-from nearkin.cli import main
+from nearkin.cli import main, training
 from tests.conftest import IRIS
 
 ONE_NEIGHBOUR = ["-k", "1", "-p", "2", "--scale", "none"]
@@ -110,3 +112,22 @@ def test_audit_names_the_line(run, iris_text):
     worst = json.loads(run("audit", "-", "--json", stdin="\n".join(lines)).stdout)["suspects"][0]
     assert worst == {"line": 9, "label": "3", "suggested": "1", "suspicion": 1}
     assert "9 3 1 1.00" in " ".join(run("audit", "-", stdin="\n".join(lines)).stdout.split())
+
+
+def test_learn_metric_adds_to_settings_that_are_all_given(run, pets):
+    given = ["-k", 5, "-p", 2, "--weights", "uniform", "--scale", "standard", "--learn-metric"]
+    run("fit", "pets.csv", "-o", "model", *given)
+    assert nearkin.load("model")[-1].cv_results_["param_learn_metric"].tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["-o", "model", "--test", "short.csv"], "In the test table: The table lacks 1 column"),
+        (["-o", os.devnull], "must be a file"),
+    ],
+)
+def test_faults_in_the_arguments_do_not_wait_for_tuning(run, pets, monkeypatch, options, message):
+    pets.drop(columns="coat").to_csv("short.csv", index=False)
+    monkeypatch.delattr(training, "tune")
+    assert message in run("fit", "pets.csv", *options, fails=True).stderr

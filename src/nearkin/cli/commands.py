@@ -72,7 +72,7 @@ def evaluate(**given: Any) -> None:
     """
     from nearkin.cli import training
 
-    training.evaluate(given, None)
+    training.tune_and_report(given, model_path=None)
 
 
 @main.command()
@@ -85,7 +85,7 @@ def fit(output: str, **given: Any) -> None:
     """Do what evaluate does, and save the model. The file holds the training rows."""
     from nearkin.cli import training
 
-    training.evaluate(given, output)
+    training.tune_and_report(given, model_path=output)
 
 
 @main.command()

@@ -63,4 +63,4 @@ def refuse_overwriting(output: str | None, *inputs: str | None) -> None:
         with contextlib.suppress(OSError):  # Standard input need not be a file.
             known = os.fstat(sys.stdin.fileno()) if source == "-" else os.stat(source)
             if os.path.samestat(known, os.stat(output)):
-                raise click.ClickException(f"{output} is an input. Choose another name with -o.")
+                raise click.ClickException(f"{output} is an input. Give the output another name.")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -17,44 +18,39 @@ from nearkin.selection.candidates import TABLE_SCALES, TuningOptions
 from nearkin.selection.dataset import Dataset
 from nearkin.selection.tables import (
     ColumnOptions,
+    TestRows,
     TestScore,
     class_weight_by_spelling,
     dataset_of_parquet,
     dataset_of_table,
-    score_table,
+    encode_test_table,
 )
 from nearkin.selection.tuning import TuningResult, tune
-from nearkin.support.files import replacing
+from nearkin.support.files import is_stream, replacing
 from nearkin.tables.read import read_table
 
 
-def evaluate(given: dict[str, Any], output: str | None) -> None:
-    """Runs `evaluate` with the given options, or `fit` if there is an output for the model."""
-    _check_outputs(given, output)
+def tune_and_report(given: dict[str, Any], model_path: str | None) -> None:
+    """Runs `evaluate` with the given options, or `fit` if there is a path for the model."""
+    _check_outputs(given, model_path)
     progress, run = Progress(), run_options(given)
     data = read_dataset(given)
-    # The test table is read first, so that a fault in it does not wait for the work.
-    how, conventions = reading_options(
-        given, [one.name for one in data.table_origin.schema.columns]
-    )
-    test_table = read_table(given["test"], how) if given["test"] else None
+    # The test table is read and encoded before tuning, which can take a long time.
+    test_rows = _read_test_rows(given, data) if given["test"] else None
 
     result = tune(data, tuning_options(given, data), run, progress=progress)
     test = None
-    if output or test_table:
+    if model_path or test_rows:
         model = result.fit_model()
-        try:
-            test = score_table(model, test_table, conventions) if test_table else None
-        except ValueError as error:
-            raise ValueError(f"In the test table: {error}") from None
-        if output:
-            save_model(model, output)
+        test = test_rows and test_rows.score(model)
+        if model_path:
+            save_model(model, model_path)
     if given["report"]:
         _write_report(given, result, test, run)
     if given["as_json"]:
         click.echo(json.dumps(summary.as_data(result, test)))
     else:
-        saved = [f"\nSaved {path}" for path in (output, given["report"]) if path]
+        saved = [f"\nSaved {path}" for path in (model_path, given["report"]) if path]
         say("\n".join(summary.as_lines(result, test) + saved))
 
 
@@ -84,21 +80,36 @@ def read_dataset(given: dict[str, Any]) -> Dataset:
     return data
 
 
+def _read_test_rows(given: dict[str, Any], data: Dataset) -> TestRows:
+    schema = data.table_origin.schema
+    how, conventions = reading_options(given, [one.name for one in schema.columns])
+    try:
+        return encode_test_table(data, read_table(given["test"], how), conventions)
+    except ValueError as error:
+        raise ValueError(f"In the test table: {error}") from None
+
+
 def tuning_options(given: dict[str, Any], data: Dataset) -> TuningOptions:
     """The options have the names of `KNeighborsClassifierCV`'s parameters."""
     fixed = {name: given[name] for name in TuningOptions._fields if given.get(name) is not None}
     if isinstance(fixed.get("class_weight"), dict):
         fixed["class_weight"] = class_weight_by_spelling(fixed["class_weight"], data.labels.classes)
+    if fixed.get("learn_metric") and "scale" in fixed:
+        # Single values throughout would name the learned distance alone, and the flag adds it.
+        fixed["scale"] = [fixed["scale"]]
     return TuningOptions(scale=TABLE_SCALES)._replace(**fixed)
 
 
 def _check_outputs(given: dict[str, Any], output: str | None) -> None:
-    """Refuses outputs that cannot be written now, and not after the work, which may be long."""
+    """Checks the output paths before tuning starts, so that a bad path fails at once."""
     report = given["report"]
     for path in filter(None, [output, report]):
         refuse_overwriting(path, given["table"], given["test"])
-        if path == "-" or not Path(path).resolve().parent.is_dir():
+        folder = Path(path).resolve().parent
+        if path == "-" or not folder.is_dir() or (path == output and is_stream(path)):
             raise ValueError(f"Cannot write {path}: it must be a file in a folder that exists.")
+        if not (is_stream(path) or os.access(folder, os.W_OK)):
+            raise ValueError(f"Cannot write {path}: its folder is read-only.")
     if output and report and Path(output).resolve() == Path(report).resolve():
         raise ValueError("The model and the report need different names.")
     if given["scheduler"] and given["learn_metric"]:

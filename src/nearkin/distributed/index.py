@@ -221,7 +221,7 @@ class ShardedIndex:
         codes, weights = chunks.as_arrays(parts, sizes, [NO_CODES, UNWEIGHTED])
         return codes, weights
 
-    def small_dense_rows(self) -> None:
+    def for_single_query(self) -> None:
         return None
 
 

@@ -337,7 +337,9 @@ class NearestNeighbors(SearchParametersMixin, neighbors.NearestNeighbors):
         """Stores a copy of the rows X, which may be sparse. y is ignored."""
         if self.radius is not None:
             checked_radius(self.radius)
-        return self._finish_fit(Model.searcher(X, self._search_settings(), self._run_options()), X)
+        return self._finish_fit(
+            Model.unsupervised(X, self._search_settings(), self._run_options()), X
+        )
 
     @atomic
     def partial_fit(self, X: MatrixLike, y: object = None) -> Self:

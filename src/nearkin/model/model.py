@@ -82,7 +82,7 @@ class Model:
     _single_queries: SingleQueryPool = field(default_factory=SingleQueryPool, repr=False)
 
     @classmethod
-    def searcher(cls, X: Any, search: SearchSettings, run: RunOptions) -> Model:
+    def unsupervised(cls, X: Any, search: SearchSettings, run: RunOptions) -> Model:
         """A model that only finds neighbours."""
         if is_lazy(X):
             return cls._of(_sharded_index(X, search, run), search, run)
@@ -305,6 +305,10 @@ class Model:
         return rows
 
     def _reduce(self, reduction: Reduction, queries: Any) -> Sequence[Any]:
+        """Has the index prepare a `Search` and pass it to one of the functions that end this file.
+
+        That function runs the search. For `predict` it is `_labels`, which calls `classify`.
+        """
         return self.index.reduce(reduction, self.targets, queries, self.n_jobs)
 
     def _classify_single(

@@ -104,7 +104,7 @@ class Search:
             waiting = self._run_searcher(searcher, waiting, consume)
 
     def _may_repeat(self) -> bool:
-        """Whether to look for equal queries, to search each once. They repeat where rows do."""
+        """Whether to deduplicate the queries, which is likely to pay only if rows repeat too."""
         is_alike = self.held_out is None and not isinstance(self.request.radius, np.ndarray)
         is_many = self.count >= FEWEST_TO_POOL and isinstance(self.queries, np.ndarray)
         return is_alike and is_many and len(self.duplicates.representatives) > 0

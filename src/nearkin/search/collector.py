@@ -1,8 +1,8 @@
 """The collector, which keeps the nearest rows of a batch of queries in the order (measure, row).
 
 Each query has a *query slot*, which holds its state and a buffer of *entries*. An entry is a row
-and its measure, although the code calls the measure a distance. The query's *limit* is the largest
-measure that can still be among its results. It starts at the radius, or at infinity.
+and its measure. The query's *limit* is the largest measure that can still be among its results. It
+starts at the radius, or at infinity.
 
 Searchers call `offer`, which appends an entry, and now and then `compact`, which sorts the entries,
 drops those that can no longer matter and lowers the limit. A searcher may rule a row out only if it
@@ -119,29 +119,29 @@ def _add_up_weights(collector: Collector, slots: Array, weight_sums: Array) -> N
 
 
 @inlined
-def tie_margin(collector: Collector, distance: float) -> float:
+def tie_margin(collector: Collector, measure: float) -> float:
     """Returns how far another measure may be from this one and still be tied with it."""
     return (
-        max(abs(distance) * TIE_TOLERANCE, collector.resolution) if math.isfinite(distance) else 0.0
+        max(abs(measure) * TIE_TOLERANCE, collector.resolution) if math.isfinite(measure) else 0.0
     )
 
 
 @inlined
-def consider(collector: Collector, query: int, distance: float, row: int) -> None:
+def consider(collector: Collector, query: int, measure: float, row: int) -> None:
     """Offers a row and compacts when that is due, for searchers that measure one row at a time."""
-    if distance <= collector.states[unsigned(query)].limit:
-        _offer_and_compact(collector, query, distance, row)
+    if measure <= collector.states[unsigned(query)].limit:
+        _offer_and_compact(collector, query, measure, row)
 
 
 @routine
-def _offer_and_compact(collector: Collector, query: int, distance: float, row: int) -> None:
-    offer(collector, query, distance, row)
+def _offer_and_compact(collector: Collector, query: int, measure: float, row: int) -> None:
+    offer(collector, query, measure, row)
     if is_due(collector, query):
         compact(collector, query)
 
 
 @inlined
-def offer(collector: Collector, query: int, distance: float, row: int) -> None:
+def offer(collector: Collector, query: int, measure: float, row: int) -> None:
     """Appends a row if it is within the query's limit and has a weight above 0.
 
     Unless duplicates are pooled, it also appends as many of the row's duplicates as could be among
@@ -149,11 +149,11 @@ def offer(collector: Collector, query: int, distance: float, row: int) -> None:
     """
     state, taken = collector.states[unsigned(query)], 0.0
     while (
-        distance <= state.limit and row != NONE and taken < collector.k * collector.row_weights.unit
+        measure <= state.limit and row != NONE and taken < collector.k * collector.row_weights.unit
     ):
         weight = accurate.value(effective_weight(collector.row_weights, row, state.held_out))
         if weight > 0:
-            collector.measures[unsigned(query), unsigned(state.count)] = distance
+            collector.measures[unsigned(query), unsigned(state.count)] = measure
             collector.rows[unsigned(query), unsigned(state.count)] = row
             state.count += 1
             taken += weight
@@ -179,10 +179,10 @@ def measure_and_offer(
     # only if that does not represent a duplicate group.
     withheld = state.held_out if look_up(row_weights.dup_group_of, state.held_out) == NONE else NONE
     for position in range(count if is_plain else 0):
-        distance, row = offered.measures[position], offered.rows[position]
-        collector.measures[unsigned(query), unsigned(kept)] = distance
+        measure, row = offered.measures[position], offered.rows[position]
+        collector.measures[unsigned(query), unsigned(kept)] = measure
         collector.rows[unsigned(query), unsigned(kept)] = row
-        kept += (distance <= limit) & (row != withheld)
+        kept += (measure <= limit) & (row != withheld)
     state.count = kept
     for position in range(0 if is_plain else count):
         offer(collector, query, offered.measures[position], offered.rows[position])

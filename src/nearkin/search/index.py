@@ -118,8 +118,8 @@ class Index(Protocol):
     def labels_and_weights(self, targets: Any) -> tuple[Any, Any]:
         """Each row's class number and sample weight, chunked as the results for None are."""
 
-    def small_dense_rows(self) -> LocalIndex | None:
-        """This index, if measuring every row for one query is quicker than setting up a search."""
+    def for_single_query(self) -> LocalIndex | None:
+        """This index if brute force on one query is quicker than setting up a search, else None."""
 
 
 def checked_rows(X: Any, sample_weight: Any, metric: Any, n_jobs: Any) -> tuple[Rows, Array]:
@@ -150,8 +150,8 @@ def _require_explicit_zeros(X: Any) -> None:
 class LocalIndex:
     """Rows in memory or in a mapped file. They never change; searchers are built as a cache.
 
-    Queries measure every row until they have together cost as much as building would. So small
-    jobs build nothing, and no pattern of calls costs much more than twice the best.
+    Queries use brute force until their total cost reaches that of building a searcher. Small jobs
+    therefore build nothing, and the total time is within about twice the best in hindsight.
     """
 
     def __init__(
@@ -237,12 +237,15 @@ class LocalIndex:
         self, reduction: Reduction, targets: Any, queries: Any, n_jobs: Any
     ) -> Sequence[Any]:
         if isinstance(queries, np.ndarray | SparseRows | None):
-            search = self.search(queries, reduction.request, checked_threads(n_jobs))
+            search = self.prepare_search(queries, reduction.request, checked_threads(n_jobs))
             return reduction.reduce(search, targets, *reduction.per_query)
         return queries.reduced_by(self, reduction, targets, n_jobs)
 
-    def search(self, queries: Rows | None, request: Request, thread_count: int) -> Search:
-        """With None for queries, each training row is a query and is withheld from itself."""
+    def prepare_search(self, queries: Rows | None, request: Request, thread_count: int) -> Search:
+        """Returns a `Search`, which finds nothing until it is run.
+
+        With None for queries, each training row is a query and is withheld from itself.
+        """
         return self.search_unchecked(queries, self.checked(queries, request), thread_count)
 
     def checked(self, queries: Rows | None, request: Request) -> Request:
@@ -353,7 +356,7 @@ class LocalIndex:
         weights = self.weights if len(self.weights) else np.ones(len(self.rows))
         return targets[0].labels.codes, weights
 
-    def small_dense_rows(self) -> LocalIndex | None:
+    def for_single_query(self) -> LocalIndex | None:
         if self.is_sparse or not self.metric.has_formula:
             return None
         count, columns = self.rows.shape

@@ -20,7 +20,8 @@ class Request(NamedTuple):
     """Which training rows to collect for each query: the k nearest, or those within a radius."""
 
     k: float = math.inf
-    radius: float | Array = math.inf  # One for all the queries, or one for each.
+    # As a measure (see `Metric.measure_at`). There is one for all the queries, or one for each.
+    radius: float | Array = math.inf
     # Whether to keep the rows tied with the k-th too. A duplicate group is then one entry.
     keep_ties: bool = False
     weighted: bool = False  # Whether k counts the rows' sample weights, or the rows.

@@ -60,17 +60,20 @@ class Scan(Searcher):
     def collect(self, queries: Array, collector: Collector) -> None:
         rank = int(min(collector.k, collector.rows.shape[1] // 2))
         capacity, is_float = GROWTH * rank + 768, self.tile.code_limit == 0
-        run = self.start(queries, collector, capacity)
+        scan_pass = self.start(queries, collector, capacity)
         reranker = new_reranker(
-            self.screen.points, self.row_in_slot, queries, run.bound, is_float=is_float
+            self.screen.points, self.row_in_slot, queries, scan_pass.bound, is_float=is_float
         )
-        rerank(reranker, run.found, collector, RerankStep(0))
+        # The candidate lists are still empty, so this only sets the first thresholds.
+        rerank(reranker, scan_pass.found, collector, RerankStep(0))
         for stop, after in self._schedule(
             rank, collector.is_first_try and collector.k < math.inf, capacity
         ):
-            while not run.scan_to(stop):
-                rerank(reranker, run.found, collector, after._replace(most_left=capacity // 2))
-            if not rerank(reranker, run.found, collector, after):
+            while not scan_pass.scan_to(stop):
+                rerank(
+                    reranker, scan_pass.found, collector, after._replace(most_left=capacity // 2)
+                )
+            if not rerank(reranker, scan_pass.found, collector, after):
                 break
         give_up_slots(collector, collector.states["limit"] > reranker.guesses, RETRY)
 
@@ -94,9 +97,9 @@ class Scan(Searcher):
 
 
 def _likely_most(rank: int, share: float) -> int:
-    """Returns how many of the `rank` nearest rows a random `share` of the rows is unlikely to hold.
+    """An upper confidence bound on how many of the `rank` nearest rows are in a random `share`.
 
-    It holds that many about once in 1,000 times. The result is capped at `rank`.
+    It is about three standard deviations above the mean, and is reached about once in 1,000 times.
     """
     mean = rank * share
     return min(math.ceil(mean + 3 * math.sqrt(mean) + 1), rank)

@@ -121,7 +121,9 @@ class Problem:
 
     def _neighbours(self, mapping: Array) -> tuple[Array, Array]:
         index = LocalIndex(self._mapped(mapping), definitions.minkowski(2.0), groups=self.groups)
-        return results.nearest(index.search(None, Request(self.neighbour_count), self.thread_count))
+        return results.nearest(
+            index.prepare_search(None, Request(self.neighbour_count), self.thread_count)
+        )
 
     def _mapped(self, mapping: Array) -> Array:
         if mapping.ndim == 1:

@@ -38,7 +38,11 @@ class Fold(NamedTuple):
 
 
 class LeaveOneOut:
-    """Each row is a query once, and is withheld together with its group."""
+    """Runs leave-one-out cross-validation, in which each row is withheld together with its group.
+
+    It also fits the transforms and builds the models, including the final one. Subclasses hold out
+    other sets of rows.
+    """
 
     def __init__(
         self, data: Dataset, run: RunOptions, class_weight: Any = None, seed: int = 0

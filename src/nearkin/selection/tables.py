@@ -145,12 +145,26 @@ class TestScore(NamedTuple):
     notes: list[str]
 
 
-def score_table(model: Model, table: Table, conventions: Conventions) -> TestScore:
-    """Scores a model of a table on another table that has the label."""
-    assert model.schema is not None
-    named = model.schema.named(table)
-    name = named.find(str(model.schema.label))
-    cells, classes = _distinct(named.frame[name], conventions.na), [*map(str, model.classes)]
+class TestRows(NamedTuple):
+    """The rows of a test table whose class occurs in training, encoded."""
+
+    X: Array
+    truth: Array  # Each row's position in the training classes.
+    unseen_labels: dict[str, int]
+    notes: list[str]
+
+    def score(self, model: Model) -> TestScore:
+        is_right = model.class_numbers(self.X)[0] == self.truth
+        return TestScore(float(is_right.mean()), len(is_right), self.unseen_labels, self.notes)
+
+
+def encode_test_table(training: Dataset, table: Table, conventions: Conventions) -> TestRows:
+    """Encodes a table that has the label, as the training table was encoded."""
+    schema = training.table_origin.schema
+    named = schema.named(table)
+    name = named.find(str(schema.label))
+    cells = _distinct(named.frame[name], conventions.na)
+    classes = [*map(str, training.labels.classes)]
     matches = cells.match(classes)
     notes = table.notes + respelling_note(name, cells.respellings(classes, matches))
 
@@ -164,11 +178,10 @@ def score_table(model: Model, table: Table, conventions: Conventions) -> TestSco
             f"No test row has a label that occurs in training. The test labels are "
             f"{listed(list(unseen)) or 'empty'}, and the classes {listed(classes)}."
         )
-    encoded = model.schema.encode(table.where(truth >= 0), conventions)
-    is_right = model.class_numbers(encoded.X)[0] == truth[truth >= 0]
+    encoded = schema.encode(table.where(truth >= 0), conventions)
     notes += _unlabelled_note(np.count_nonzero(truth == MISSING)) + encoded.notes
     notes += unseen_notes(encoded.unseen)
-    return TestScore(float(is_right.mean()), len(is_right), dict(unseen), notes)
+    return TestRows(encoded.X, truth[truth >= 0], dict(unseen), notes)
 
 
 def unseen_notes(unseen: Counter[str]) -> list[str]:

@@ -145,7 +145,10 @@ def weigh(
     first: int,
     out: Array,
 ) -> None:
-    """Writes the entries' weights by distance. At `boundary.start` is that of all the tied ones."""
+    """Writes each entry's weight by distance.
+
+    The entries that are tied with the k-th share one weight, which is stored at `boundary.start`.
+    """
     if vote_weights.weighting.kind == BY_RANK:
         _weigh_by_rank(collector, slot, boundary.start, vote_weights.weighting.by_rank[query], out)
         return

@@ -107,7 +107,7 @@ class SingleQueryPool:
         except IndexError:
             buffers = None
         if buffers is None or buffers.settings != settings:
-            if callable(settings.weights) or not (small := index.small_dense_rows()):
+            if callable(settings.weights) or not (small := index.for_single_query()):
                 return None
             buffers = SingleQuery(small, targets, settings, Outputs(with_probabilities))
         result = buffers.classify(query)

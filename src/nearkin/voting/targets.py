@@ -71,7 +71,10 @@ class ClassTargets:
             )
 
     def refuse_misspelt_classes(self) -> None:
-        """Refuses a key that is no class if some class has no key. A fold may lack a rare one."""
+        """Raises if `class_weight` has an unknown key and also omits a class, as after a typo.
+
+        An unknown key alone is allowed, because a cross-validation fold may lack a rare class.
+        """
         named, classes = self.named_weights, self.labels.classes.tolist()
         if named and (spare := named.keys() - set(classes)) and set(classes) - named.keys():
             raise ValueError(
