@@ -27,6 +27,6 @@ def launches(monkeypatch):
         seen.append(len(block.codes))
         scan_to(queries, thresholds, block, *rest)
 
-    monkeypatch.setattr(gpu, "sweep", watched)
+    monkeypatch.setattr(gpu, "scan_to", watched)
     monkeypatch.setattr(costs, "any_index", lambda rows, columns: 0)
     return seen

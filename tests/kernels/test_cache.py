@@ -39,7 +39,7 @@ JOB = """
     sums = np.zeros((1, 2))
     with announcing_compilation(lambda: print("compiled", end=" ")):
         add_by_key(np.zeros(3, np.int32), np.full(3, 2.0), np.arange(3.0), sums)
-    print(sums[0, 0], end="")
+    print(sums.sum(), end="")
 """
 PLAIN_JOB = JOB.format(before="")
 
@@ -69,14 +69,14 @@ def test_an_upgrade_over_an_old_cache(installed):
     folder, settings = installed
     assert output_of(PLAIN_JOB, **settings) == "compiled 6.0"
     upgrade(folder)
-    assert output_of(PLAIN_JOB, **settings) == "compiled 12.0"
+    assert output_of(PLAIN_JOB, **settings) == "compiled 18.0"
 
 
 def test_an_upgrade_under_a_running_program(installed):
     folder, settings = installed
     before = f"from tests.kernels.test_cache import upgrade; upgrade({str(folder)!r})"
     assert output_of(JOB.format(before=before), **settings) == "compiled 6.0"
-    assert output_of(PLAIN_JOB, **settings) == "compiled 12.0"
+    assert output_of(PLAIN_JOB, **settings) == "compiled 18.0"
 
 
 def test_nowhere_to_write(installed, tmp_path):

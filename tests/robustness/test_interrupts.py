@@ -87,7 +87,10 @@ def test_a_helpers_error_reaches_the_caller():
         threads.run_each(work, [0, 1], 2)
 
 
-def test_a_long_library_call_is_not_waited_for():
+def test_a_long_library_call_is_not_waited_for(request):
+    # A shell's background job starts with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     released, ended = threading.Event(), []
 
     @threads.interruptible
