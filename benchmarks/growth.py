@@ -16,6 +16,7 @@ from nearkin.model.file import load_model
 from nearkin.search.index import RunOptions
 from nearkin.tables.frames import as_table
 from nearkin.tables.values import Conventions
+from nearkin.tables.write import text_writer
 
 
 def _table(rows, columns, classes=10, kind=kinds.gaussian):
@@ -41,8 +42,8 @@ def _command(X, y):
     with tempfile.TemporaryDirectory() as folder:
         save(KNeighborsClassifier(10).fit(X, y), Path(folder) / "model")
         model = load_model(Path(folder) / "model", RunOptions())
-    settings = [as_table(X[:50_000])], Conventions(), Extras(), None, lambda line: None
-    return lambda: predict_into(io.BytesIO(), model, *settings)
+    settings = [as_table(X[:50_000])], Conventions(), Extras(), lambda line: None
+    return lambda: predict_into(text_writer(io.BytesIO(), None, False), model, *settings)
 
 
 def _choose(X, y, **grid):

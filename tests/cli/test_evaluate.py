@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -10,6 +11,7 @@ import nearkin
 from nearkin import KNeighborsClassifierCV
 from nearkin.cli import main, training
 from tests.conftest import IRIS
+from tests.tables.test_reading import as_sheets
 
 ONE_NEIGHBOUR = ["-k", "1", "-p", "2", "--scale", "none"]
 
@@ -131,3 +133,19 @@ def test_faults_in_the_arguments_do_not_wait_for_tuning(run, pets, monkeypatch, 
     pets.drop(columns="coat").to_csv("short.csv", index=False)
     monkeypatch.delattr(training, "tune")
     assert message in run("fit", "pets.csv", *options, fails=True).stderr
+
+
+def test_a_test_sheet_in_the_training_workbook(run):
+    rows = [["x", "c"], [1.5, "a"], [2.5, "a"], [8.5, "b"], [9.5, "b"]]
+    Path("book.xlsx").write_bytes(as_sheets(rows, [["x", "c"], [2, "a"], [9, "a"]]))
+    given = ["evaluate", "book.xlsx", "--test", "book.xlsx", "--json"]
+    assert "Give --test-sheet" in run(*given, fails=True).stderr
+    assert json.loads(run(*given, "--test-sheet", "sheet 1").stdout)["test_accuracy"] == 0.5
+
+
+def test_several_tables_and_the_options_that_override_guesses(run):
+    Path("1.txt").write_text("notes\nsize:code:c\nS:007:a\nM:010:a\n")
+    Path("2.txt").write_text("notes\nsize:code:c\nL:007:b\nL:012:b\n")
+    given = ["--separator", ":", "--skip-rows", "1", "--ordinal", "size=S,M,L", "--numeric", "code"]
+    run("fit", "1.txt", "2.txt", "-o", "model", *given)
+    assert nearkin.load("model")[0].transform([["L", "011"]]).tolist() == [[2, 11]]

@@ -1,8 +1,10 @@
 import csv
 import datetime
 import io
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
@@ -119,3 +121,45 @@ def test_parquet_with_durations(run):
 def test_one_short_libsvm_row(run):
     run("fit", "-", "-o", "model", stdin="1 1:1 3:2\n1 1:2\n-1 2:5 3:1\n-1 2:6\n")
     assert cells(run("predict", "model", "-", stdin="1 2:5\n").stdout)[1][-2] == "-1"
+
+
+def test_the_model_keeps_its_decimal_mark_and_its_missing_values(run):
+    rows = "1.664,50;NA;low\n1.873,50;NA;low\n6.400,00;EU;high\n7.000,25;EU;high\n"
+    run("fit", "-", "-o", "model", "--not-na", "NA", stdin="income;region;c\n" + rows)
+    result = run("predict", "model", "-", stdin="income;region\n6.500;EU\n")
+    assert cells(result.stdout, ";")[1][2] == "high"
+    encoded = nearkin.load("model")[0].transform([{"income": "6.500", "region": "NA"}])
+    assert encoded.tolist() == [[6500, 0, 1]]
+
+
+def test_raw_text_is_unchanged(run):
+    run("fit", "-", "-o", "model", stdin="x,c\n1.5,-ve\n2.5,-ve\n8.5,+ve\n9.5,+ve\n")
+    for options, written in [([], "'-ve"), (["--raw"], "-ve")]:
+        assert cells(run("predict", "model", "-", *options, stdin="x\n2\n").stdout)[1][1] == written
+
+
+@pytest.mark.parametrize(
+    ("name", "load"),
+    [("out.parquet", pd.read_parquet), ("out.xlsx", partial(pd.read_excel, engine="openpyxl"))],
+)
+def test_parquet_and_spreadsheets_are_written(run, pets, model, monkeypatch, name, load):
+    monkeypatch.setattr(predict, "PART_CELLS", 200)
+    pets.assign(note="=1+1").to_csv("new.csv", index=False)
+    expected = pd.read_csv(io.StringIO(run("predict", model, "new.csv").stdout))
+    run("predict", model, "new.csv", "-o", name)
+    written = load(name)
+    assert written.columns.tolist() == expected.columns.tolist()
+    assert written.prediction.tolist() == expected.prediction.tolist()
+    assert_array_equal(written.vote_share, expected.vote_share)
+    assert set(written.note) == {"=1+1"}
+
+
+def test_an_npz_file_for_a_model_of_arrays(run):
+    nearkin.save(nearkin.KNeighborsClassifier(1).fit([[0, 0], [5, 5]], ["a", "b"]), "model")
+    np.savez("new.npz", X=[[4.0, 4.0], [1.0, 1.0]])
+    assert [row[2] for row in cells(run("predict", "model", "new.npz").stdout)[1:]] == ["b", "a"]
+
+
+def test_a_very_long_cell(run, model):
+    text = f'weight,coat,born,note\n1, long,2020-05-05, "{"x" * 200_000}"\n'
+    assert "x" * 200_000 in run("predict", model, "-", stdin=text).stdout

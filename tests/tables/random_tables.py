@@ -112,3 +112,25 @@ def damaged(random, content):
     return bytes(
         content[: random.integers(len(content) + 1)] if random.random() < 0.05 else content
     )
+
+
+def draw_typed_text(random):
+    """Text in which few cells show a column's type or notation, and most could be misread."""
+    count = pick(random, [30, 400, 2500])
+    numbers, small = random.integers(1000, 99_000, count), random.integers(1, 13, (count, 2))
+    columns = [  # The usual cells, and one that stands in for a few of them.
+        ([f"{n // 1000}.{n % 1000:03}" for n in numbers], pick(random, ["1.234,5", "2,5", "2.5"])),
+        ([f"{n // 1000},{n % 1000:03}" for n in numbers], pick(random, ["1,234.5", "2,5", "2.5"])),
+        ([f"{a:02}/{b:02}/2020" for a, b in small], pick(random, ["13/01/2020", "01/13/2020"])),
+        ([f"{n % 500}" for n in numbers], pick(random, ["07", "NA", ".a"])),
+        ([f"{n % 500} kg" for n in numbers], "5kg"),
+        ([f"{n % 12:03}" for n in numbers], "x12"),
+        ([f"word {n % 40}" for n in numbers], pick(random, ["Word 1.", "None", ""])),
+    ]
+    frame = {}
+    for j in random.choice(len(columns), 3, replace=False):
+        cells, odd = columns[j]
+        for place in random.integers(count, size=pick(random, [1, 2, count // 100 + 1])):
+            cells[place] = odd
+        frame[f"c{j}"] = cells
+    return pl.DataFrame(frame)

@@ -130,3 +130,90 @@ def test_rows_as_dicts():
     encoder = TableEncoder(scale=False).fit(pd.DataFrame({"kg": [1.5, 4, 9, 2], "pet": [*"abab"]}))
     rows = [{"pet": "b", "kg": 7}, {"pet": "a", "note": "no weight"}]
     assert encoder.transform(rows).tolist() == [[7, 0, 1], [2, 1, 0]]
+
+
+def test_a_name_alone_does_not_make_an_id():
+    columns = {"HasPhotoID": np.arange(ROWS) % 2, "soil_id": np.arange(ROWS) % 3 + 1}
+    assert outputs(**columns) == ["HasPhotoID", "soil_id=1", "soil_id=2", "soil_id=3"]
+
+
+def test_years_that_count_up_are_kept():
+    encoder = TableEncoder().fit(pd.DataFrame({"year": range(1990, 2020), "size": SIZE[:30]}))
+    assert encoder.get_feature_names_out().tolist() == ["year", "size"]
+
+
+@pytest.mark.parametrize("place", [0, 1, 1501, 2999])
+def test_one_leading_zero_does_not_make_codes(place):
+    cells = [str(number * 7 % 1000) for number in range(3000)]
+    cells[place] = "07"
+    assert TableEncoder(scale=False).fit_transform(pl.DataFrame({"n": cells}))[place] == [7]
+
+
+def test_a_word_in_a_column_that_is_dropped_is_no_error():
+    assert outputs(id=[*map(str, range(ROWS - 1)), "none given"]) == []
+
+
+def test_every_type_can_be_given():
+    frame = pl.DataFrame(
+        {
+            "amount": ["007", "010", "007"],
+            "day": [19700102, 19700103, 19700201],
+            "pain": ["None", "high", "Low"],
+            "region": ["NA", "NA", None],
+        }
+    )
+    levels = {"pain": ["None", "low", "high"]}
+    encoder = TableEncoder(
+        numeric="amount", datetime="day", ordinal=levels, not_na="NA", scale=False
+    )
+    expected = [[7, 1, 0, 1, 0], [10, 2, 2, 1, 0], [7, 31, 1, 0, 1]]
+    assert encoder.fit_transform(frame).tolist() == encoder.transform(frame).tolist() == expected
+    with pytest.raises(ValueError, match=r"Row 0 has 'mild'.*not one of 'None', 'low', 'high'"):
+        encoder.transform(frame.with_columns(pain=pl.lit("mild")))
+    with pytest.raises(ValueError, match="'day' is given two types"):
+        TableEncoder(numeric="day", datetime="day").fit(frame)
+
+
+def test_an_ordered_categorical_keeps_its_order():
+    sizes = pd.Categorical(["L", "S", None, "M"], ["S", "M", "L"], ordered=True)
+    X = TableEncoder(scale=False).fit_transform(pd.DataFrame({"size": sizes}))
+    assert X.tolist() == [[2, 0], [0, 0], [1, 1], [1, 0]]
+
+
+def encoded(training, new, **options):
+    encoder = TableEncoder(scale=False, **options).fit([[cell] for cell in training])
+    return encoder.transform([[cell] for cell in new])[:, 0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("training", "new", "numbers"),
+    [
+        (["1.664,50", "2,5"], ["6.500"], [6500]),
+        (["1.664,50", "2,5"], ["6,500"], [6.5]),
+        (["1.664,50", "2,5"], [6.125, "NA"], [6.125, 2.5]),
+        (["1,664.50", "2.5"], ["6,500"], [6500]),
+        (["1.5", "2.5"], ["6.500"], [6.5]),
+        (["1.5", "2.5"], ["6,500", "2,5"], [6.5, 2.5]),
+        (["13/01/1970", "14/01/1970"], ["02/01/1970"], [1]),
+        (["01/13/1970", "01/14/1970"], ["02/01/1970"], [31]),
+        (["1970-01-01", "1970-01-02"], ["02/01/1970", "13/01/1970"], [1, 12]),
+    ],
+)
+def test_new_cells_are_read_as_the_training_cells_were(training, new, numbers):
+    assert encoded(training, new) == numbers
+
+
+@pytest.mark.parametrize(
+    ("training", "new", "option"),
+    [
+        (["1.5", "2.5"], ["6,500"], "decimal="),
+        (["1,5", "2,5"], ["6.500"], "decimal="),
+        (["1.5", "2.5"], ["6.500", "2,5"], "decimal="),
+        (["1.664,50", "2,5"], ["6.500", "2.5"], "decimal="),
+        (["13/01/1970", "14/01/1970"], ["02/01/1970", "01/13/1970"], "dates="),
+        (["1970-01-01", "1970-01-02"], ["02/01/1970"], "dates="),
+    ],
+)
+def test_new_cells_are_never_guessed(training, new, option):
+    with pytest.raises(ValueError, match=f"Row 0 has '{new[0]}'.*{option}"):
+        encoded(training, new)

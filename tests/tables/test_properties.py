@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.testing import assert_array_equal
 
+from nearkin import TableEncoder
 from nearkin.selection.tables import ColumnOptions, dataset_of_table
 from nearkin.tables.layout import ReadOptions
 from nearkin.tables.read import read_slices, read_table
@@ -79,3 +80,32 @@ def require_our_own(error):
 @batches(300, 50)
 def test_a_damaged_table_is_read_or_explained(tmp_path, seeds):
     check_each(seeds, partial(check_damaged, tmp_path / "table"))
+
+
+def check_shuffled(seed):
+    random = np.random.default_rng(seed)
+    frame = tables.draw_typed_text(random)
+    order = random.permutation(frame.height)
+    first, second = TableEncoder(), TableEncoder()
+    assert_array_equal(first.fit_transform(frame)[order], second.fit_transform(frame[order]))
+    assert_array_equal(first.get_feature_names_out(), second.get_feature_names_out())
+    assert first.notes_ == second.notes_
+
+
+@batches(60, 20)
+def test_shuffling_the_rows_changes_no_encoding(seeds):
+    check_each(seeds, check_shuffled)
+
+
+def check_alone(seed):
+    random = np.random.default_rng(seed)
+    frame, encoder = tables.draw_typed_text(random), TableEncoder()
+    X = encoder.fit_transform(frame)
+    for size in (1, 1, 1, 1, 2, 7, 300):
+        rows = random.integers(frame.height, size=size)
+        assert_array_equal(encoder.transform(frame[rows]), X[rows])
+
+
+@batches(60, 20)
+def test_a_row_encodes_the_same_alone_as_in_any_batch(seeds):
+    check_each(seeds, check_alone)

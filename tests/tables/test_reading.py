@@ -1,8 +1,11 @@
 """A file as people save it gives the clean file's numbers, or a message that names the cause."""
 
+import bz2
 import datetime
 import gzip
 import io
+import lzma
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -10,24 +13,11 @@ import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
-from nearkin.selection.tables import ColumnOptions, dataset_of_table
-from nearkin.tables import formats
+from nearkin.tables import parquet
 from nearkin.tables import read as reading
 from nearkin.tables.layout import ReadOptions
 from nearkin.tables.read import read_table
 from nearkin.tables.values import Conventions
-
-
-@pytest.fixture(params=[True, False], ids=["as text", "typed"])
-def read(tmp_path, request):
-    def read(content, how=None, **options):
-        path = tmp_path / "table"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return dataset_of_table(
-            read_table(path, how or ReadOptions(keeps_text=request.param)), ColumnOptions(**options)
-        )
-
-    return read
 
 
 def labels_of(dataset):
@@ -65,9 +55,21 @@ def as_xlsx(text):
     return as_sheets([["Iris"], [], header, *rows], [["notes"]])
 
 
-def as_parquet(text):
+def as_frame(text):
     header, rows = rows_of(text)
-    return written(pl.DataFrame(rows, header, orient="row").write_parquet)
+    return pl.DataFrame(rows, header, orient="row")
+
+
+def as_parquet(text):
+    return written(as_frame(text).write_parquet)
+
+
+def zipped(members):
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return stream.getvalue()
 
 
 def as_arff(text):
@@ -103,6 +105,19 @@ SAVED_AS = {
     "two exports joined": lambda text: text.replace("\n7.0", "\nsl sw pl pw c\n7.0"),
     "arff with comments": lambda text: as_arff(text).replace(",3\n", ",3 % checked\n"),
     "gzip": lambda text: gzip.compress(text.encode()),
+    "bz2": lambda text: bz2.compress(text.encode()),
+    "xz": lambda text: lzma.compress(text.encode()),
+    "zip": lambda text: zipped({"data/iris.txt": text, "__MACOSX/._iris.txt": "x"}),
+    "a zipped workbook": lambda text: zipped({"iris.xlsx": as_xlsx(text)}),
+    "json lines": lambda text: as_frame(text).write_ndjson(),
+    "json": lambda text: as_frame(text).write_json(),
+    "a row of units": lambda text: text.replace(" ", ",").replace("c\n", "c\ncm,cm,cm,cm,-\n", 1),
+    "three headers": lambda text: text.replace(" ", "\t").replace(
+        "c\n", "c\nreal\treal\treal\treal\tdiscrete\n\t\t\t\tclass\n", 1
+    ),
+    "the header again, spaced": lambda text: text.replace(" ", ",").replace(
+        "\n7.0", "\nsl, sw, pl, pw, c\n7.0"
+    ),
     "xlsx": as_xlsx,
     "parquet": as_parquet,
     "arff": as_arff,
@@ -114,7 +129,7 @@ SAVED_AS = {
 def test_a_file_as_people_save_it(read, iris, iris_text, monkeypatch, name, in_slices):
     if in_slices:
         monkeypatch.setattr(reading, "BLOCK_BYTES", 700)
-        monkeypatch.setattr(formats, "SLICE_CELLS", 100)
+        monkeypatch.setattr(parquet, "SLICE_CELLS", 100)
     dataset = read(SAVED_AS[name](iris_text))
     assert (dataset.origin.schema.outputs(), dataset.origin.schema.label) == (
         ["sl", "sw", "pl", "pw"],
@@ -142,7 +157,7 @@ def test_formats_without_names(read, iris, iris_text):
         assert labels_of(dataset) == y.tolist()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_accents_that_come_late_and_cells_of_several_lines(read, monkeypatch, encoding):
     monkeypatch.setattr(reading, "BLOCK_BYTES", 512)
     text = "x,note,c\n" + '1.5,"two\nlines, ""quoted""",tea\n' * 60 + "2.5,plain,café\n" * 60
@@ -241,6 +256,14 @@ def test_doubts_are_settled_by_options(read):
         (gzip.compress(b"a,b\n" * 99, mtime=0)[:-9], "cut short"),
         (b"PAR1 and no more", "Parquet"),
         (bytes(range(256)), "not a table"),
+        (b"ARROW1\0\0", "an Arrow or Feather file"),
+        ("<!DOCTYPE html>\n<p>Not found</p>\n", "an HTML or XML file"),
+        (zipped({"train.csv": "", "test.csv": ""}), "holds 'train.csv', 'test.csv'"),
+        ("1,2 1:0.5 3:1\n2 2:1 3:4\n", "Line 1 has the labels 1,2"),
+        (
+            "a,b,c\n" + "1.5,2,x\n2.5,3,y\n" * 30 + "1..5,2,x\n2,three,y\n1;5,2,x\n",
+            "(?s)Line 62 has '1..5' in column 'a'.*likewise line 64.*Line 63 has 'three'",
+        ),
     ],
 )
 def test_a_file_that_cannot_be_read_is_explained(read, content, message):
@@ -267,3 +290,66 @@ def test_an_infinite_number_among_formatted_ones(read):
 
 def test_gzip_twice(read, iris_text, iris):
     assert_array_equal(read(gzip.compress(gzip.compress(iris_text.encode()))).rows, iris[0])
+
+
+def test_a_code_page_that_shows_only_after_the_first_block(read, monkeypatch):
+    content = ("x,c\n" + "1.5,tea\n" * 100 + "2.5,café\n" * 100).encode("cp1252")
+    assert labels_of(read(content))[-1] == "café"
+    monkeypatch.setattr(reading, "BLOCK_BYTES", 512)
+    with pytest.raises(ValueError, match="--encoding, such as cp1252"):
+        read(content)
+    assert labels_of(read(content, ReadOptions(encoding="cp1252")))[-1] == "café"
+
+
+def test_a_notation_that_shows_only_after_the_first_block(read, monkeypatch):
+    monkeypatch.setattr(reading, "BLOCK_BYTES", 2048)
+    assert read("x;c\n" + "6.500;a\n7.250;b\n" * 300 + "1.234,5;a\n").rows[0, 0] == 6500
+
+
+@pytest.mark.parametrize(
+    ("content", "first_row"),
+    [
+        ("n,price,c\n" + '0,"$1,000.00 ",a\n2,"$10,037.00 ",b\n' * 5, [0, 1000]),
+        ("Results\n\nn,time,c\n" + "5,06:00:00,a\n7,12:00:00,b\n" * 2, [5, 0.25]),
+        ("n\tnote\tc\n" + '1.5\t"big" one\ta\n2.5\tplain\tb\n' * 2, [1.5, 1, 0]),
+        ("w,n,c\n" + "x^2,1,a\nx^3,2,b\n" * 2, [1, 0, 1]),
+        ("*,^a$,c\n" + "1.5,u,a\n2.5,v,b\n" * 2, [1.5, 1, 0]),
+        ("1 3:7\n2 2:1\n" * 2, [0, 0, 7]),
+        ("n,c\n" + ".a,a\n2.5,b\n3.5,a\n.,b\n", [2.5, 1]),
+    ],
+)
+def test_text_that_could_be_mistaken(read, content, first_row):
+    assert read(content).rows[0].tolist() == first_row
+
+
+def test_more_of_the_header_above_nothing_but_words(read):
+    header = 'Q1,Q2\nLeaf shape?,Which tree?\n"{""Id"":1}","{""Id"":2}"\n'
+    dataset = read(header + "lobed,oak\noval,elm\n" * 15)
+    assert labels_of(dataset) == ["oak", "elm"] * 15
+    assert dataset.origin.notes[0] == "skipped lines 2, 3 as more of the header (--header-row)"
+
+
+@pytest.mark.parametrize("first", ["one,two,oak", ",,ash", "5 kg,2 m,ash"])
+def test_a_faulty_first_row_is_not_taken_for_more_of_the_header(tmp_path, first):
+    (tmp_path / "table").write_text(f"a,b,c\n{first}\n" + "1.5,2,oak\n2.5,3,elm\n" * 15)
+    assert read_table(tmp_path / "table", ReadOptions()).frame.height == 31
+
+
+def test_no_name_over_a_first_column_of_labels(read):
+    dataset = read("a,b\n" + "oak,1.5,2.5\nelm,3.5,4.5\n" * 3, label="1")
+    assert (dataset.origin.schema.outputs(), labels_of(dataset)[:2]) == (["a", "b"], ["oak", "elm"])
+
+
+@pytest.mark.parametrize(
+    ("content", "how"),
+    [
+        ("x:c\n1.5:a\n2.5:b\n", ReadOptions(separator=":")),
+        ("7,8\n9,9\nx,c\n1.5,a\n2.5,b\n", ReadOptions(header_line=3)),
+        ("x,c\n0,z\n1.5,a\n2.5,b\nthe end\n", ReadOptions(skipped=[range(2, 3), range(5, 6)])),
+        ("a 1:15\nb 1:25\n", ReadOptions(format="libsvm")),
+    ],
+)
+def test_every_guess_at_the_layout_has_an_override(read, content, how):
+    dataset = read(content, how)
+    assert dataset.rows[:, 0].tolist() in ([1.5, 2.5], [15, 25])
+    assert labels_of(dataset) == ["a", "b"]

@@ -1,6 +1,7 @@
 """The commands. They import the library when they run, so that --help does not wait for it."""
 
 import contextlib
+import csv
 import gc
 import os
 import signal
@@ -20,9 +21,11 @@ def _own_process() -> Iterator[None]:
     # Figures go to files, but Matplotlib refuses to load if this names a backend that it lacks.
     backend, thresholds = os.environ.pop("MPLBACKEND", None), gc.get_threshold()
     gc.set_threshold(200_000)  # Importing and compiling make many objects that all stay alive.
+    cell_limit = csv.field_size_limit(2**31 - 1)  # The limit on a line's length applies instead.
     try:
         yield
     finally:
+        csv.field_size_limit(cell_limit)
         gc.set_threshold(*thresholds)
         if backend is not None:
             os.environ["MPLBACKEND"] = backend
@@ -57,13 +60,14 @@ class Commands(click.Group):
 def main() -> None:
     """Exact nearest-neighbour classification.
 
-    A TABLE is delimited text, a spreadsheet, Parquet, ARFF, LIBSVM or npz, gzipped or not, or -
-    for standard input. It may also be a folder of Parquet files, or a pattern for them in quotes.
+    A TABLE is delimited text, a spreadsheet, Parquet, JSON Lines, SPSS, Stata, ARFF, LIBSVM or npz,
+    compressed or not, or - for standard input. Several files, a folder or a pattern in quotes are
+    read as one table.
     """
 
 
 @main.command()
-@click.argument("table", type=options.TABLE)
+@options.tables
 @options.training
 def evaluate(**given: Any) -> None:
     """Classify each row of TABLE by all the others, and say how well that works.
@@ -76,7 +80,7 @@ def evaluate(**given: Any) -> None:
 
 
 @main.command()
-@click.argument("table", type=options.TABLE)
+@options.tables
 @click.option(
     "-o", "--output", required=True, type=click.Path(dir_okay=False), help="The model file."
 )
@@ -90,21 +94,27 @@ def fit(output: str, **given: Any) -> None:
 
 @main.command()
 @click.argument("model", type=click.Path(exists=True, dir_okay=False))
-@click.argument("table", type=options.TABLE)
-@click.option("-o", "--output", type=click.Path(dir_okay=False), help="[default: standard output]")
+@options.tables
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False),
+    help="Delimited text, or a .parquet or .xlsx file.  [default: standard output]",
+)
+@click.option("--raw", is_flag=True, help="For programs: put no apostrophe before text like -ve.")
 @click.option("--proba", is_flag=True, help="Add each class's share of the vote.")
 @click.option("--explain", is_flag=True, help="Add the training rows that voted.")
 @options.reading
 @options.running
 def predict(**given: Any) -> None:
-    """Write TABLE as delimited text, with MODEL's prediction and its share of the vote."""
+    """Write TABLE back with MODEL's prediction and its share of the vote."""
     from nearkin.cli.predict import predict
 
     predict(given)
 
 
 @main.command()
-@click.argument("table", type=options.TABLE)
+@options.tables
 @options.columns
 @options.distance
 @click.option("--top", type=click.IntRange(1), default=20, show_default=True, help="Rows to print.")
@@ -168,7 +178,7 @@ def contours(ps: tuple[Any, ...], center: Any, levels: tuple[float, ...], output
 
 
 @plot.command()
-@click.argument("table", type=options.TABLE)
+@options.tables
 @figure_output
 @click.option("--columns", metavar="X,Y", help="The two to draw.  [default: the best two]")
 @click.option(
@@ -195,7 +205,7 @@ def regions(output: str, columns: str | None, ks: Any, ps: Any, **given: Any) ->
     from nearkin.cli import terminal, training
     from nearkin.plot.tables import draw_regions
 
-    terminal.refuse_overwriting(output, given["table"])
+    terminal.refuse_overwriting(output, *given["tables"])
     terminal.Progress()
     data, names = training.read_dataset(given), columns.split(",") if columns else []
     tuning = training.tuning_options(given, data)

@@ -1,7 +1,9 @@
 """The options that several commands share. Like `commands`, this loads without the library."""
 
+import csv
 import glob
 import json
+import re
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -36,6 +38,7 @@ class _Table(click.Path):
 
 
 TABLE = _Table(exists=True, allow_dash=True)
+tables = click.argument("tables", nargs=-1, required=True, type=TABLE, metavar="TABLE...")
 WEIGHTS = ["uniform", "distance", "inverse_square", "gaussian", "epanechnikov", "softmax"]
 SCORES = ["accuracy", "balanced_accuracy", "f1_macro", "neg_log_loss", "roc_auc"]
 
@@ -69,6 +72,28 @@ def _parse_class_weight(text: str) -> str | dict[str, float]:
     return weights
 
 
+def _parse_lines(text: str) -> list[range]:
+    """Such as 2,5-7."""
+    if not re.fullmatch(r"[0-9]+(-[0-9]+)?(, ?[0-9]+(-[0-9]+)?)*", text):
+        raise click.BadParameter(f"{text!r} is not line numbers such as 2 or 1-3,10.")
+    ends = ([*map(int, item.split("-"))] for item in text.split(","))
+    return [range(min(pair), max(pair) + 1) for pair in ends]
+
+
+def _parse_separator(text: str) -> str:
+    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(text.casefold(), text)
+    if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
+        raise click.BadParameter(f"{text!r} is not one ASCII character, 'tab' or 'space'.")
+    return separator
+
+
+def _parse_ordinal(text: str) -> tuple[str, list[str]]:
+    columns, _, levels = text.partition("=")
+    if not (columns and levels):
+        raise click.BadParameter(f"{text!r} is not a column and its levels, such as size=S,M,L.")
+    return columns, next(csv.reader([levels], skipinitialspace=True))
+
+
 def _together(*options: Any) -> Callable[[Any], Any]:
     def decorate(command: Any) -> Any:
         for option in reversed(options):
@@ -84,10 +109,27 @@ def _columns(name: str, text: str) -> Any:
 
 reading = _together(
     click.option("--header/--no-header", default=None, help="Whether the table has a header."),
+    click.option("--header-row", type=click.IntRange(1), metavar="N", help="The header's line."),
+    click.option(
+        "--skip-rows",
+        type=_parse_lines,
+        multiple=True,
+        metavar="LINES",
+        help="Lines to leave out, such as 2-3,10.",
+    ),
+    click.option(
+        "--format", type=_choice(["delimited", "json", "arff", "libsvm"]), help="Of a text file."
+    ),
+    click.option(
+        "--separator", type=_parse_separator, metavar="CHAR", help="A character, tab or space."
+    ),
     click.option("--sheet", help="A spreadsheet's sheet, by name or number."),
     click.option("--encoding", help="Of a text file, such as cp1251."),
     click.option(
         "--na", multiple=True, metavar="TEXT", help="Another spelling of a missing value."
+    ),
+    click.option(
+        "--not-na", multiple=True, metavar="TEXT", help="A value, such as NA, that is not missing."
     ),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option("--dates", type=_choice(["dmy", "mdy"]), help="How to read 01/02/2024."),
@@ -97,7 +139,16 @@ columns = _together(
     click.option("--label", metavar="COLUMN", help="The column of classes.  [default: the last]"),
     _columns("--drop", "Columns to leave out."),
     _columns("--keep", "Columns to use although they look like ids."),
+    _columns("--numeric", "Columns whose values are numbers."),
     _columns("--categorical", "Columns whose values are categories."),
+    _columns("--datetime", "Columns whose values are dates or times."),
+    click.option(
+        "--ordinal",
+        type=_parse_ordinal,
+        multiple=True,
+        metavar="COLUMNS=LEVELS",
+        help="Ordered categories, such as size=S,M,L.",
+    ),
     click.option("--group", metavar="COLUMN", help="Rows that share it are held out together."),
 )
 
@@ -127,6 +178,7 @@ choosing = _together(
         "--learn-metric", is_flag=True, help="Also try a distance learned from the labels."
     ),
     click.option("--test", type=TABLE, help="A labelled table to score the model on."),
+    click.option("--test-sheet", metavar="SHEET", help="Its sheet.  [default: as --sheet]"),
     click.option("--report", type=click.Path(dir_okay=False), help="Also write this HTML page."),
 )
 

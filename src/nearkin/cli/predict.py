@@ -3,9 +3,9 @@
 import contextlib
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -21,8 +21,8 @@ from nearkin.support.files import replacing
 from nearkin.tables.read import read_slices
 from nearkin.tables.schema import Schema
 from nearkin.tables.table import Table, unique_names
-from nearkin.tables.values import Conventions, NumberReader
-from nearkin.tables.write import write_rows
+from nearkin.tables.values import Conventions, DecimalMarks
+from nearkin.tables.write import Writer, parquet_writer, sheet_writer, text_writer
 from nearkin.voting.classify import Outputs, blank_outcome
 from nearkin.voting.explain import Explanation
 
@@ -32,39 +32,56 @@ PART_CELLS = 2**22
 # An explanation names at most this many voters.
 MOST_VOTERS_SHOWN = 10
 
+BINARY_WRITERS = {".parquet": parquet_writer, ".xlsx": sheet_writer}
+
+# Delimited text under one of these names would only look damaged.
+UNWRITTEN = {".xls", ".ods", ".npz", ".arff", ".json", ".jsonl", ".sav", ".dta"}
+UNWRITTEN |= {".gz", ".bz2", ".xz", ".zip"}
+
 
 class Extras(NamedTuple):
     """The columns to add beside the prediction and its share of the vote."""
 
     probabilities: bool = False
     explanations: bool = False
+    are_text: bool = True  # If so, shares are written with the table's own decimal mark.
 
 
 def predict(given: dict[str, Any]) -> None:
     output, suffix = given["output"], Path(given["output"] or "").suffix.casefold()
-    refuse_overwriting(output, given["model"], given["table"])
-    if suffix in (".xlsx", ".xls", ".ods", ".parquet", ".npz", ".arff", ".gz", ".json"):
-        raise ValueError(f"predict writes delimited text, so name the output .csv, not {suffix}.")
+    refuse_overwriting(output, given["model"], *given["tables"])
+    if suffix in UNWRITTEN:
+        raise ValueError(f"Name the output .csv, .tsv, .parquet or .xlsx, not {suffix}.")
     progress = Progress()
     model = load_model(given["model"], run_options(given), on_cluster=bool(given["scheduler"]))
     assert model.schema is not None
     how, conventions = reading_options(given, [column.name for column in model.schema.columns])
-    slices, extras = read_slices(given["table"], how), Extras(given["proba"], given["explain"])
-    is_printed, separator = output in (None, "-"), "\t" if suffix == ".tsv" else None
-    with contextlib.nullcontext(sys.stdout.buffer) if is_printed else replacing(output) as out:
-        notes = predict_into(out, model, slices, conventions, extras, separator, progress)
-        out.flush()
+    slices = read_slices(given["tables"], how)
+    extras = Extras(given["proba"], given["explain"], suffix not in BINARY_WRITERS)
+    with _writer(output, suffix, given["raw"]) as write:
+        notes = predict_into(write, model, slices, conventions, extras, progress)
     for note in notes:
         say(f"Note: {note}", err=True)
 
 
+@contextlib.contextmanager
+def _writer(output: str | None, suffix: str, is_raw: bool) -> Iterator[Writer]:
+    is_printed = output is None or output == "-"
+    with contextlib.nullcontext(sys.stdout.buffer) if is_printed else replacing(str(output)) as out:
+        if suffix in BINARY_WRITERS:
+            with BINARY_WRITERS[suffix](out) as write:
+                yield write
+        else:
+            yield text_writer(out, "\t" if suffix == ".tsv" else None, is_raw)
+        out.flush()
+
+
 def predict_into(
-    out: IO[bytes],
+    write: Writer,
     model: Model,
     slices: Iterable[Table],
     conventions: Conventions,
     extras: Extras,
-    separator: str | None,
     report: Callable[[str], None],
 ) -> list[str]:
     """Writes every row, then its prediction; an empty row gets none. Returns notes for the user."""
@@ -76,7 +93,7 @@ def predict_into(
     width = max(len(schema.outputs()), len(names) * extras.probabilities)
     for table in slices:
         notes |= dict.fromkeys(table.notes)
-        has_commas = NumberReader(table, conventions).has_decimal_commas
+        has_commas = extras.are_text and DecimalMarks(table.frame, conventions).has_commas
         for part in threads.split(table.frame.height, PART_CELLS // width):
             piece = table.part(part)
             is_filled = ~piece.is_blank()
@@ -84,10 +101,8 @@ def predict_into(
             notes |= dict.fromkeys(encoded.notes)
             unseen += encoded.unseen
             answers = _answers(model, names, encoded.X, extras, has_commas)
-            frame, header = _side_by_side(piece, _shown(piece, schema), answers, is_filled)
-            own = table.separator if table.separator in ",;\t" else ","
-            write_rows(frame, None if written else header, separator or own, out)
-            written += frame.height
+            write(*_side_by_side(piece, _shown(piece, schema), answers, is_filled), table.separator)
+            written += len(is_filled)
             report(f"{written:,} rows")
     if not written:
         raise ValueError("The table has a header but no rows.")

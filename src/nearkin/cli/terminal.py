@@ -14,8 +14,8 @@ from nearkin.cli.options import say
 from nearkin.kernels.devices import checked_device, device_name
 from nearkin.kernels.numba_internals import announcing_compilation
 from nearkin.search.index import RunOptions
-from nearkin.tables.formats import files_of
 from nearkin.tables.layout import ReadOptions
+from nearkin.tables.parquet import files_of
 from nearkin.tables.values import Conventions
 
 # Work that ends sooner than this shows no progress.
@@ -39,8 +39,16 @@ class Progress:
 
 def reading_options(given: dict[str, Any], names: list[str]) -> tuple[ReadOptions, Conventions]:
     """How to read a file and its cells. `names` are the columns that it is expected to have."""
-    how = ReadOptions(given["header"], given["sheet"], given["encoding"], names)
-    return how, Conventions(given["na"], given["decimal"], given["dates"])
+    if given["header_row"] and given["header"] is False:
+        raise ValueError("--header-row cannot go with --no-header.")
+    how = ReadOptions(
+        given["header"],
+        given["header_row"],
+        [lines for ranges in given["skip_rows"] for lines in ranges],
+        **{name: given[name] for name in ("format", "separator", "sheet", "encoding")},
+        known_names=names,
+    )
+    return how, Conventions(given["na"], given["decimal"], given["dates"], given["not_na"])
 
 
 def run_options(given: dict[str, Any]) -> RunOptions:
@@ -59,7 +67,7 @@ def run_options(given: dict[str, Any]) -> RunOptions:
 def refuse_overwriting(output: str | None, *inputs: str | None) -> None:
     if output is None or output == "-" or not Path(output).is_file():
         return
-    for source in (one for given in filter(None, inputs) for one in files_of(given) or [given]):
+    for source in (str(one.path) for one in files_of([*filter(None, inputs)])):
         with contextlib.suppress(OSError):  # Standard input need not be a file.
             known = os.fstat(sys.stdin.fileno()) if source == "-" else os.stat(source)
             if os.path.samestat(known, os.stat(output)):

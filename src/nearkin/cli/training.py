@@ -68,23 +68,35 @@ def audit(given: dict[str, Any]) -> None:
 def read_dataset(given: dict[str, Any]) -> Dataset:
     """Reads the command's TABLE. With --scheduler its rows stay on the cluster."""
     how, conventions = reading_options(given, [])
-    columns = {name: given[name] for name in ("label", "group", "drop", "keep", "categorical")}
-    options = ColumnOptions(**columns, conventions=conventions)
+    names = [field.name for field in dataclasses.fields(ColumnOptions) if field.name in given]
+    options = ColumnOptions(**{name: given[name] for name in names}, conventions=conventions)
     if given.get("scheduler"):
-        data = dataset_of_parquet(given["table"], options)
+        if how.skipped:
+            raise ValueError("--skip-rows needs the table in memory: leave out --scheduler.")
+        data = dataset_of_parquet(given["tables"], options)
     else:
-        how = dataclasses.replace(how, keeps_text=conventions.decimal == ",")
-        data = dataset_of_table(read_table(given["table"], how), options)
+        keeps_text = conventions.decimal == "," or bool(conventions.not_na or options.ordinal)
+        table = read_table(given["tables"], dataclasses.replace(how, keeps_text=keeps_text))
+        try:
+            data = dataset_of_table(table, options)
+        except ValueError as error:
+            hint = f"\nThis is sheet {table.sheet!r}. Choose another with --sheet."
+            raise ValueError(f"{error}{hint * bool(table.sheet and not how.sheet)}") from None
     if (k := given.get("n_neighbors") or 0) >= len(data.rows):
         raise ValueError(f"-k is {k}, but each row has only {len(data.rows) - 1:,} others.")
     return data
 
 
 def _read_test_rows(given: dict[str, Any], data: Dataset) -> TestRows:
-    schema = data.table_origin.schema
-    how, conventions = reading_options(given, [one.name for one in schema.columns])
+    origin, own_sheet = data.table_origin, given["test_sheet"]
+    how, conventions = reading_options(given, [one.name for one in origin.schema.columns])
+    how = dataclasses.replace(how, sheet=own_sheet or how.sheet, needs_sheet=bool(own_sheet))
     try:
-        return encode_test_table(data, read_table(given["test"], how), conventions)
+        table = read_table(given["test"], how)
+        is_same_file = Path(given["test"]).resolve() in [Path(t).resolve() for t in given["tables"]]
+        if is_same_file and table.sheet and table.sheet == origin.table.sheet:
+            raise ValueError(f"Sheet {table.sheet!r} is the training one. Give --test-sheet.")
+        return encode_test_table(data, table, conventions)
     except ValueError as error:
         raise ValueError(f"In the test table: {error}") from None
 
@@ -104,7 +116,7 @@ def _check_outputs(given: dict[str, Any], output: str | None) -> None:
     """Checks the output paths before tuning starts, so that a bad path fails at once."""
     report = given["report"]
     for path in filter(None, [output, report]):
-        refuse_overwriting(path, given["table"], given["test"])
+        refuse_overwriting(path, *given["tables"], given["test"])
         folder = Path(path).resolve().parent
         if path == "-" or not folder.is_dir() or (path == output and is_stream(path)):
             raise ValueError(f"Cannot write {path}: it must be a file in a folder that exists.")
@@ -112,6 +124,8 @@ def _check_outputs(given: dict[str, Any], output: str | None) -> None:
             raise ValueError(f"Cannot write {path}: its folder is read-only.")
     if output and report and Path(output).resolve() == Path(report).resolve():
         raise ValueError("The model and the report need different names.")
+    if given["test_sheet"] and not given["test"]:
+        raise ValueError("--test-sheet needs --test, which may name the training file again.")
     if given["scheduler"] and given["learn_metric"]:
         raise ValueError("--learn-metric needs the table in memory: leave out --scheduler.")
 
@@ -121,7 +135,8 @@ def _write_report(
 ) -> None:
     from nearkin.plot.report import page  # Matplotlib is slow to import.
 
-    title = "standard input" if given["table"] == "-" else Path(given["table"]).name
+    names = ["standard input" if one == "-" else Path(one).name for one in given["tables"]]
+    title = names[0] + f" and {len(names) - 1:,} more" * (len(names) > 1)
     text = page(result, test, run, title)
     with replacing(given["report"]) as stream:
         stream.write(text.encode())

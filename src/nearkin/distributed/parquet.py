@@ -10,19 +10,21 @@ import polars as pl
 
 from nearkin.distributed.chunks import Chunks, constant, task, training_slices
 from nearkin.support.arrays import Array
-from nearkin.tables.formats import Parquet, files_of, is_parquet
+from nearkin.tables.parquet import Parquet, Sources, files_of, is_parquet
 from nearkin.tables.schema import Schema
 from nearkin.tables.table import Table
 from nearkin.tables.values import Conventions
 
 
 class ParquetChunks:
-    def __init__(self, source: str) -> None:
-        """`source` is a file, a folder or a pattern, at a path that the workers can read."""
-        paths = files_of(source)
-        if paths is None and not (Path(source).is_file() and is_parquet(Path(source))):
-            raise ValueError(f"With --scheduler the table must be Parquet, which {source} is not.")
-        self.files = Parquet(paths or [str(Path(source).absolute())])
+    def __init__(self, sources: Sources) -> None:
+        """The sources are files, folders or patterns, at paths that the workers can read."""
+        files = files_of(sources)
+        if other := next((one.path for one in files if not is_parquet(one)), None):
+            raise ValueError(f"With --scheduler the table must be Parquet, which {other} is not.")
+        self.files = Parquet(
+            [one._replace(path=str(Path(str(one.path)).absolute())) for one in files]
+        )
         self.slices = training_slices(self.files.row_count, len(self.files.names))
         self._shared = constant(self.files)
         if not self.slices:
@@ -33,7 +35,10 @@ class ParquetChunks:
         slices = (slice(one.start, one.stop, step) for one in self.slices)
         reads = (partial(Parquet.rows, rows=one, columns=columns) for one in slices)
         tables = dask.compute(*(task(read, self._shared) for read in reads))
-        frame, lines = pl.concat([one.frame for one in tables]), [one.lines for one in tables]
+        frame, lines = (
+            pl.concat([one.frame for one in tables], how="vertical_relaxed"),
+            [one.lines for one in tables],
+        )
         return replace(tables[0], frame=frame, lines=np.concatenate(lines))
 
     def encoded(self, schema: Schema, conventions: Conventions, is_kept: Array) -> Chunks:

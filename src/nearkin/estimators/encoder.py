@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -21,9 +21,9 @@ from nearkin.support.lazy import in_memory
 from nearkin.support.sparse import as_dense
 from nearkin.support.types import TableLike
 from nearkin.tables.frames import as_table
-from nearkin.tables.infer import infer_schema
+from nearkin.tables.infer import column_kinds, infer_schema
 from nearkin.tables.schema import Schema
-from nearkin.tables.table import Table
+from nearkin.tables.table import Kind, Table
 from nearkin.tables.values import Conventions
 
 
@@ -35,10 +35,15 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     Parameters
     ----------
-    drop, keep, categorical : column names or positions
-        Columns to leave out, to use although they look like ids, and to take as categories.
-    na : sequence of str
-        More spellings of a missing value.
+    drop, keep : column names or positions
+        Columns to leave out, and to use although they look like ids.
+    numeric, categorical, datetime : column names or positions
+        Columns to take as numbers, as categories and as dates, whatever they look like.
+    ordinal : dict, optional
+        For each column of ordered categories, its levels from lowest to highest. An ordered pandas
+        Categorical needs no entry.
+    na, not_na : sequence of str
+        More spellings of a missing value, and usual ones such as "NA" that are values here.
     decimal : "." or ",", optional
     dates : "dmy" or "mdy", optional
         These two are needed only where text such as 1,234 or 01/02/2024 could mean two things.
@@ -65,16 +70,24 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         *,
         drop: Sequence[str | int] = (),
         keep: Sequence[str | int] = (),
+        numeric: Sequence[str | int] = (),
         categorical: Sequence[str | int] = (),
+        datetime: Sequence[str | int] = (),
+        ordinal: Mapping[str | int, Sequence[object]] | None = None,
         na: Sequence[str] = (),
+        not_na: Sequence[str] = (),
         decimal: str | None = None,
         dates: str | None = None,
         scale: bool = True,
     ) -> None:
         self.drop = drop
         self.keep = keep
+        self.numeric = numeric
         self.categorical = categorical
+        self.datetime = datetime
+        self.ordinal = ordinal
         self.na = na
+        self.not_na = not_na
         self.decimal = decimal
         self.dates = dates
         self.scale = scale
@@ -82,7 +95,17 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def _conventions(self) -> Conventions:
         if self.decimal not in (None, ".", ",") or self.dates not in (None, "dmy", "mdy"):
             raise ValueError("decimal must be '.', ',' or None, and dates 'dmy', 'mdy' or None.")
-        return Conventions([str(one) for one in _several(self.na)], self.decimal, self.dates)
+        na, not_na = ([*map(str, _several(given))] for given in (self.na, self.not_na))
+        return Conventions(na, self.decimal, self.dates, not_na)
+
+    def _kinds(self, table: Table) -> dict[str, Kind]:
+        ordinal = {} if self.ordinal is None else self.ordinal
+        if not isinstance(ordinal, Mapping):
+            raise ValueError("ordinal must be a dict from each column to its levels in order.")
+        named = (_named(table, one) for one in (self.numeric, self.categorical, self.datetime))
+        numeric, categorical, datetime = named
+        levels = dict(zip(_named(table, list(ordinal)), ordinal.values(), strict=True))
+        return column_kinds(numeric, categorical, datetime, levels)
 
     @atomic
     def fit(self, X: TableLike, y: ArrayLike | None = None) -> Self:
@@ -99,11 +122,11 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def _fit(self, X: Any, y: Any) -> Array:
         X, y = in_memory(X, y)
         table = as_table(X)
-        chosen = {
-            name: _named(table, getattr(self, name)) for name in ("drop", "keep", "categorical")
-        }
+        drop, keep = _named(table, self.drop), _named(table, self.keep)
         with _naming_parameters():
-            schema, encoded = infer_schema(table, self._conventions(), label=None, **chosen)
+            schema, encoded = infer_schema(
+                table, self._conventions(), drop=drop, keep=keep, kinds=self._kinds(table)
+            )
         transform = fit_scale("nonbinary" if self.scale else None, encoded.X)
         self._adopt(Encoder(schema, transform, encoded.notes, _leaks(schema, encoded.X, y)))
         self.__dict__.pop("feature_names_in_", None)
@@ -118,7 +141,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     def transform(self, X: TableLike) -> Array:
         """The rows as numbers, with the columns that `get_feature_names_out` names."""
-        check_is_fitted(self)
+        if not hasattr(self, "_encoder"):  # Scikit-learn's own check is slow beside one row.
+            check_is_fitted(self)
         with _naming_parameters():
             encoded = self._encoder.schema.encode(as_table(X), self._conventions())
         return as_dense(self._encoder.transform.apply(encoded.X))
@@ -150,7 +174,8 @@ def _leaks(schema: Schema, X: Array, y: Any) -> dict[str, str] | None:
 
 def _as_parameters(text: str) -> str:
     """Replaces the command's options in a message by the parameters of the same names."""
-    return re.sub(r"--(na|drop|keep|categorical|decimal|dates)\b", r"\1=", text)
+    text = text.replace("(--group, if", "(pass it to fit as groups, if")
+    return re.sub(r"--(na|drop|keep|numeric|categorical|ordinal|decimal|dates)\b", r"\1=", text)
 
 
 @contextlib.contextmanager

@@ -33,7 +33,7 @@ from nearkin.search.request import NO_WEIGHT
 from nearkin.support.arrays import Array
 from nearkin.support.labels import Labels, checked_weights
 from nearkin.support.validation import as_numbers, require_finite
-from nearkin.tables.schema import CategoricalColumn, Column, NumericColumn, Schema
+from nearkin.tables.schema import CategoricalColumn, Column, NumericColumn, Schema, plain_column
 from nearkin.tables.table import require_width, unique_names
 from nearkin.voting.rules import checked_vote_settings
 from nearkin.voting.targets import ClassTargets, NumericTargets, Targets
@@ -73,12 +73,17 @@ class Step(NamedTuple):
 
 def write(path: FilePath, steps: Sequence[Step], is_pipeline: bool) -> None:
     records = [_step_record(step) for step in steps]
-    # The oldest version that can hold the model is used, so that older releases can read it.
-    is_new = any("columns" in one["choice"]["transform"] for one in records if "choice" in one)
-    content: Record = {"version": 2 if is_new else 1, "steps": records, "is_pipeline": is_pipeline}
+    version = max(map(_version_needed, records))
+    content: Record = {"version": version, "steps": records, "is_pipeline": is_pipeline}
     if isinstance(last := steps[-1].fitted, Model) and last.source:
         content |= {"lines": last.source.lines, "line_word": last.source.line_word}
     archive.write(path, content)
+
+
+def _version_needed(step: Record) -> int:
+    """The oldest version that can hold a step. It is used so that older releases can read it."""
+    is_sparse_scaling = "columns" in step.get("choice", {}).get("transform", {})
+    return 2 if is_sparse_scaling or step["kind"] == ENCODER else 1
 
 
 def read(
@@ -106,8 +111,8 @@ def save_model(model: Model, path: FilePath) -> None:
     assert model.source is not None
     assert model.tuning is not None
     encoder = Encoder(model.schema, Unchanged(), list(model.source.notes), model.tuning.leaks)
-    params, columns = {"scale": False, "na": tuple(model.schema.na)}, model.schema.source_names
-    first = Step(ENCODER, ENCODER.lower(), params, encoder, len(columns) - 1)
+    params = {"scale": False, "na": tuple(model.schema.na), "not_na": tuple(model.schema.not_na)}
+    first = Step(ENCODER, ENCODER.lower(), params, encoder, len(model.schema.source_names) - 1)
     write(path, [first, Step(TUNED, TUNED.lower(), model.tuning.options, model, model.width)], True)
 
 
@@ -150,7 +155,7 @@ def _schema_of(first: Step) -> Schema:
         return first.fitted.schema
     require_width(first.n_features)
     names = unique_names(first.feature_names or [""] * first.n_features)
-    columns: list[Column] = [NumericColumn(name, False, None, False) for name in names]
+    columns: list[Column] = [*map(plain_column, names)]
     return Schema(columns, names)
 
 
@@ -354,11 +359,15 @@ def _schema_record(schema: Schema) -> Record:
     columns = [
         {
             "kind": kinds[type(one)],
-            **{FILE_KEYS.get(name, name): value for name, value in vars(one).items()},
+            **{FILE_KEYS.get(name, name): value for name, value in _fields(one).items()},
         }
         for one in schema.columns
     ]
-    return vars(schema) | {"columns": columns}
+    return _fields(schema) | {"columns": columns}
+
+
+def _fields(part: Schema | Column) -> Record:
+    return {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
 
 
 def _to_schema(record: Record) -> Schema:
@@ -368,12 +377,16 @@ def _to_schema(record: Record) -> Schema:
         )
         for one in record["columns"]
     ]
-    schema = Schema(columns, record["source_names"], record["label"], record["na"])
+    schema = Schema(
+        columns, record["source_names"], record["label"], record["na"], record.get("not_na", [])
+    )
     for part in (schema, *columns):
         for name, kind in _field_types(type(part)).items():
             _require_type(getattr(part, name), kind, name)
     if not columns:
         raise ValueError("there are no columns")
+    if any(getattr(one, "decimal", None) not in (None, "", ".", ",") for one in columns):
+        raise ValueError("a decimal mark is neither a point nor a comma")
     return schema
 
 

@@ -25,7 +25,7 @@ MOST_MISSING = 0.3
 def numeric_columns(data: Dataset) -> dict[int, NumericColumn]:
     """The columns that can be an axis, by their place among the encoded ones."""
     schema = data.table_origin.schema
-    pairs = zip(schema.spans(), schema.columns, strict=True)
+    pairs = zip(schema.spans, schema.columns, strict=True)
     return {span.start: column for span, column in pairs if isinstance(column, NumericColumn)}
 
 

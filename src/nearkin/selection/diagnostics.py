@@ -73,7 +73,7 @@ def _columns(
         return
     from nearkin.tables.schema import CategoricalColumn
 
-    for column, span in zip(schema.columns, schema.spans(), strict=True):
+    for column, span in zip(schema.columns, schema.spans, strict=True):
         part = X[:, span]
         values = part.argmax(axis=1) if isinstance(column, CategoricalColumn) else part[:, 0]
         yield column.name, values, part[:, -1] == 1 if column.marks_missing else None

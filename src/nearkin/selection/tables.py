@@ -12,11 +12,13 @@ from nearkin.model.model import Model
 from nearkin.search.duplicates import NO_GROUPS
 from nearkin.selection.dataset import Dataset
 from nearkin.support.arrays import Array, ceil_div
-from nearkin.tables.infer import LabelColumn, find_label, infer_schema, read_classes
+from nearkin.tables.infer import column_kinds, infer_schema
+from nearkin.tables.label import LabelColumn, find_label, label_cells, read_classes
+from nearkin.tables.parquet import Sources
 from nearkin.tables.schema import Schema
 from nearkin.tables.spelling import MISSING, UNSEEN, DistinctCells, respelling_note
 from nearkin.tables.table import Table, counted, listed
-from nearkin.tables.values import MISSING_SPELLINGS, Conventions
+from nearkin.tables.values import Conventions
 
 # For a table in chunks, the schema is inferred from evenly spaced rows with up to this many cells.
 SAMPLE_CELLS = 2**24
@@ -30,7 +32,10 @@ class ColumnOptions:
     group: str | None = None
     drop: Sequence[str] = ()
     keep: Sequence[str] = ()
+    numeric: Sequence[str] = ()
     categorical: Sequence[str] = ()
+    datetime: Sequence[str] = ()
+    ordinal: Sequence[tuple[str, Sequence[str]]] = ()  # Columns, and their levels in order.
     conventions: Conventions = field(default_factory=Conventions)
 
 
@@ -45,38 +50,44 @@ class TableOrigin(NamedTuple):
 
 def dataset_of_table(table: Table, options: ColumnOptions) -> Dataset:
     """Finds the label, infers the schema of the other columns, and encodes the labelled rows."""
-    na, group = options.conventions.na, options.group and table.find(options.group)
+    conventions = options.conventions.extended(not_na=table.not_na)
+    group, categorical = (
+        options.group and table.find(options.group),
+        _named(table, options.categorical),
+    )
     unused = _named(table, options.drop) + ([group] if group else [])
-    label, label_cells = find_label(table, options.label, na, unused)
+    label, cells = find_label(table, options.label, conventions, unused, categorical)
     if label in unused:
         raise ValueError(f"Column {label!r} cannot be the label and also be dropped or the group.")
     notes = [*table.notes, *[f"took {label!r} as the label (--label)"] * (options.label is None)]
-    column, label_notes = _label_column(label, label_cells)
+    column, label_notes = _label_column(label, cells)
     table = table.where(column.is_labelled)
+    ordinal = {name: levels for names, levels in options.ordinal for name in _named(table, [names])}
+    numeric, datetime = _named(table, options.numeric), _named(table, options.datetime)
     schema, encoded = infer_schema(
         table,
         options.conventions,
         label=label,
         drop=unused,
         keep=_named(table, options.keep),
-        categorical=_named(table, options.categorical),
+        kinds=column_kinds(numeric, categorical, datetime, ordinal),
     )
     notes += label_notes + encoded.notes
     origin = TableOrigin(schema, table, notes, lambda row, names: table.frame[row, names].row(0))
-    return Dataset(encoded.X, column.labels, _groups(table, group, na), origin)
+    return Dataset(encoded.X, column.labels, _groups(table, group, conventions), origin)
 
 
-def dataset_of_parquet(source: str, options: ColumnOptions) -> Dataset:
+def dataset_of_parquet(sources: Sources, options: ColumnOptions) -> Dataset:
     """The same for rows in chunks on a Dask cluster. The client holds the labels and groups."""
     from nearkin.distributed.parquet import ParquetChunks
 
-    chunks = ParquetChunks(source)
+    chunks = ParquetChunks(sources)
     step = ceil_div(chunks.files.row_count * len(chunks.files.names), SAMPLE_CELLS)
     sample = dataset_of_table(chunks.fetch(step), options).table_origin
-    label, na = str(sample.schema.label), options.conventions.na
+    label, conventions = str(sample.schema.label), sample.schema.conventions(options.conventions)
     group = options.group and sample.table.find(options.group)
     keys = chunks.fetch(columns=[label, group] if group else [label])
-    column, label_notes = _label_column(label, _distinct(keys.frame[label], na))
+    column, label_notes = _label_column(label, label_cells(keys.frame[label], conventions))
     keys = keys.where(column.is_labelled)
 
     def cells_of(row: int, names: list[str]) -> Sequence[Any]:
@@ -86,7 +97,7 @@ def dataset_of_parquet(source: str, options: ColumnOptions) -> Dataset:
     notes = sample.notes if step == 1 else _notes_on_all(sample.notes, label_notes, step)
     rows = chunks.encoded(sample.schema, options.conventions, column.is_labelled)
     origin = TableOrigin(sample.schema, keys, notes, cells_of)
-    return Dataset(rows, column.labels, _groups(keys, group, na), origin)
+    return Dataset(rows, column.labels, _groups(keys, group, conventions), origin)
 
 
 def _notes_on_all(sample_notes: list[str], label_notes: list[str], step: int) -> list[str]:
@@ -103,10 +114,6 @@ def _named(table: Table, given: Sequence[str]) -> list[str]:
     return [table.find(item) for item in items]
 
 
-def _distinct(cells: pl.Series, na: Sequence[str]) -> DistinctCells:
-    return DistinctCells.of(cells, [*MISSING_SPELLINGS, *na])
-
-
 def _label_column(label: str, cells: DistinctCells) -> tuple[LabelColumn, list[str]]:
     column = read_classes(label, cells)
     return column, _unlabelled_note(np.count_nonzero(~column.is_labelled)) + column.notes
@@ -116,10 +123,10 @@ def _unlabelled_note(count: Any) -> list[str]:
     return [f"dropped {counted(int(count), 'row')} without a label"] if count else []
 
 
-def _groups(table: Table, name: str | None, na: Sequence[str]) -> Array:
+def _groups(table: Table, name: str | None, conventions: Conventions) -> Array:
     if not name:
         return NO_GROUPS
-    cells = _distinct(table.frame[name], na)
+    cells = DistinctCells(table.frame[name], conventions.missing())
     groups = cells.match(sorted(cells.usual_spellings()))[cells.places]
     if (groups == MISSING).any():
         raise ValueError(f"{table.place(int(groups.argmin()))} has no group in column {name!r}.")
@@ -128,7 +135,7 @@ def _groups(table: Table, name: str | None, na: Sequence[str]) -> Array:
 
 def class_weight_by_spelling(given: dict[str, float], classes: Array) -> dict[Any, float]:
     """Matches typed labels to the classes, as a table's cells are matched."""
-    cells = DistinctCells.of(pl.Series(list(given), dtype=pl.String), ())
+    cells = DistinctCells(pl.Series(list(given), dtype=pl.String), ())
     places = cells.match([str(label) for label in classes])[cells.places]
     if (places < 0).any():
         unknown = list(given)[places.argmin()]
@@ -163,7 +170,7 @@ def encode_test_table(training: Dataset, table: Table, conventions: Conventions)
     schema = training.table_origin.schema
     named = schema.named(table)
     name = named.find(str(schema.label))
-    cells = _distinct(named.frame[name], conventions.na)
+    cells = label_cells(named.frame[name], schema.conventions(conventions))
     classes = [*map(str, training.labels.classes)]
     matches = cells.match(classes)
     notes = table.notes + respelling_note(name, cells.respellings(classes, matches))

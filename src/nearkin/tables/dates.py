@@ -1,15 +1,17 @@
-"""Reads cells as dates, in days since 1970."""
+"""Reads cells as dates, in days since 1970.
+
+Polars parses the ISO forms. Its inference of other formats is not used: it knows no month names or
+12-hour times, and takes 1/2/2024 as February even beside 1/13/2024.
+"""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from nearkin.support.arrays import Array
 from nearkin.tables.spelling import factorised
-from nearkin.tables.table import Table
-from nearkin.tables.values import Reading, filled_sample, is_missing, sample_of, with_strays
+from nearkin.tables.values import Conventions, Reading, with_strays
 
 MICROSECONDS_A_DAY = 86_400e6
 
@@ -24,6 +26,9 @@ _DATE = (
     rf"(?<b>\d{{1,2}}|{_NAME})(?:st|nd|rd|th)?(?:[-/. ]|, ) ?(?<c>\d{{1,4}})" + _TIME
 )
 
+# Every date and time that can be read without being asked for matches this, as few other cells do.
+LOOKS_LIKE_DATE = r"^\s*(\w+\.?[-/. ]+\w+[-/., ]+\d|\d+[-:]\d\d)"
+
 _ISO_FORMS = [
     (r"^\d{4}-\d\d-\d\d$", "%Y-%m-%d"),
     (r"^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d$", "%Y-%m-%d %H:%M:%S"),
@@ -31,28 +36,14 @@ _ISO_FORMS = [
 ]
 
 
-class Dates(NamedTuple):
-    """A column that was read as dates."""
-
-    reading: Reading
-    order: str | None  # "dmy" or "mdy", if that had to be decided.
-
-
 def is_temporal(cells: pl.Series) -> bool:
     return cells.dtype in (pl.Date, pl.Datetime)
-
-
-def date_share(cells: pl.Series) -> float:
-    """The share of dates in a sample of the cells that are not missing."""
-    sample = filled_sample(cells)
-    if not sample.str.contains(r"\w[-/. ]+\w+[-/., ]+\d|\d[-:]\d\d").any():
-        return 0.0
-    return float(np.isfinite(np.fmax(*_under_each_order(sample).values())).mean())
 
 
 def _under_each_order(cells: pl.Series) -> dict[str, Array]:
     """The dates if 01/02/2024 has the day first, and if it has the month first."""
     typed = cells.str.strip_chars().str.to_lowercase().str.replace(r"^(\d{4}-\d\d)$", "${1}-01")
+    typed = typed.str.replace(r"^(\d{4})(\d\d)(\d\d)$", "$1-$2-$3")
     typed = typed.str.replace(r"^(([01]?\d|2[0-3]):[0-5]\d)", "1970-01-01 $1")  # A time of day.
     parts = typed.str.extract_groups(_DATE).struct.unnest()
 
@@ -107,22 +98,22 @@ def _days(year: Array, month: Array, day: Array) -> Array:
 
 
 def read_dates(
-    table: Table, cells: pl.Series, na: list[str], given: str | None, usual: str | None
-) -> Dates:
-    """Reads a column as dates.
+    cells: pl.Series, conventions: Conventions, usual: str | None = None, is_binding: bool = True
+) -> tuple[Reading, str | None]:
+    """Reads a column as dates, and says whether the day or the month came first, if that mattered.
 
-    The order of day and month is `given`, or else the only one that the cells allow, or else
-    `usual`. If that leaves a date ambiguous, it raises.
+    The order is the user's, or else the only one that the cells allow, or else `usual`. Dates such
+    as 01/02/2024 are ambiguous if there is none, or if the cells contradict a binding `usual`.
     """
     if is_temporal(cells):
         stamps = cells.dt.timestamp("us").cast(pl.Float64).to_numpy() / MICROSECONDS_A_DAY
-        return Dates(Reading(stamps, np.empty(0, np.intp)), None)
+        return Reading(stamps), None
     cells = cells.cast(pl.String)
-    for pattern, form in _ISO_FORMS:  # A fast path for columns in one ISO format.
-        if sample_of(cells).str.contains(pattern).all() and not na:
+    for pattern, form in () if conventions.na else _ISO_FORMS:  # A fast path.
+        if cells.str.contains(pattern).all():
             parsed = cells.str.to_datetime(form, time_unit="us", strict=False, cache=False)
             if parsed.null_count() == cells.null_count():
-                return read_dates(table, parsed, na, given, usual)
+                return read_dates(parsed, conventions)
     distinct, places = factorised(cells)
     by_order = {order: days[places] for order, days in _under_each_order(distinct).items()}
     days = np.fmax(*by_order.values())
@@ -131,15 +122,10 @@ def read_dates(
         order for order, found in by_order.items()
         if not (np.isnan(found) & np.isfinite(days) & is_numeric).any()
     ]  # fmt: skip
-    order = given or (possible[0] if len(possible) == 1 else usual if possible else None)
-    (doubtful,) = (abs(by_order["dmy"] - by_order["mdy"]) > 0).nonzero()
-    if len(doubtful) and order is None:
-        row = int(doubtful[0])
-        raise ValueError(
-            f"{table.place(row)} has {cells[row]!r} in column {cells.name!r}, where the day or the "
-            "month may come first. Say which with --dates dmy or --dates mdy."
-        )
-    if order:
-        days = np.where(is_numeric, by_order[order], days)
-    days[is_missing(distinct, na).to_numpy()[places]] = np.nan
-    return Dates(with_strays(cells, days, na), order)
+    order = usual if usual in possible else None
+    if len(possible) == 1 and not (usual and is_binding):
+        (order,) = possible
+    if order := conventions.dates or order:
+        return with_strays(cells, np.where(is_numeric, by_order[order], days), conventions), order
+    (ambiguous,) = (abs(by_order["dmy"] - by_order["mdy"]) > 0).nonzero()
+    return with_strays(cells, days, conventions)._replace(ambiguous=ambiguous), None

@@ -9,35 +9,40 @@ import io
 import itertools
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from nearkin.support.arrays import Array
-from nearkin.tables.layout import Layout, ReadOptions, Row, find_layout, looks_numeric, usual_width
-from nearkin.tables.table import Table, unique_names
+from nearkin.tables.layout import SNIFFED_ROWS, Layout, ReadOptions, Row, find_layout, looks_numeric
+from nearkin.tables.table import Table, plain_name, unique_names
 
-SEPARATORS = ("\t", ";", ",", "|", " ")
+SEPARATORS = ["\t", ";", ",", "|", " "]
 
-# How many rows are looked at to choose the separator and the header.
-SNIFFED_ROWS = 200
+# The separator is judged on this many lines, each cut to this length.
+SNIFFED_LINES, SNIFFED_CHARACTERS = 60, 2000
 
 # Put after each line as a cell of its own, so that a short row is not taken for empty cells.
 END = "\x01"
 
-USUAL_MISSING = ["", "NA", "?"]
+USUAL_MISSING = ["NA", "?"]
 _FORMS = [
     (pl.Int64, re.compile(r"-?(0|[1-9]\d{0,14})")),
     (pl.Float64, re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?")),
 ]
 
 
+class ColumnType(NamedTuple):
+    dtype: Any
+    missing: str = ""  # What Polars may take for a missing number, beside an empty cell.
+
+
 def read_delimited(blocks: Iterator[str], options: ReadOptions) -> Iterator[Table]:
     """Detects the separator and header in the first block, and yields a table for each block."""
     text = next(blocks, "")
     head = text[: text.find("\n", 2**20) + 1 or None]
-    separator = max(SEPARATORS, key=lambda one: _fit(_first_rows(head, one), one, options))
+    separator = options.separator or _separator_of(head, options)
     rows = _first_rows(head, separator)
     if not rows:
         raise ValueError("The file is empty.")
@@ -46,14 +51,14 @@ def read_delimited(blocks: Iterator[str], options: ReadOptions) -> Iterator[Tabl
     for _ in range(line):
         start = text.index("\n", start) + 1
     data = [row for row in rows if row.line > line and len(row.cells) == layout.width]
-    as_text = [pl.String] * layout.width
+    as_text = [ColumnType(pl.String)] * layout.width
     schemas = [as_text] if options.keeps_text or not data else [_plain_types(data), as_text]
     for block in itertools.chain([text[start:]], blocks):
         block = _single_spaced(block) if separator == " " else block
         frames = (_regular_frame(block, separator, types) for types in schemas)
         frame = next((frame for frame in frames if frame is not None), None)
         if frame is None:
-            yield table_from_rows(list(_rows(block, separator, line, True)), layout, separator)
+            yield _table_from_rows(_checked_rows(block, separator, line), layout, separator)
             line += block.count("\n")
         else:
             lines = np.arange(line + 1, line + frame.height + 1)
@@ -62,20 +67,20 @@ def read_delimited(blocks: Iterator[str], options: ReadOptions) -> Iterator[Tabl
             line += frame.height
 
 
-def _plain_types(rows: list[Row]) -> list[Any]:
-    """Polars types for the columns: numeric for plain numbers, unless a comma may mark decimals."""
-    columns = [
-        [cell for cell in cells if cell not in USUAL_MISSING]
-        for cells in zip(*(row.cells for row in rows), strict=True)
-    ]
+def _plain_types(rows: list[Row]) -> list[ColumnType]:
+    """Numeric types for the columns of plain numbers, unless a comma may mark decimals."""
+    columns = [set(cells) - {""} for cells in zip(*(row.cells for row in rows), strict=True)]
     if any("," in cell and looks_numeric(cell) for cells in columns for cell in cells):
-        return [pl.String] * len(columns)
-    return [
-        next(
-            (kind for kind, form in _FORMS if cells and all(map(form.fullmatch, cells))), pl.String
-        )
-        for cells in columns
-    ]
+        return [ColumnType(pl.String)] * len(columns)
+    return [*map(_plain_type, columns)]
+
+
+def _plain_type(cells: set[str]) -> ColumnType:
+    missing = next((one for one in USUAL_MISSING if one in cells), USUAL_MISSING[0])
+    for dtype, form in _FORMS if (numbers := cells - {missing}) else []:
+        if all(map(form.fullmatch, numbers)):
+            return ColumnType(dtype, missing)
+    return ColumnType(pl.String)
 
 
 def _single_spaced(text: str) -> str:
@@ -89,11 +94,9 @@ def _single_spaced(text: str) -> str:
     return spaced.replace(" \n", "\n").replace("\n ", "\n").lstrip(" ")
 
 
-def _rows(text: str, separator: str, lines_before: int, is_strict: bool) -> Iterator[Row]:
+def _rows(text: str, separator: str, lines_before: int, **dialect: Any) -> Iterator[Row]:
     """Parses rows with the csv module, leaving out empty lines."""
-    reader = csv.reader(
-        io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=is_strict
-    )
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, **dialect)
     line = lines_before + 1
     try:
         for cells in reader:
@@ -101,40 +104,46 @@ def _rows(text: str, separator: str, lines_before: int, is_strict: bool) -> Iter
                 yield Row(line, cells)
             line = lines_before + reader.line_num + 1
     except csv.Error as error:
-        if is_strict:
+        if dialect:
             raise ValueError(f"Line {line} cannot be read; check its quotes ({error}).") from None
+
+
+def _checked_rows(text: str, separator: str, lines_before: int) -> list[Row]:
+    try:
+        return list(_rows(text, separator, lines_before, strict=True))
+    except ValueError:
+        if separator != "\t":
+            raise
+    # Many programs write tab-separated text without quoting, so there a quote may be a character.
+    rows = _rows(text, separator, lines_before, quoting=csv.QUOTE_NONE)
+    return [row._replace(cells=[*map(_unquoted, row.cells)]) for row in rows]
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', cell) else cell
 
 
 def _first_rows(head: str, separator: str) -> list[Row]:
     text = _single_spaced(head) if separator == " " else head
-    rows = (row for row in _rows(text, separator, 0, False) if row.filled)
+    rows = (row for row in _rows(text, separator, 0) if row.filled)
     return list(itertools.islice(rows, SNIFFED_ROWS))
 
 
-def _fit(rows: list[Row], separator: str, options: ReadOptions) -> tuple[float, ...]:
-    """Scores a separator by how much its rows look like a table. Higher is better.
+def _separator_of(head: str, options: ReadOptions) -> str:
+    from clevercsv import Sniffer
 
-    A table has several columns, rows of one width, and numeric cells.
-    """
-    if not rows:
-        return (0,)
-    width = usual_width(rows)
-    regular = [row for row in rows if len(row.cells) == width]
-    # Under a wrong separator, a quoted cell of several lines falls apart into several rows.
-    lines = sum(1 + "".join(row.cells).count("\n") for row in regular)
-    if width == 1:  # One column is likely only if the model was fitted on one.
-        return len(options.known_names) == 1, lines, 0
-    cells = [cell.strip() for row in regular[-20:] for cell in row.cells]
-    figures = sum(looks_numeric(cell) and " " not in cell for cell in cells) / len(cells)
-    is_table = len(regular) > len(rows) / 4
-    if separator != " ":
-        return is_table, lines, figures
-    # Spaces also stand inside cells, and after other separators.
-    leftovers = sum(cell.endswith((",", ";", "|")) for cell in cells)
-    return is_table and leftovers <= len(cells) / 4, lines, 0.7 * figures
+    lines = [line[:SNIFFED_CHARACTERS] for line in head.split("\n", SNIFFED_LINES)[:SNIFFED_LINES]]
+    if len(options.known_names) == 1 and plain_name(lines[0]) in map(
+        plain_name, options.known_names
+    ):
+        return "\t"  # It has only the one column, whose cells may hold spaces or decimal commas.
+    dialect = Sniffer().sniff("\n".join(lines), delimiters=SEPARATORS)
+    if dialect is None:
+        raise ValueError("It is not clear what separates the cells. Give it with --separator.")
+    return dialect.delimiter or ","
 
 
-def _regular_frame(block: str, separator: str, types: list[Any]) -> pl.DataFrame | None:
+def _regular_frame(block: str, separator: str, types: list[ColumnType]) -> pl.DataFrame | None:
     """Parses a block with Polars, or returns None unless each line is one full row or is empty.
 
     An added column, "is_row", is False for the empty lines.
@@ -142,6 +151,10 @@ def _regular_frame(block: str, separator: str, types: list[Any]) -> pl.DataFrame
     has_quotes = '"' in block
     if not block or END in block or (has_quotes and separator != " " and f'{separator} "' in block):
         return None
+    is_typed = any(one.dtype != pl.String for one in types)
+    edge = f"[\n\\x{{{ord(separator):x}}}]"
+    if is_typed and pl.Series([f"\n{block}"]).str.contains(rf'{edge}"?0\d+"?{edge}')[0]:
+        return None  # Parsing a number would lose the leading zero that marks a code.
     frame = _parsed(block.encode(), separator, types)
     if frame is None or (has_quotes and frame.height != block.count("\n")):
         return None
@@ -152,7 +165,7 @@ def _regular_frame(block: str, separator: str, types: list[Any]) -> pl.DataFrame
     marked = _parsed(
         block.encode().replace(b"\n", f"{separator}{END}\n".encode()),
         separator,
-        [pl.String] * (len(types) + 1),
+        [ColumnType(pl.String)] * (len(types) + 1),
     )
     if marked is None or not frame.height == marked.height == len(is_row):
         return None
@@ -161,18 +174,23 @@ def _regular_frame(block: str, separator: str, types: list[Any]) -> pl.DataFrame
     )
 
 
-def _parsed(content: bytes, separator: str, types: list[Any]) -> pl.DataFrame | None:
-    schema = {f"cell {j}": kind for j, kind in enumerate(types)}
-    missing = None if set(types) == {pl.String} else USUAL_MISSING
+def _parsed(content: bytes, separator: str, types: list[ColumnType]) -> pl.DataFrame | None:
+    schema = {f"cell {j}": one.dtype for j, one in enumerate(types)}
+    missing = {name: one.missing for name, one in zip(schema, types, strict=True) if one.missing}
     try:
         return pl.read_csv(
-            content, has_header=False, separator=separator, schema=schema, null_values=missing
+            b"\n" + content,  # Polars would take a start such as x^ for compressed data.
+            skip_lines=1,
+            has_header=False,
+            separator=separator,
+            schema=schema,
+            null_values=missing or None,
         )
     except pl.exceptions.PolarsError:
         return None
 
 
-def table_from_rows(rows: list[Row], layout: Layout, separator: str = ",") -> Table:
+def _table_from_rows(rows: list[Row], layout: Layout, separator: str) -> Table:
     cells = [_fitted(row, layout.width, separator) for row in rows]
     schema = {f"cell {j}": pl.String for j in range(layout.width)}
     frame = pl.DataFrame(cells, schema, orient="row")
@@ -194,7 +212,8 @@ def _fitted(row: Row, width: int, separator: str) -> list[str]:
     if len(cells) < width or "".join(cells[width:]).strip():
         shown = separator.join(cells)
         raise ValueError(
-            f"Line {row.line} has {len(cells)} cells where the table has {width}: {shown!r:.70}"
+            f"Line {row.line} has {len(cells)} cells where the table has {width}: {shown!r:.70}. "
+            f"Mend it, leave it out with --skip-rows {row.line}, or check the --separator."
         )
     return cells[:width]
 

@@ -13,7 +13,7 @@ import polars as pl
 
 from nearkin.support.sparse import is_sparse
 from nearkin.support.validation import as_numbers, is_missing, on_host, require_table_shape
-from nearkin.tables.table import Table, unique_names
+from nearkin.tables.table import CATEGORY, Kind, Table, series_of, unique_names
 
 
 def as_table(given: Any) -> Table:
@@ -21,11 +21,13 @@ def as_table(given: Any) -> Table:
     require_own_polars()
     given = on_host(given)
     header: list[str] | None
+    declared: list[Kind | None] = []
     if isinstance(given, pl.DataFrame):
         header, columns = given.columns, given.get_columns()
     elif hasattr(given, "iloc") and given.ndim == 2:
         header = [_as_in_its_file(str(name), given.columns) for name in given.columns]
-        columns = [_from_pandas(given.iloc[:, j]) for j in range(given.shape[1])]
+        own = [column for _, column in given.items()]
+        columns, declared = [*map(_from_pandas, own)], [*map(_pandas_kind, own)]
     elif isinstance(given, list) and given and all(isinstance(row, Mapping) for row in given):
         keys = dict.fromkeys(key for row in given for key in row)
         header = [*map(str, keys)]
@@ -41,8 +43,17 @@ def as_table(given: Any) -> Table:
     require_table_shape((len(columns[0]) if columns else len(given), len(columns)), "X")
     names = unique_names(header or [""] * len(columns))
     frame = pl.DataFrame(dict(zip(names, columns, strict=True)))
-    declared = [name for name, kind in frame.schema.items() if kind in (pl.Categorical, pl.Enum)]
-    return Table(frame, np.arange(frame.height), "Row", header=header, categorical=declared)
+    declared = declared or [
+        CATEGORY if one.dtype in (pl.Categorical, pl.Enum) else None for one in columns
+    ]
+    kinds = {name: kind for name, kind in zip(names, declared, strict=True) if kind}
+    return Table(frame, np.arange(frame.height), "Row", header=header, kinds=kinds)
+
+
+def _pandas_kind(column: Any) -> Kind | None:
+    if not hasattr(column.dtype, "categories"):
+        return None
+    return tuple(map(str, column.dtype.categories)) if column.dtype.ordered else CATEGORY
 
 
 def _as_in_its_file(name: str, names: Any) -> str:
@@ -59,16 +70,14 @@ def _from_pandas(column: Any) -> pl.Series:
         column = column.dt.tz_convert(None)
     if isinstance(column.dtype, np.dtype) and column.dtype != object:
         return _from_numpy(column.to_numpy())
-    cells = _from_numpy(column.to_numpy(object))
-    return cells.cast(pl.Categorical) if column.dtype.name == "category" else cells
+    return _from_numpy(column.to_numpy(object))
 
 
 def _from_numpy(column: Any) -> pl.Series:
     kind = column.dtype.kind
     if kind in "OUS":
         cells = column.astype(str).tolist() if kind == "S" else column.tolist()
-        text = [c if type(c) is str else None if is_missing(c) else str(c) for c in cells]
-        return pl.Series(text, dtype=pl.String)
+        return series_of([c if type(c) is str or not is_missing(c) else None for c in cells])
     if kind in "mM":
         return pl.Series(column.astype(f"{kind}8[us]"))
     numbers = as_numbers(column, "X")

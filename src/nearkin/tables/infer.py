@@ -1,42 +1,46 @@
-"""Infers a training table's schema, and finds and reads its label column.
+"""Infers a training table's schema.
 
-Each column is taken as numbers, dates or categories. By default a column is dropped if it is empty,
-has no categories to tell rows apart by, or only identifies the rows. An identifier would give the
-label away in a file that is sorted by class, or whose ids were given out by class.
+Each column is taken as numbers, dates or categories, unless the user or the file says which. Every
+choice depends on all the rows, and not on their order. By default a column is dropped if it is
+empty, has no categories to tell rows apart by, or only identifies the rows. An identifier would
+give the label away in a file that is sorted by class, or whose ids were given out by class.
 """
 
-import functools
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from nearkin.support import threads
-from nearkin.support.arrays import Array, evenly_spaced
-from nearkin.support.labels import Labels, encode_labels
+from nearkin.support.arrays import Array
 from nearkin.tables import dates
 from nearkin.tables.schema import (
     MOST_RARE_KEPT,
+    SURELY_ENOUGH_ROWS,
     CategoricalColumn,
     CellReader,
     Column,
     Encoded,
     NumericColumn,
+    Parsed,
     Schema,
-    noun_for,
+    matched,
+    plain_column,
+    require_single_values,
     simplified,
 )
-from nearkin.tables.spelling import MISSING, DistinctCells, respelling_note, tidied
-from nearkin.tables.table import Table, listed
+from nearkin.tables.spelling import DistinctCells
+from nearkin.tables.table import CATEGORY, DATE, NUMBER, Kind, Table, listed
 from nearkin.tables.values import (
-    MISSING_SPELLINGS,
+    STARTS_LIKE_NUMBER,
     Conventions,
     Reading,
-    common_unit,
-    numeric_share,
-    sample_of,
+    floats,
+    is_missing,
+    read_numbers,
     without_unit,
 )
 
@@ -47,81 +51,174 @@ STRAY_SHARE = 0.05
 # So are up to FEW_WORDS different strays among more than MANY_NUMBERS different numbers.
 MANY_NUMBERS, FEW_WORDS = 20, 3
 
-# Text that does not repeat in a sample of this many cells has no common value worth finding.
-FREE_TEXT_SAMPLE = 10_000
+# Numbers are codes, such as 007, if this share of them (and at least 2) have a leading zero.
+PADDED_SHARE = 0.01
+
+# In a column of this many rows, it pays to rule out common values before comparing spellings.
+FREE_TEXT_ROWS = 20_000
 
 # Columns of fewer rows than this are not worth a thread each.
 THREADED_ROWS = 80_000
 
+_UNIT = r"^\s*[-+]?[\d.,]*\d\s?(%|[\p{L}°][\p{L}\p{No}/]{0,9})\s*$"
+
+
+class Fitted(NamedTuple):
+    """What a training column turned out to be."""
+
+    column: Column | None  # None if every value is missing.
+    parsed: Parsed
+    are_codes: bool = False  # Whether it is categories only because of its leading zeros.
+
+
+class Filled(NamedTuple):
+    """The different cells of a column that are not missing, and how many rows each has."""
+
+    cells: pl.Series
+    counts: Array
+
+    @classmethod
+    def of(cls, distinct: DistinctCells, conventions: Conventions) -> "Filled":
+        is_filled = ~is_missing(distinct.distinct, conventions.missing_among_numbers).to_numpy()
+        return cls(distinct.distinct.filter(is_filled), distinct.counts[is_filled])
+
+    def share(self, pattern: str) -> float:
+        """The share of the rows that match. It is 1 if there are none."""
+        is_match = self.cells.str.contains(pattern).to_numpy()
+        return float(self.counts[is_match].sum() / self.counts.sum()) if len(is_match) else 1.0
+
+    def unit(self) -> str | None:
+        """The unit, such as "kg", that follows a number in most of the rows, or None."""
+        if not len(self.cells) or self.share(_UNIT) <= 0.8:
+            return None
+        units = pl.DataFrame({"unit": self.cells.str.extract(_UNIT), "rows": self.counts})
+        unit, rows = units.group_by("unit").sum().sort("rows").row(-1)
+        return unit if rows > 0.8 * self.counts.sum() else None
+
+
+def _fit_column(cells: pl.Series, kind: Kind | None, reader: CellReader) -> Fitted:
+    require_single_values(cells)
+    if isinstance(kind, tuple):
+        column = replace(plain_column(cells.name), levels=list(kind))
+        return _fitted(column, cells, reader.ranks(cells, list(kind)), reader)
+    if kind == CATEGORY:
+        return _fit_categories(cells, reader.categories(cells), reader)
+    if kind == DATE or (kind is None and dates.is_temporal(cells)):
+        return _fitted(*_as_dates(cells, reader), reader)
+    cells = simplified(cells)
+    if cells.dtype == pl.String:
+        if kind is None and _are_codes(cells):
+            return _fit_categories(cells, reader.categories(cells), reader)._replace(are_codes=True)
+        if np.isnan(floats(cells)).sum() > cells.null_count():
+            return _fit_text(cells, kind == NUMBER, reader)
+    return _fitted(*_as_numbers(cells, None, reader), reader)
+
+
+def _fit_text(cells: pl.Series, is_number: bool, reader: CellReader) -> Fitted:
+    """Tries dates, then numbers, and then takes the cells as categories."""
+    distinct = reader.categories(cells)
+    filled = Filled.of(distinct, reader.conventions)
+    if not is_number and len(filled.cells) and filled.share(dates.LOOKS_LIKE_DATE) > 0.5:
+        column, _, reading = _as_dates(cells, reader)
+        if 2 * len(reading.strays) < filled.counts.sum():
+            if _are_typos(cells, reading):
+                return _fitted(column, cells, reading, reader)
+            return _fit_categories(cells, distinct, reader)
+    if is_number or filled.share(STARTS_LIKE_NUMBER) > 0:
+        column, _, reading = _as_numbers(cells, filled.unit(), reader)
+        if is_number or _are_typos(cells, reading):
+            return _fitted(column, cells, reading, reader)
+    return _fit_categories(cells, distinct, reader)
+
+
+def _as_dates(cells: pl.Series, reader: CellReader) -> tuple[NumericColumn, pl.Series, Reading]:
+    reading, order = dates.read_dates(cells, reader.conventions)
+    return replace(plain_column(cells.name), is_date=True, date_order=order), cells, reading
+
+
+def _as_numbers(
+    cells: pl.Series, unit: str | None, reader: CellReader
+) -> tuple[NumericColumn, pl.Series, Reading]:
+    bare = without_unit(cells, unit)
+    notation = reader.marks.notation(bare)
+    column = replace(plain_column(cells.name), unit=unit, **notation._asdict())
+    return column, cells, read_numbers(bare, notation, reader.conventions)
+
+
+def _fitted(
+    column: NumericColumn, cells: pl.Series, reading: Reading, reader: CellReader
+) -> Fitted:
+    is_empty = np.isnan(reading.numbers).all()
+    column = replace(column, median=0.0) if is_empty else column.fitted(reading.numbers)
+    parsed = reader.checked(column, cells, reading)
+    return Fitted(None if is_empty and not parsed.faults else column, parsed)
+
 
 def _are_typos(cells: pl.Series, reading: Reading) -> bool:
-    """Whether a column's strays are errors to report, rather than a sign of categories."""
-    known = reading.numbers[~np.isnan(reading.numbers)]
-    if len(known) > len(reading.strays) and len(reading.strays) <= max(STRAY_SHARE * len(known), 1):
+    """Whether a column's strays, if any, are errors to report rather than a sign of categories."""
+    known, strays = reading.numbers[~np.isnan(reading.numbers)], len(reading.strays)
+    if not strays or (len(known) > strays and strays <= max(STRAY_SHARE * len(known), 1)):
         return True
     words = cells.gather(reading.strays).n_unique()
     return words <= FEW_WORDS and len(np.unique(known)) > MANY_NUMBERS
 
 
 def _are_codes(cells: pl.Series) -> bool:
-    """Whether cells that look like numbers are codes with leading zeros, such as 007."""
-    sample = sample_of(cells).str.strip_chars()
-    return bool(sample.str.contains(r"^0\d+$").any() and not sample.str.contains(r"\d[.,]\d").any())
+    padded = cells.str.contains(r"^\s*0\d+\s*$").sum()
+    is_common = padded >= max(PADDED_SHARE * (len(cells) - cells.null_count()), 2)
+    return bool(is_common and not cells.str.contains(r"\d[.,]\d").any())
 
 
-def _fit_column(
-    cells: pl.Series, reader: CellReader
-) -> tuple[Column | None, Array | DistinctCells]:
-    """Infers a column's kind and reads its cells. The column is None if every value is missing."""
-    is_date = dates.is_temporal(cells)
-    cells = cells if is_date else simplified(cells)
-    is_text, order = cells.dtype == pl.String, None
-    unit = common_unit(cells) if is_text else None
-    bare = without_unit(cells, unit)
-    is_numeric = not is_date and (
-        not is_text or (numeric_share(bare) > 0 and not _are_codes(cells))
-    )
-    if is_text and dates.date_share(cells) > 0.5:
-        is_date, is_numeric = True, False
-    if is_date:
-        reading, order = reader.dates(cells, None)
-    elif is_numeric:
-        reading = reader.numbers.read(bare)
-    if not (is_date or is_numeric) or (len(reading.strays) and not _are_typos(cells, reading)):
-        return _fit_categories(cells, reader)
-    numbers = reader.checked(cells, reading, "date" if is_date else noun_for(unit))
-    is_empty = np.isnan(numbers).all()
-    return None if is_empty else NumericColumn.fit(
-        cells.name, numbers, is_date, order, unit
-    ), numbers
+def _fit_categories(cells: pl.Series, distinct: DistinctCells, reader: CellReader) -> Fitted:
+    if len(cells) > FREE_TEXT_ROWS and len(distinct.counts) > 2 * MOST_RARE_KEPT:
+        frequent = distinct.distinct.filter(2 * distinct.counts >= SURELY_ENOUGH_ROWS)
+        if is_missing(frequent, reader.missing).all():
+            presence = reader.presence(cells)
+            column = CategoricalColumn(cells.name, [], None, bool(presence.is_missing.any()))
+            return Fitted(column, matched(column, presence))
+    column = CategoricalColumn.fit(cells.name, distinct)
+    return Fitted(column, matched(column, distinct))
 
 
-def _fit_categories(cells: pl.Series, reader: CellReader) -> tuple[Column, DistinctCells]:
-    if len(cells) > 2 * FREE_TEXT_SAMPLE:
-        sample = reader.categories(cells.gather(evenly_spaced(len(cells), FREE_TEXT_SAMPLE)))
-        counts = sample.counts[~sample.is_missing]
-        if len(counts) > MOST_RARE_KEPT and counts.max() <= 2:
-            content = reader.presence(cells)
-            return CategoricalColumn(cells.name, [], None, bool(content.is_missing.any())), content
-    content = reader.categories(cells)
-    return CategoricalColumn.fit(cells.name, content), content
-
-
-def _reason_to_drop(
-    column: Column | None, content: Array | DistinctCells, is_unnamed_first: bool, has_header: bool
-) -> str:
+def _reason_to_drop(fitted: Fitted, is_unnamed_first: bool, has_header: bool) -> str:
+    column, is_id = fitted.column, False
     if column is None:
         return "empty"
-    if isinstance(column, NumericColumn) and not isinstance(content, DistinctCells):
-        is_id = not column.is_date and identifies_rows(
-            column.name, content, is_unnamed_first, has_header
-        )
-        return "only identifies the rows" if is_id else ""
-    if is_named_as_id(column.name):
-        return "only identifies the rows"
-    if isinstance(column, CategoricalColumn) and len(column.outputs()) == 1:
-        return "no value is common" if not column.common and column.rare != [] else "never varies"
-    return ""
+    if isinstance(column, CategoricalColumn):
+        values = np.inf if column.rare is None else len(column.values)
+        is_id = is_named_as_id(column.name) and _are_many(values, len(fitted.parsed.values))
+        if not is_id and len(column.outputs()) == 1:
+            return (
+                "no value is common" if not column.common and column.rare != [] else "never varies"
+            )
+    elif not (column.is_date or column.levels):
+        is_id = identifies_rows(column.name, fitted.parsed.values, is_unnamed_first, has_header)
+    return "only identifies the rows" if is_id else ""
+
+
+def column_kinds(
+    numeric: Collection[str],
+    categorical: Collection[str],
+    datetime: Collection[str],
+    ordinal: Mapping[str, Sequence[object]],
+) -> dict[str, Kind]:
+    """Gathers what the user says that columns are."""
+    kinds: dict[str, Kind] = {}
+    given: list[tuple[Collection[str], Kind]] = [
+        (numeric, NUMBER),
+        (categorical, CATEGORY),
+        (datetime, DATE),
+    ]
+    for name, levels in ordinal.items():
+        text = tuple(str(level).strip() for level in levels)
+        if isinstance(levels, str) or len(text) < 2 or len(set(text)) < len(text):
+            raise ValueError(f"--ordinal needs two or more different levels for {name!r}.")
+        given.append(([name], text))
+    for names, kind in given:
+        for name in names:
+            if kinds.setdefault(name, kind) != kind:
+                raise ValueError(f"Column {name!r} is given two types.")
+    return kinds
 
 
 def infer_schema(
@@ -131,55 +228,77 @@ def infer_schema(
     label: str | None = None,
     drop: Collection[str] = (),
     keep: Collection[str] = (),
-    categorical: Collection[str] = (),
+    kinds: Mapping[str, Kind] = {},
 ) -> tuple[Schema, Encoded]:
-    """Infers the schema of a training table, and returns it with the table's encoded rows."""
-    reader, notes = CellReader(table, conventions), []
-    columns: list[Column] = []
-    contents: list[Array | DistinctCells] = []
-    wanted = [(j, one) for j, one in enumerate(table.frame) if one.name not in (label, *drop)]
+    """Infers the schema of a training table, and returns it with the table's encoded rows.
 
-    def fit(cells: pl.Series) -> tuple[Column | None, Array | DistinctCells]:
-        if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
-            raise ValueError(
-                f"Column {cells.name!r} holds {cells.dtype}, not single values; --drop it."
-            )
-        is_categorical = cells.name in categorical or cells.name in table.categorical
-        return (_fit_categories if is_categorical else _fit_column)(cells, reader)
+    `kinds` are the user's. They override the file's, and those columns are never dropped.
+    """
+    conventions = conventions.extended(not_na=table.not_na)
+    reader, all_kinds, unused = (
+        CellReader(table, conventions),
+        {**table.kinds, **kinds},
+        {*drop, label},
+    )
+    wanted = [(j, one) for j, one in enumerate(table.frame) if one.name not in unused]
 
-    # On one thread, the first faulty column is always the one that is reported.
-    thread_count = threads.thread_count() if table.frame.height > THREADED_ROWS else 1
-    fitted = threads.run_each(fit, [cells for _, cells in wanted], thread_count)
-    for (position, cells), (column, content) in zip(wanted, fitted, strict=True):
-        name = cells.name
+    def fit(position: int, cells: pl.Series) -> tuple[Fitted, str]:
+        fitted = _fit_column(cells, all_kinds.get(cells.name), reader)
+        if fitted.column and (cells.name in keep or cells.name in kinds):
+            return fitted, ""
         is_unnamed_first = position == 0 and not (table.header and table.header[0].strip())
-        reason = _reason_to_drop(column, content, is_unnamed_first, table.header is not None)
-        if column and (not reason or name in keep or name in categorical):
-            columns.append(column)
-            contents.append(content)
-        elif column or table.header is None or table.header[position].strip():
-            notes.append(f"dropped {name!r}: {reason}" + " (--keep)" * bool(column))
-    if not columns:
+        reason = _reason_to_drop(fitted, is_unnamed_first, table.header is not None)
+        if not reason and cells.name not in all_kinds and _are_numbered_categories(fitted):
+            fitted = _fit_column(cells, CATEGORY, reader)
+        return fitted, reason
+
+    thread_count = threads.thread_count() if table.frame.height > THREADED_ROWS else 1
+    results = threads.run_each(lambda pair: fit(*pair), wanted, thread_count)
+    notes = [
+        f"dropped {cells.name!r}: {reason}" + _remedy(fitted)
+        for (position, cells), (fitted, reason) in zip(wanted, results, strict=True)
+        if reason and (fitted.column or table.header is None or table.header[position].strip())
+    ]
+    kept = [fitted for fitted, reason in results if not reason]
+    if not kept:
         dropped = f" It {'; '.join(notes[:5])}." * bool(notes)
         raise ValueError(f"The table has no columns left to measure distance by.{dropped}")
-    schema = Schema(columns, table.frame.columns, label, list(conventions.na))
-    encoded = schema.to_matrix(contents)
-    return schema, encoded._replace(notes=notes + _summary(columns) + encoded.notes)
+    columns = [fitted.column for fitted in kept if fitted.column]
+    schema = Schema(columns, table.frame.columns, label, [*conventions.na], [*conventions.not_na])
+    encoded = schema.to_matrix([fitted.parsed for fitted in kept])
+    return schema, encoded._replace(notes=notes + _summary(kept, keep) + encoded.notes)
 
 
-def _summary(columns: list[Column]) -> list[str]:
-    numeric = [column for column in columns if isinstance(column, NumericColumn)]
-    categories = [column for column in columns if isinstance(column, CategoricalColumn)]
-    groups: dict[str, Sequence[Column]] = {
-        "took as categories": categories,
-        "pooled the rare categories of": [one for one in categories if one.rare != []],
-        "took as dates": [one for one in numeric if one.is_date],
-        "filled missing values with the median, and marked them, in": [
+def _remedy(dropped: Fitted) -> str:
+    if dropped.are_codes:
+        return " (--keep, or --numeric if its leading zeros mean nothing)"
+    return " (--keep)" * bool(dropped.column)
+
+
+def _summary(kept: list[Fitted], keep: Collection[str]) -> list[str]:
+    numeric = [one.column for one in kept if isinstance(one.column, NumericColumn)]
+    categories = [one.column for one in kept if isinstance(one.column, CategoricalColumn)]
+    groups: dict[str, Sequence[Column | None]] = {
+        "took as categories {}": categories,
+        "took {} as codes, for their leading zeros (--numeric)": [
+            one.column for one in kept if one.are_codes
+        ],
+        "kept {}, with too few values to identify rows (--group, if new rows will have others)": [
+            one
+            for one in categories
+            if is_named_as_id(one.name) and len(one.values) > 2 and one.name not in keep
+        ],
+        "pooled the rare categories of {}": [one for one in categories if one.rare != []],
+        "took as ordered categories {}": [one for one in numeric if one.levels],
+        "took as dates {}": [one for one in numeric if one.is_date],
+        "filled missing values with the median, and marked them, in {}": [
             one for one in numeric if one.marks_missing
         ],
     }
     return [
-        f"{text} {listed([one.name for one in group])}" for text, group in groups.items() if group
+        text.format(listed([one.name for one in group if one]))
+        for text, group in groups.items()
+        if group
     ]
 
 
@@ -189,6 +308,11 @@ _COUNTER_WORDS = {"row", "rows", "no", "nr", "number", "num", "unnamed", "serial
 
 # With fewer rows, a measurement can count up by chance.
 FEWEST_ROWS = 20
+
+# A column that is named as an id is one if it has more values than this, or one for every two rows.
+MOST_NUMBERED_CATEGORIES = 30
+
+YEARS = range(1800, 2101)
 
 
 def _words(name: str) -> list[str]:
@@ -202,114 +326,39 @@ def is_named_as_id(name: str) -> bool:
     return bool(words) and (words[-1] in _ID_WORDS or words[0] == "id")
 
 
+def _are_many(values: float, rows: int) -> bool:
+    return values > MOST_NUMBERED_CATEGORIES or (values > 2 and 2 * values >= rows)
+
+
+def _whole_numbers(numbers: Array) -> Array:
+    """The numbers that are not missing if all of them are whole, and otherwise none."""
+    known = numbers[~np.isnan(numbers)]
+    return known if (known == np.rint(known)).all() else known[:0]
+
+
+def _are_numbered_categories(fitted: Fitted) -> bool:
+    """Whether a column is like `soil_id`, whose few numbers name things and have no order."""
+    column = fitted.column
+    if not (isinstance(column, NumericColumn) and is_named_as_id(column.name)) or column.is_date:
+        return False
+    return not fitted.parsed.faults and len(np.unique(_whole_numbers(fitted.parsed.values))) > 2
+
+
 def identifies_rows(name: str, numbers: Array, is_unnamed_first: bool, has_header: bool) -> bool:
     """Whether a column of numbers holds ids or row numbers, judged by its name and its values."""
-    sample = numbers[:: max(len(numbers) // 1000, 1)]
-    sample = sample[~np.isnan(sample)]
-    if (sample != np.rint(sample)).any():
+    ordered = np.sort(_whole_numbers(numbers))
+    if not len(ordered):
         return False
+    distinct = int(np.count_nonzero(np.diff(ordered))) + 1
     if is_named_as_id(name):
-        return True
-    if len(np.unique(sample)) < 0.85 * len(sample):
-        return False
-    known = numbers[~np.isnan(numbers)]
-    ordered = np.sort(known)
-    distinct, span = np.count_nonzero(np.diff(ordered)) + 1, ordered[-1] - ordered[0] + 1
+        return _are_many(distinct, len(ordered))
+    is_unique, span = distinct == len(ordered), ordered[-1] - ordered[0] + 1
     is_counter = (is_unnamed_first and has_header) or set(_words(name) or [""]) <= _COUNTER_WORDS
-    if distinct == len(known) and is_counter:
+    if is_unique and is_counter:
         return True
-    if len(known) < FEWEST_ROWS:
+    if len(ordered) < FEWEST_ROWS or (YEARS.start <= ordered[0] and ordered[-1] < YEARS.stop):
         return False
     # Row numbers may have been shuffled, and may have lost some rows.
-    is_counting = distinct == len(known) and span <= 2 * distinct
-    is_long = np.median(ordered) >= 1e5 and distinct >= 0.85 * len(known)
+    is_counting = is_unique and span <= 2 * distinct
+    is_long = np.median(ordered) >= 1e5 and distinct >= 0.85 * len(ordered)
     return bool(is_counting or (is_unnamed_first and is_long))
-
-
-# Unless the user names it, a column with more different numbers than this is a measurement.
-MOST_NUMBERED_CLASSES = 30
-
-
-class LabelColumn(NamedTuple):
-    """The classes that were read from a table's label column."""
-
-    labels: Labels  # For the labelled rows only.
-    is_labelled: Array
-    notes: list[str]
-
-
-def _why_not_classes(cells: DistinctCells, is_named: bool) -> str:
-    """Says why a column does not look like classes. Empty if it does look like them."""
-    values = cells.tidy.filter(~cells.is_missing).unique()
-    rows = int(cells.counts[~cells.is_missing].sum())
-    if len(values) < 2:
-        return "has only one value" if len(values) else "is empty"
-    numbers = values.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-    is_numeric = numbers.null_count() <= 0.1 * len(numbers)
-    is_fractional = is_numeric and bool((numbers != numbers.round()).any())
-    if is_fractional and (len(values) > (20 if is_named else 10) or 2 * len(values) > rows):
-        return "holds measurements"
-    is_varied = len(values) > (0.9 if is_named else 0.5) * rows and rows >= 10
-    if is_varied or (is_numeric and not is_named and len(values) > MOST_NUMBERED_CLASSES):
-        return f"has {len(values):,} different values in {rows:,} rows"
-    return ""
-
-
-def find_label(
-    table: Table, wanted: str | None, na: Collection[str], spare: Collection[str]
-) -> tuple[str, DistinctCells]:
-    """Returns the label column's name and cells, or raises if they do not look like classes.
-
-    It is the column `wanted`, or the one that the format names, or else the last one that is not in
-    `spare` and has a name or any value.
-    """
-    frame = table.frame
-
-    @functools.cache
-    def cells_of(name: str) -> DistinctCells:
-        return DistinctCells.of(frame[name], [*MISSING_SPELLINGS, *na])
-
-    names = [
-        name for name, kind in frame.schema.items() if name not in spare and not kind.is_nested()
-    ]
-    if not names:
-        raise ValueError("No column is left to take the classes from.")
-    name = table.label if wanted is None else table.find(wanted)
-    is_named = name is not None
-    if name is None:
-        is_unnamed = dict(
-            zip(
-                frame.columns,
-                (not typed.strip() for typed in table.header or [""] * frame.width),
-                strict=True,
-            )
-        )
-        real = (
-            one for one in names[::-1] if not (is_unnamed[one] and cells_of(one).is_missing.all())
-        )
-        name = next(real, names[-1])
-    if fault := _why_not_classes(cells_of(name), is_named):
-        others = [one for one in names[:200] if not _why_not_classes(cells_of(one), False)]
-        advice = (
-            f"Choose one with --label: {listed(others, 12)}." if others else "Nor does another."
-        )
-        which = f"Column {name!r}" if is_named else f"The last column, {name!r},"
-        raise ValueError(f"{which} {fault}, so it does not look like classes. {advice}")
-    return name, cells_of(name)
-
-
-def read_classes(name: str, cells: DistinctCells) -> LabelColumn:
-    """Reads labels as integers if all of them are written as such, and otherwise as text."""
-    values = cells.usual_spellings()
-    matches = cells.match(values)
-    typed = pl.Series(values, dtype=pl.String)
-    numbers = tidied(typed).cast(pl.Int64, strict=False)
-    are_numbers = not numbers.null_count() and not typed.str.contains(r"^0\d").any()
-    classes, code_of = encode_labels(
-        numbers.to_numpy() if are_numbers else np.array(values, object)
-    )
-    places = matches[cells.places]
-    notes = respelling_note(name, cells.respellings(values, matches))
-    return LabelColumn(
-        Labels(classes, code_of[places[places != MISSING]]), places != MISSING, notes
-    )

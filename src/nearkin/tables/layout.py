@@ -1,8 +1,9 @@
 """Finds the header and the start of the data among the first rows of a file."""
 
+import itertools
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +12,14 @@ from nearkin.tables.values import MISSING_AMONG_NUMBERS
 
 # Numbers and dates, however they are written.
 _FIGURE = re.compile(r"[-+\N{MINUS SIGN}($€£ ]*[.,]?\d[-+\d.,:/'\sTZeE]*[%)$€£]?")
+_QUANTITY = re.compile(r"\W*\d")  # Such as "5 kg".
+
+# How many rows are looked at to find the header.
+SNIFFED_ROWS = 200
+
+# Rows under the header are taken for more of it only on the evidence of this many rows of data, or
+# of twice as many where no column holds numbers.
+FEWEST_DATA_ROWS = 10
 
 
 class Row(NamedTuple):
@@ -29,11 +38,19 @@ class ReadOptions:
     """What the caller knows about a file, and how it should be read."""
 
     has_header: bool | None = None  # None to detect it.
+    header_line: int | None = None
+    skipped: Sequence[range] = ()  # Lines to leave out, counted from 1.
+    format: str | None = None  # "delimited", "json", "arff" or "libsvm"
+    separator: str | None = None
     sheet: str | None = None
+    needs_sheet: bool = True  # If not, `sheet` is ignored for a file that has none.
     encoding: str | None = None
     known_names: Collection[str] = ()  # A model's column names, which help to find the header.
     keeps_text: bool = True  # If not, plain numbers may arrive as numbers, which is faster.
     is_held_whole: bool = False  # If not, it is used a slice at a time and may be of any size.
+
+    def skips(self, line: int) -> bool:
+        return any(line in lines for lines in self.skipped)
 
 
 class Layout(NamedTuple):
@@ -58,7 +75,7 @@ class _Body:
     """What the data rows look like, column by column, so that a header can be told from them."""
 
     def __init__(self, rows: list[Row], width: int) -> None:
-        self.width = width
+        self.width, self.row_count = width, len(rows)
         regular = [row.cells for row in rows if len(row.cells) == width]
         regular = regular[:1] + [cells for cells in regular[1:] if cells != regular[0]]
         later = regular[len(regular) // 2 :]
@@ -89,6 +106,24 @@ class _Body:
             seen[cell.strip()] > 1 for seen, cell in zip(self.values, row.cells, strict=False)
         ]
         return any(recurring)
+
+    def describes_columns(self, row: Row, is_training: bool) -> bool:
+        """Whether a row under the header is more of it, such as units or a survey's questions.
+
+        None of its cells may occur again in its column, and none may be a number where numbers go.
+        """
+        cells = {j: cell.strip() for j, cell in enumerate(row.cells[: self.width])}
+        cells = {j: cell for j, cell in cells.items() if not _is_missing(cell)}
+        if any(self.values[j][cell] > 1 for j, cell in cells.items()):
+            return False
+        if self.figures:
+            has_number = any(looks_numeric(cells[j]) for j in self.figures if j in cells)
+            has_quantity = any(_QUANTITY.match(cells[j]) for j in self.figures if j in cells)
+            return self.row_count > FEWEST_DATA_ROWS and not (has_number or has_quantity)
+        # A row of nothing but rare words may be real, and `predict` must not lose it.
+        repeat = [4 * len(seen) <= seen.total() for seen in self.values]
+        is_enough = self.row_count > 2 * FEWEST_DATA_ROWS and len(cells) == self.width > 1
+        return is_training and is_enough and all(repeat)
 
     def is_scale(self, row: Row) -> bool:
         """Whether a row is a header like "400, 410, label": ordered numbers and a unique word."""
@@ -126,11 +161,18 @@ def _counts_columns(row: Row, rows: list[Row]) -> bool:
 
 def find_layout(rows: list[Row], options: ReadOptions, *, titles_may_be_wide: bool) -> Layout:
     """Finds the layout of a file from its first non-empty rows."""
-    width = usual_width(rows)
+    width = usual_width([row for row in rows if row.line >= (options.header_line or 0)] or rows)
     body = _Body(rows, width)
     wide = [row for row in rows if body.is_wide(row)] or rows
     header = _named_header(rows, options.known_names)
-    if options.has_header is not None:
+    if options.header_line is not None:
+        header = next((row for row in rows if row.line == options.header_line), None)
+        if header is None:
+            raise ValueError(
+                f"--header-row is {options.header_line}, but that line is empty, is skipped, or is "
+                f"not among the first {SNIFFED_ROWS} that hold anything."
+            )
+    elif options.has_header is not None:
         header = (header or wide[0]) if options.has_header else None
     elif header is None:
         header = _detect_header(wide, body, titles_may_be_wide)
@@ -139,21 +181,42 @@ def find_layout(rows: list[Row], options: ReadOptions, *, titles_may_be_wide: bo
         first = next(row for row in rows if row is wide[0] or all(map(looks_numeric, row.filled)))
         above, names, notes = first.line - 1, None, ["no header was found"]
     else:
-        first, above, notes = header, header.line, []
-        names = _names(header, [row for row in rows if row.line > above], width)
-    if skipped := [row.line for row in rows if row.line < first.line]:
-        notes.append(f"skipped line{'s' * (len(skipped) > 1)} {listed(skipped)} above the table")
+        below = [row for row in rows if row.line > header.line]
+        further = [] if options.header_line else _further_headers(below, body, options)
+        first, above = header, [header, *further][-1].line
+        names = _names(header, below[len(further) :], body)
+        notes = [f"skipped {_lines(further)} as more of the header (--header-row)"] * bool(further)
+    if skipped := [row for row in rows if row.line < first.line]:
+        notes.append(f"skipped {_lines(skipped)} above the table")
     return Layout(width, names, above, notes)
 
 
-def _names(header: Row, below: list[Row], width: int) -> list[str]:
+def _lines(rows: list[Row]) -> str:
+    return f"line{'s' * (len(rows) > 1)} {listed([row.line for row in rows])}"
+
+
+def _further_headers(below: list[Row], body: _Body, options: ReadOptions) -> list[Row]:
+    is_training = not options.known_names
+    rows = list(
+        itertools.takewhile(lambda row: body.describes_columns(row, is_training), below[:4])
+    )
+    # A first row with nothing where the numbers go is data with missing values.
+    cells = rows[0].cells if rows else []
+    words = [j for j in body.figures if j < len(cells) and not _is_missing(cells[j])]
+    return rows if 2 * len(words) >= len(body.figures) else []
+
+
+def _names(header: Row, below: list[Row], body: _Body) -> list[str]:
+    width = body.width
     cells, missing = header.cells[:width], [""] * (width - len(header.cells))
     if not missing or not any("".join(row.cells[len(cells) :]).strip() for row in below):
         return cells + missing  # The rows end in a separator.
-    if len(missing) == 1 and len({row.cells[0] for row in below}) == len(below):
-        return missing + cells  # R writes no name over its row names.
+    are_row_names = len({row.cells[0] for row in below}) == len(below)
+    if len(missing) == 1 and (are_row_names or body.figures == list(range(1, width))):
+        return missing + cells  # R writes no name over its first column.
     raise ValueError(
-        f"The header on line {header.line} has {len(cells)} names, but the rows have {width} cells."
+        f"The header on line {header.line} has {len(cells)} names, but the rows have {width} "
+        f"cells. Add the missing names, or use --skip-rows {header.line} --no-header."
     )
 
 
@@ -168,16 +231,12 @@ def _named_header(rows: list[Row], known_names: Collection[str]) -> Row | None:
 def _detect_header(wide: list[Row], body: _Body, titles_may_be_wide: bool) -> Row | None:
     """The row that looks like a header, unlike the data below it, or None if there is none."""
     if _counts_columns(wide[0], wide) or body.is_scale(wide[0]):
-        return wide[0]
+        has_names_below = len(wide) > 2 and body.figures and not body.is_data(wide[1])
+        return wide[1] if has_names_below else wide[0]
     if body.is_data(wide[0]):
         return None
     if not body.figures:
         return wide[0]
-    start = next((i for i, row in enumerate(wide) if body.is_data(row)), 1)
-    header, before = wide[start - 1], wide[max(start - 2, 0)]
-    if start > 1 and not titles_may_be_wide and len(before.filled) >= len(header.filled):
-        raise ValueError(
-            f"Line {header.line} has text where numbers belong, or else both it and line "
-            f"{before.line} are headers. Keep one header, with the data right below it."
-        )
-    return header
+    above = wide[: next((i for i, row in enumerate(wide) if body.is_data(row)), 1)]
+    # A title or a row of groups has fewer different cells than the names, and so has one of units.
+    return above[-1] if titles_may_be_wide else max(above, key=lambda row: len(set(row.filled)))

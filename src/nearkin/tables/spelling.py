@@ -1,7 +1,8 @@
 """Decides which spellings are one value, for categories and for labels."""
 
+import copy
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -34,26 +35,40 @@ def tidied(text: pl.Series) -> pl.Series:
     return text.str.replace(r"^(-?\d+\.\d*[1-9])0+$", "$1").str.replace(r"([^.]) ?\.$", "$1")
 
 
-class DistinctCells(NamedTuple):
-    """A column of categories, stored as its distinct cells and an index into them for each row."""
+class DistinctCells:
+    """A column of categories, stored as its distinct cells and an index into them for each row.
 
-    distinct: pl.Series
-    tidy: pl.Series  # Each distinct cell after `tidied`.
-    places: Array  # For each row, its index in `distinct`.
-    is_missing: Array  # For each distinct cell.
-    counts: Array  # For each distinct cell, the number of its rows.
+    `missing` are spellings in lower case. `also_missing` must match in their letter case too.
+    """
 
-    @classmethod
-    def of(cls, cells: pl.Series, missing: Collection[str]) -> "DistinctCells":
-        distinct, places = factorised(cells)
-        tidy, counts = tidied(distinct), np.bincount(places, minlength=len(distinct))
-        return cls(
-            distinct,
-            tidy,
-            places,
-            (is_missing(distinct, missing) | is_missing(tidy, missing)).to_numpy(),
-            counts,
-        )
+    def __init__(
+        self, cells: pl.Series, missing: Collection[str], also_missing: Sequence[str] = ()
+    ) -> None:
+        self.distinct, self.places = factorised(cells)
+        self.counts: Array = np.bincount(self.places, minlength=len(self.distinct))
+        self._missing, self._also_missing = missing, also_missing
+
+    def with_missing(self, missing: Collection[str]) -> "DistinctCells":
+        other = copy.copy(self)
+        other._missing = missing
+        vars(other).pop("is_missing", None)
+        return other
+
+    @cached_property
+    def tidy(self) -> pl.Series:
+        """Each distinct cell after `tidied`."""
+        return tidied(self.distinct)
+
+    @cached_property
+    def is_missing(self) -> Array:
+        """For each distinct cell."""
+        found = is_missing(self.distinct, self._missing) | is_missing(self.tidy, self._missing)
+        return (
+            found
+            | self.distinct.str.strip_chars().is_in(
+                pl.Series(self._also_missing, dtype=pl.String).implode()
+            )
+        ).to_numpy()
 
     def usual_spellings(self) -> list[str]:
         """The most common spelling of each value, with the most frequent value first."""

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import datetime
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,6 +15,10 @@ from nearkin.support.arrays import Array
 
 MOST_COLUMNS = 20_000
 MOST_CELLS = 2**32  # The limit for a table that is held whole: 34 GB as float64.
+
+# What a column can be declared to be. Ordered categories are a tuple of their levels, lowest first.
+Kind = str | tuple[str, ...]
+NUMBER, CATEGORY, DATE = "number", "category", "date"
 
 
 @dataclass(frozen=True)
@@ -25,7 +32,9 @@ class Table:
     header: Sequence[str] | None = None  # As typed. None if the names were made up.
     separator: str = ","
     label: str | None = None  # The label column, if the format names one.
-    categorical: Sequence[str] = ()  # The columns that the format declares as categorical.
+    kinds: Mapping[str, Kind] = field(default_factory=dict)  # Those that the format declares.
+    not_na: Sequence[str] = ()  # Categories that the format declares, which may look missing.
+    sheet: str | None = None  # The sheet that was read, if the workbook has others.
     absent_is_zero: bool = False  # Whether the format leaves out columns of zeros.
 
     def place(self, row: int) -> str:
@@ -40,15 +49,24 @@ class Table:
     def part(self, rows: slice) -> Table:
         return replace(self, frame=self.frame[rows], lines=self.lines[rows])
 
+    def renamed(self, names: Sequence[str]) -> Table:
+        frame = self.frame.clone()
+        frame.columns = list(names)
+        return replace(self, frame=frame)
+
     def is_blank(self) -> Array:
         """For each row, whether all its cells are empty."""
+        return self.rows_with([""] * self.frame.width)
+
+    def rows_with(self, wanted: Sequence[str]) -> Array:
+        """For each row, whether its cells are these, apart from spaces around them."""
         rows = np.arange(self.frame.height)
-        for column in self.frame:
+        for column, text in zip(self.frame, wanted, strict=True):
             cells = column if len(rows) == len(column) else column.gather(rows)
-            is_empty = (
-                cells.str.strip_chars() == "" if cells.dtype == pl.String else cells.is_null()
-            )
-            rows = rows[is_empty.fill_null(True).to_numpy()]
+            if cells.dtype == pl.String:
+                rows = rows[(cells.str.strip_chars().fill_null("") == text).to_numpy()]
+            else:
+                rows = rows[cells.is_null().to_numpy() & (not text)]
             if not len(rows):
                 break
         return np.isin(np.arange(self.frame.height), rows)
@@ -80,7 +98,7 @@ def unique_names(header: Iterable[str]) -> list[str]:
     """Column names from a header, with blank ones filled in and repeated ones numbered."""
     names: dict[str, None] = {}
     for position, typed in enumerate(header, 1):
-        name = base = typed.strip() or f"column {position}"
+        name = base = safe_name(typed.strip()) or f"column {position}"
         repeat = 1
         while name in names:
             repeat += 1
@@ -88,6 +106,34 @@ def unique_names(header: Iterable[str]) -> list[str]:
         names[name] = None
     require_width(len(names))
     return list(names)
+
+
+def safe_name(name: str) -> str:
+    """Adds a space to a name that Polars would take for a pattern. Loose matching ignores it."""
+    return name + " " * (name == "*" or (name.startswith("^") and name.endswith("$")))
+
+
+def series_of(cells: Sequence[Any]) -> pl.Series:
+    """A column from Python values, with None for a missing one. It is text unless all are numbers.
+
+    A number must not be read again under a model's decimal mark, so among text, 1.234 becomes
+    1.2340, which has only one reading.
+    """
+    types = set(map(type, cells)) - {type(None)}
+    if types == {datetime.timedelta}:
+        return pl.Series(cells, dtype=pl.Duration)
+    if types and types <= {int, float} and all(abs(one) < 2**53 for one in cells if one):
+        return pl.Series(cells, dtype=pl.Float64 if float in types else pl.Int64, strict=False)
+    text = cells if types <= {str} else [one if one is None else _as_text(one) for one in cells]
+    return pl.Series(text, dtype=pl.String)
+
+
+def _as_text(cell: Any) -> str:
+    if isinstance(cell, datetime.timedelta):
+        cell = cell.total_seconds()
+    if isinstance(cell, float | np.floating):
+        return re.sub(r"^-?[1-9]\d{0,2}\.\d{3}$", r"\g<0>0", str(cell))
+    return str(cell)
 
 
 def require_width(columns: int) -> None:

@@ -1,40 +1,39 @@
 """Reads cells as numbers, in any country's notation, and recognises missing values."""
 
+import string
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from nearkin.support.arrays import Array, evenly_spaced
-from nearkin.tables.table import Table
+from nearkin.support.arrays import Array
 
-# These are in lower case. The first set means a missing value in any column. The second does so
-# only among numbers or dates, since a word such as "none" may well be a category.
-MISSING_SPELLINGS = frozenset(
-    {"", "?", "na", "n/a", "nan", "null", "<na>", "nat"}
-    | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+# These are in lower case. The words are also real names and codes, such as North America's.
+MISSING_WORDS = frozenset({"na", "n/a", "nan", "null", "nat"})
+MISSING_SPELLINGS = MISSING_WORDS.union(
+    ["", "?", "<na>"], ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"]
 )
-MISSING_AMONG_NUMBERS = MISSING_SPELLINGS | {
-    "none",
-    "-",
-    "--",
-    ".",
-    "n.a.",
-    "\N{EN DASH}",
-    "\N{EM DASH}",
-}
+# Stata, SAS and SPSS write these for a missing number.
+MISSING_DOTS = frozenset("." + letter for letter in ["", *string.ascii_lowercase])
+# Elsewhere, a word such as "none" may well be a category.
+MISSING_AMONG_NUMBERS = MISSING_SPELLINGS.union(
+    MISSING_DOTS, ["none", "-", "--", "n.a.", "\N{EN DASH}", "\N{EM DASH}"]
+)
 
-# A column's kind is first guessed from this many of its cells.
-SAMPLE_CELLS = 1000
+POINT, COMMA = ".", ","
+UNKNOWN_MARK = ""
+NO_ROWS = np.empty(0, np.intp)
 
 _EXPONENT = r"([eE][-+]?\d+)?$"
 _BY_MARK = {
-    ".": r"^[-+]?(([1-9]\d{0,2}([, ']\d{3})+|\d+)(\.\d*)?|\.\d+)" + _EXPONENT,
-    ",": r"^[-+]?(([1-9]\d{0,2}([. ']\d{3})+|\d+)(,\d*)?|,\d+)" + _EXPONENT,
+    POINT: r"^[-+]?(([1-9]\d{0,2}([, ']\d{3})+|\d+)(\.\d*)?|\.\d+)" + _EXPONENT,
+    COMMA: r"^[-+]?(([1-9]\d{0,2}([. ']\d{3})+|\d+)(,\d*)?|,\d+)" + _EXPONENT,
 }
+# Every number matches this, and most text fails it at the first character.
+STARTS_LIKE_NUMBER = r"^\W*\d"
 
 
 @dataclass(frozen=True)
@@ -44,44 +43,60 @@ class Conventions:
     na: Sequence[str] = ()  # More spellings of a missing value.
     decimal: str | None = None  # "." or ","
     dates: str | None = None  # "dmy" or "mdy"
+    not_na: Sequence[str] = ()  # Spellings that are values, although they usually mean missing.
+
+    def extended(self, na: Sequence[str] = (), not_na: Sequence[str] = ()) -> "Conventions":
+        return replace(self, na=[*na, *self.na], not_na=[*not_na, *self.not_na])
+
+    def missing(self, usual: frozenset[str] = MISSING_SPELLINGS) -> frozenset[str]:
+        """The spellings of a missing value, in lower case: the usual ones and the user's."""
+        return (usual - lowered(self.not_na)) | lowered(self.na)
+
+    @cached_property
+    def missing_among_numbers(self) -> frozenset[str]:
+        return self.missing(MISSING_AMONG_NUMBERS)
+
+
+def lowered(spellings: Collection[str]) -> frozenset[str]:
+    return frozenset(spelling.strip().lower() for spelling in spellings)
+
+
+class Notation(NamedTuple):
+    """How a training column wrote its numbers. It decides what 1,234 and 1.234 mean."""
+
+    decimal: str = POINT  # Or COMMA, or UNKNOWN_MARK if both marked decimals.
+    has_thousands: bool = False  # Whether the other mark was seen to separate thousands.
 
 
 class Reading(NamedTuple):
     """A column read as numbers. A *stray* is a cell that is neither a number nor missing."""
 
     numbers: Array  # NaN for missing values and for strays.
-    strays: Array  # The rows of the strays.
+    strays: Array = NO_ROWS  # Their rows.
+    ambiguous: Array = NO_ROWS  # The rows that could be read in two ways.
 
 
 def is_missing(cells: pl.Series, spellings: Collection[str]) -> pl.Series:
-    wanted = [spelling.strip().lower() for spelling in spellings]
-    return cells.str.strip_chars().str.to_lowercase().is_in(wanted).fill_null(True)
+    """The spellings are in lower case."""
+    return cells.str.strip_chars().str.to_lowercase().is_in(list(spellings)).fill_null(True)
 
 
-def sample_of(cells: pl.Series) -> pl.Series:
-    cells = cells.drop_nulls()
-    return cells.gather(evenly_spaced(len(cells), SAMPLE_CELLS)) if len(cells) else cells
-
-
-def filled_sample(cells: pl.Series) -> pl.Series:
-    """A sample of the cells, without missing values."""
-    sample = sample_of(cells)
-    return sample.filter(~is_missing(sample, MISSING_AMONG_NUMBERS))
-
-
-def with_strays(cells: pl.Series, numbers: Array, na: Collection[str]) -> Reading:
-    """Pairs parsed numbers with the rows that gave NaN although their cells are not missing."""
+def with_strays(cells: pl.Series, numbers: Array, conventions: Conventions) -> Reading:
+    """Blanks the user's missing values, and finds the other cells that gave no number."""
+    if conventions.na:
+        numbers[is_missing(cells, lowered(conventions.na)).to_numpy()] = np.nan
     (unread,) = np.isnan(numbers).nonzero()
     if len(unread):
-        unread = unread[~is_missing(cells.gather(unread), [*MISSING_AMONG_NUMBERS, *na]).to_numpy()]
+        spellings = conventions.missing_among_numbers
+        unread = unread[~is_missing(cells.gather(unread), spellings).to_numpy()]
     return Reading(numbers, unread)
 
 
-def _floats(cells: pl.Series) -> Array:
+def floats(cells: pl.Series) -> Array:
     return cells.cast(pl.Float64, strict=False).to_numpy(writable=True)
 
 
-def _under_each_mark(cells: pl.Series) -> dict[str, Array]:
+def under_each_mark(cells: pl.Series) -> dict[str, Array]:
     """The numbers if the point marks decimals, and if the comma does."""
     text = cells.str.normalize("NFKC").str.strip_chars()
     text = text.str.replace(r"^[\x{2212}\x{2013}]", "-").str.replace(r"^\((.*)\)$", "-$1")
@@ -89,26 +104,22 @@ def _under_each_mark(cells: pl.Series) -> dict[str, Array]:
     text = text.str.replace_all(r"\x{2019}", "'")
     found = {}
     for mark, pattern in _BY_MARK.items():
-        digits = text.str.replace_all(f"[{',' if mark == '.' else '.'} ']", "")
-        numbers = _floats(digits.str.replace(",", ".", literal=True))
+        digits = text.str.replace_all(f"[{_other(mark)} ']", "")
+        numbers = floats(digits.str.replace(COMMA, POINT, literal=True))
         found[mark] = np.where(
             text.str.contains(pattern).fill_null(False).to_numpy(), numbers, np.nan
         )
     return found
 
 
+def _other(mark: str) -> str:
+    return COMMA if mark == POINT else POINT
+
+
 def _certain_marks(by_mark: dict[str, Array]) -> set[str]:
     """The decimal marks that some cell needs, because it cannot be read with the other mark."""
-    point, comma = (np.isfinite(by_mark[mark]) for mark in ".,")
-    return {mark for mark, only in [(".", point > comma), (",", comma > point)] if only.any()}
-
-
-def common_unit(cells: pl.Series) -> str | None:
-    """The unit, such as "kg", that follows a number in most of the cells, or None."""
-    sample = filled_sample(cells)
-    units = sample.str.extract(r"^\s*[-+]?[\d.,]*\d\s?(%|[\p{L}°][\p{L}\p{No}/]{0,9})\s*$")
-    counts = units.drop_nulls().value_counts(sort=True)
-    return counts[0, 0] if len(counts) and counts[0, 1] > 0.8 * len(sample) else None
+    point, comma = np.isfinite(by_mark[POINT]), np.isfinite(by_mark[COMMA])
+    return {mark for mark, only in [(POINT, point > comma), (COMMA, comma > point)] if only.any()}
 
 
 def without_unit(cells: pl.Series, unit: str | None) -> pl.Series:
@@ -120,95 +131,90 @@ def without_unit(cells: pl.Series, unit: str | None) -> pl.Series:
     return cells.str.strip_chars().str.strip_suffix(unit)
 
 
-def numeric_share(cells: pl.Series) -> float:
-    """The share of numbers in a sample of the cells that are not missing."""
-    sample = filled_sample(cells)
-    is_number = np.isfinite(_floats(sample))
-    if not is_number.all() and sample.str.contains(r"\d").any():
-        is_number |= np.isfinite(np.fmax(*_under_each_mark(sample).values()))
-    return float(is_number.mean()) if len(sample) else 1.0
+def read_numbers(cells: pl.Series, notation: Notation, conventions: Conventions) -> Reading:
+    """Reads cells as numbers, in any notation.
+
+    Only cells such as 1,234 and 1.234 depend on `notation`. A form that it covers keeps its
+    meaning, and is ambiguous if other cells contradict that. Any other form is read only if other
+    cells prove which mark is the decimal one.
+    """
+    if cells.dtype != pl.String:
+        numbers = floats(cells)
+        if conventions.na:
+            missing = floats(pl.Series(list(conventions.na), dtype=pl.String))
+            numbers[np.isin(numbers, missing)] = np.nan
+        return Reading(numbers)
+    plain = _plain_numbers(cells, conventions.decimal or notation.decimal)
+    if not len((reading := with_strays(cells, plain, conventions)).strays):
+        return reading
+    by_mark = under_each_mark(cells)
+    if conventions.decimal:
+        return with_strays(cells, by_mark[conventions.decimal], conventions)
+    numbers = np.fmax(*by_mark.values())
+    (doubtful,) = (numbers > np.fmin(*by_mark.values())).nonzero()
+    marks, is_familiar = _certain_marks(by_mark), np.zeros(len(doubtful), bool)
+    if len(doubtful) and notation.decimal:
+        has_mark = cells.gather(doubtful).str.contains(notation.decimal, literal=True)
+        is_familiar = has_mark.to_numpy() | notation.has_thousands
+        marks |= {notation.decimal} if is_familiar.all() else set()
+    if len(marks) == 1 and (marks == {notation.decimal} or not is_familiar.any()):
+        numbers[doubtful], doubtful = by_mark[marks.pop()][doubtful], NO_ROWS
+    return with_strays(cells, numbers, conventions)._replace(ambiguous=doubtful)
 
 
-class NumberReader:
-    """Reads a table's columns as numbers, and works out which mark is the decimal one.
+def _plain_numbers(cells: pl.Series, decimal: str) -> Array:
+    """A fast path for the cells that have no mark but the decimal one. The others give NaN."""
+    if decimal != POINT:
+        cells = cells.str.replace_many([POINT, COMMA], ["#", POINT if decimal else "#"])
+    numbers = floats(cells)
+    return floats(cells.str.strip_chars()) if np.isnan(numbers).any() else numbers
 
-    Where 1,234 or 1.234 could mean two things, its column decides, or else the whole table.
+
+class DecimalMarks:
+    """Infers the notation of a table's columns from all their cells.
+
+    A column that does not show which mark is its decimal one follows the table's other columns.
     """
 
-    def __init__(self, table: Table, conventions: Conventions) -> None:
-        self.table, self.conventions = table, conventions
+    def __init__(self, frame: pl.DataFrame, conventions: Conventions) -> None:
+        self.frame, self.conventions = frame, conventions
+
+    def _is_decimal_somewhere(self, mark: str) -> bool:
+        texts = [one for one in self.frame if one.dtype == pl.String]
+        if not texts or not pl.concat(texts).str.contains(mark, literal=True).any():
+            return False
+        return any(mark in self._marks_if_numeric(one, mark) for one in texts)
+
+    def _marks_if_numeric(self, cells: pl.Series, mark: str) -> set[str]:
+        if not cells.str.contains(rf"^\W*(\d[\d.,' ]*)?[{mark}]\d").any():
+            return set()
+        distinct = cells.unique()
+        distinct = distinct.filter(~is_missing(distinct, self.conventions.missing_among_numbers))
+        by_mark = under_each_mark(distinct)
+        is_numeric = len(distinct) and np.isfinite(np.fmax(*by_mark.values())).mean() > 0.9
+        return _certain_marks(by_mark) if is_numeric else set()
 
     @cached_property
-    def _comma_columns(self) -> list[str]:
-        """The columns that certainly have decimal commas."""
-        samples = (sample_of(one) for one in self.table.frame if one.dtype == pl.String)
-        return [
-            sample.name
-            for sample in samples
-            if sample.str.contains(",", literal=True).any()
-            and numeric_share(sample) > 0.9
-            and "," in _certain_marks(_under_each_mark(sample))
-        ]
-
-    def _has_decimal_points(self) -> bool:
-        samples = (sample_of(one) for one in self.table.frame if one.dtype == pl.String)
-        return any(
-            numeric_share(sample) > 0.9 and "." in _certain_marks(_under_each_mark(sample))
-            for sample in samples
-        )
-
-    @property
-    def has_decimal_commas(self) -> bool:
+    def has_commas(self) -> bool:
+        """Whether the table has decimal commas."""
         given = self.conventions.decimal
-        return given == "," if given else bool(self._comma_columns)
+        return given == COMMA if given else self._is_decimal_somewhere(COMMA)
 
-    def read(self, cells: pl.Series) -> Reading:
-        na = self.conventions.na
-        if cells.dtype != pl.String:
-            numbers = _floats(cells)
-            numbers[np.isin(numbers, _floats(pl.Series(list(na), dtype=pl.String)))] = np.nan
-            return Reading(numbers, np.empty(0, np.intp))
-        numbers = self._plain_numbers(cells)
-        if na:
-            numbers[is_missing(cells, na).to_numpy()] = np.nan
-        reading = with_strays(cells, numbers, na)
-        if not len(reading.strays):
-            return reading
-        numbers = self._formatted_numbers(cells)
-        numbers[is_missing(cells, na).to_numpy()] = np.nan
-        return with_strays(cells, numbers, na)
+    @cached_property
+    def _has_points(self) -> bool:
+        return self._is_decimal_somewhere(POINT)
 
-    def _plain_numbers(self, cells: pl.Series) -> Array:
-        """A fast path that reads the cells that cannot be misread, and leaves the others NaN."""
-        cells = cells.str.strip_chars()
-        if not self.has_decimal_commas:
-            return _floats(cells)
-        if cells.name not in self._comma_columns:
-            return _floats(cells.str.replace(".", "#", literal=True))
-        return _floats(cells.str.replace_many([".", ","], ["#", "."]))
-
-    def _formatted_numbers(self, cells: pl.Series) -> Array:
-        by_mark = _under_each_mark(cells)
+    def notation(self, cells: pl.Series) -> Notation:
         if self.conventions.decimal:
-            return by_mark[self.conventions.decimal]
-        numbers: Array = np.fmax(*by_mark.values())
-        (doubtful,) = (numbers > np.fmin(*by_mark.values())).nonzero()
-        if len(doubtful):
-            marks = _certain_marks(by_mark) or self._tables_marks(cells[int(doubtful[0])])
-            if len(marks) != 1:
-                self._refuse_doubt(cells, int(doubtful[0]))
-            numbers[doubtful] = by_mark[marks.pop()][doubtful]
-        return numbers
-
-    def _tables_marks(self, cell: str) -> set[str]:
-        """The decimal mark that the whole table implies for an ambiguous cell, if any."""
-        if not self._comma_columns:
-            return {"."} if "," not in cell or self._has_decimal_points() else set()
+            return Notation(self.conventions.decimal, True)
+        is_text = cells.dtype == pl.String
+        if not (self.has_commas or (is_text and cells.str.contains(COMMA, literal=True).any())):
+            return Notation()
+        own = _certain_marks(under_each_mark(cells.unique())) if is_text else set()
+        if len(own) == 1:
+            decimal = own.pop()
+            return Notation(decimal, bool(cells.str.contains(_other(decimal), literal=True).any()))
+        if own or (self.has_commas and self._has_points):
+            return Notation(UNKNOWN_MARK)
         # Among decimal commas, 1.234 is as often pasted from elsewhere as it is a thousand.
-        return {","} if "," in cell and not self._has_decimal_points() else set()
-
-    def _refuse_doubt(self, cells: pl.Series, row: int) -> NoReturn:
-        raise ValueError(
-            f"{self.table.place(row)} has {cells[row]!r} in column {cells.name!r}, whose mark may "
-            "be for decimals or thousands. Say which marks decimals with --decimal."
-        )
+        return Notation(COMMA) if self.has_commas else Notation(POINT, self._has_points)
