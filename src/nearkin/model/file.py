@@ -7,6 +7,7 @@ user's input goes through, so arrays that do not fit together never reach a kern
 import dataclasses
 import functools
 import os
+import types
 import typing
 from collections.abc import Sequence
 from dataclasses import replace
@@ -400,11 +401,11 @@ def _require_type(value: Any, kind: Any, name: str) -> None:
 
 def _has_type(value: Any, kind: Any) -> bool:
     """For classes, unions and lists."""
-    if typing.get_origin(kind) is list:
+    if type(kind) is type:
+        return isinstance(value, kind)
+    if isinstance(kind, types.GenericAlias):
         return isinstance(value, list) and all(_has_type(one, *kind.__args__) for one in value)
-    if members := typing.get_args(kind):
-        return any(_has_type(value, member) for member in members)
-    return isinstance(value, kind)
+    return any(_has_type(value, member) for member in kind.__args__)
 
 
 def _transform_record(transform: Transform) -> Record:

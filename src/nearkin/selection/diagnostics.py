@@ -104,16 +104,14 @@ def _missing_values_tell(is_missing: Array, codes: Array) -> bool:
     return _errors_removed(is_missing, codes) >= BY_MISSING
 
 
-def accuracy_without_duplicates(
-    splitter: LeaveOneOut, space: Space, vote: VoteSettings
-) -> float | None:
-    """The accuracy with identical rows held out together.
+def gain_from_duplicates(splitter: LeaveOneOut, space: Space, vote: VoteSettings) -> float:
+    """How much lower the accuracy is when identical rows are held out together.
 
-    It is None where that would say nothing new, or where groups already say what belongs together.
+    It is 0 where that would say nothing new, or where groups already say what belongs together.
     """
     data = splitter.data
     if len(data.groups):
-        return None
+        return 0.0
     rows = data.rows
     digests = np.concatenate(rows.each(_digests)) if isinstance(rows, Chunked) else _digests(rows)
     _, groups, sizes = threads.interruptible(np.unique)(
@@ -122,12 +120,16 @@ def accuracy_without_duplicates(
     is_rare = sizes[sizes > 1].sum() < NOTABLE * len(rows)
     # With only a handful of distinct rows, new rows will be duplicates too.
     if is_rare or len(rows) - sizes.max() < vote.n_neighbors or 4 * len(sizes) < len(rows):
-        return None
+        return 0.0
     grouped = replace(data, groups=groups.astype(np.int32))
-    winners = LeaveOneOut(grouped, splitter.run, splitter.class_weight, splitter.seed).winners(
-        space, vote
+    together = LeaveOneOut(grouped, splitter.run, splitter.class_weight, splitter.seed)
+    # A row without a twin has the same neighbours either way.
+    (repeated,) = (sizes[groups] > 1).nonzero()
+    apart_right, together_right = (
+        np.count_nonzero(one.winners_among(repeated, space, vote) == data.labels.codes[repeated])
+        for one in (splitter, together)
     )
-    return float(np.mean(winners == data.labels.codes))
+    return float(apart_right - together_right) / len(rows)
 
 
 def _digests(rows: Rows) -> Array:

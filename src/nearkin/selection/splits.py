@@ -74,6 +74,13 @@ class LeaveOneOut:
         (outcome,) = self.outcomes(space, [vote], np.array([vote.n_neighbors]), Outputs())
         return outcome.winners[:, 0]
 
+    def winners_among(self, rows: Array, space: Space, vote: VoteSettings) -> Array:
+        """The same for some rows, in ascending order. Only a learned distance needs the others."""
+        if space.is_learned:
+            return self.winners(space, vote)[rows]
+        model, ks = self.model(space, self.transform(space)), np.array([vote.n_neighbors])
+        return model.sweep(None, [vote], ks, Outputs(), rows)[0].winners[:, 0]
+
     def folds(self, space: Space) -> Iterator[Fold]:
         if not space.is_learned:
             yield Fold(self.model(space, self.transform(space)), None, None, slice(None))

@@ -117,8 +117,9 @@ def tune(
     result = TuningResult(splitter, tuning, vote, expected_accuracy)
     result.tuning = tuning._replace(leaks=diagnostics.find_leaks(data, column_names))
     if splits is None:
-        regrouped = diagnostics.accuracy_without_duplicates(splitter, space, vote)
-        if regrouped is not None and abs(regrouped - result.accuracy) >= diagnostics.NOTABLE:
+        gain = diagnostics.gain_from_duplicates(splitter, space, vote)
+        if abs(gain) >= diagnostics.NOTABLE:
+            regrouped = round((result.accuracy - gain) * len(data.rows)) / len(data.rows)
             result.tuning = result.tuning._replace(accuracy_without_duplicates=regrouped)
     return result
 

@@ -130,14 +130,17 @@ def _first_rows(head: str, separator: str) -> list[Row]:
 
 
 def _separator_of(head: str, options: ReadOptions) -> str:
-    from clevercsv import Sniffer
-
     lines = [line[:SNIFFED_CHARACTERS] for line in head.split("\n", SNIFFED_LINES)[:SNIFFED_LINES]]
     if len(options.known_names) == 1 and plain_name(lines[0]) in map(
         plain_name, options.known_names
     ):
         return "\t"  # It has only the one column, whose cells may hold spaces or decimal commas.
-    dialect = Sniffer().sniff("\n".join(lines), delimiters=SEPARATORS)
+    sample = "\n".join(lines)
+    if len(present := [one for one in SEPARATORS if one in sample]) == 1:
+        return present[0]
+    from clevercsv import Sniffer  # It takes a tenth of a second to import.
+
+    dialect = Sniffer().sniff(sample, delimiters=SEPARATORS)
     if dialect is None:
         raise ValueError("It is not clear what separates the cells. Give it with --separator.")
     return dialect.delimiter or ","

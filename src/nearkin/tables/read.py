@@ -214,7 +214,7 @@ def _without_totals(table: Table) -> Table:
 
 
 BLOCK_BYTES = 2**22
-LONGEST_LINE = 2**24
+LONG_LINE, LONGEST_LINE = 2**13, 2**24
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # What spreadsheets write, the strictest first.
 
 # A cut is moved back by up to this many lines to get it out of a quoted cell.
@@ -252,11 +252,15 @@ def text_blocks(stream: IO[bytes], encoding: str | None) -> Iterator[str]:
 
 
 def _whole_rows(reader: IO[str]) -> Iterator[str]:
-    text = reader.read(BLOCK_BYTES).removeprefix("\N{BYTE ORDER MARK}")
+    text, size = reader.read(BLOCK_BYTES).removeprefix("\N{BYTE ORDER MARK}"), BLOCK_BYTES
+    # Each block costs time for every column, so a table of very long lines gets longer blocks.
+    if text.find("\n", 1) > LONG_LINE:
+        size *= 8
+        text += reader.read(size)
     while text:
         if "\0" in text:
             raise ValueError("This is not a table in a known format: it is not text.")
-        following = reader.read(BLOCK_BYTES)
+        following = reader.read(size)
         if cut := _last_row_end(text) if following else len(text):
             yield text[:cut] if text[cut - 1] == "\n" else text + "\n"
         if len(text) - cut > LONGEST_LINE:

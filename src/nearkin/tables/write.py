@@ -29,6 +29,8 @@ SHEET_ROWS, SHEET_COLUMNS, SHEET_CHARACTERS = 2**20, 2**14, 2**15 - 1
 
 
 def as_text(cells: pl.Series) -> pl.Series:
+    if cells.dtype == pl.String:
+        return cells
     if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Duration):
         cells = pl.Series(cells.name, [None if c is None else str(c) for c in cells.to_list()])
     return cells.cast(pl.String)
