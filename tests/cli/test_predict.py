@@ -163,3 +163,16 @@ def test_an_npz_file_for_a_model_of_arrays(run):
 def test_a_very_long_cell(run, model):
     text = f'weight,coat,born,note\n1, long,2020-05-05, "{"x" * 200_000}"\n'
     assert "x" * 200_000 in run("predict", model, "-", stdin=text).stdout
+
+
+@pytest.mark.parametrize(
+    ("training", "new"),
+    [
+        ("2019,2020,c\n" + "1.5,8.5,a\n8.5,1.5,b\n" * 6, "2020,2019\n1,8\n"),
+        ("low,few,a\nhigh,many,b\nlow,many,a\n" * 6, "high,many\n"),
+        ('{"x":1.5,"y":2,"c":"a"}\n{"x":8.5,"c":"b"}\n' * 6, '{"x":8}\n'),
+    ],
+)
+def test_one_new_row_that_says_little_of_its_layout(run, training, new):
+    run("fit", "-", "-o", "model", stdin=training)
+    assert [row[-2] for row in cells(run("predict", "model", "-", stdin=new).stdout)[1:]] == ["b"]

@@ -256,6 +256,7 @@ def test_doubts_are_settled_by_options(read):
         (gzip.compress(b"a,b\n" * 99, mtime=0)[:-9], "cut short"),
         (b"PAR1 and no more", "Parquet"),
         (bytes(range(256)), "not a table"),
+        ('{"x":{"0":1,"1":2},"c":{"0":"a","1":"b"}}', 'orient="records"'),
         (b"ARROW1\0\0", "an Arrow or Feather file"),
         ("<!DOCTYPE html>\n<p>Not found</p>\n", "an HTML or XML file"),
         (zipped({"train.csv": "", "test.csv": ""}), "holds 'train.csv', 'test.csv'"),
@@ -314,6 +315,11 @@ def test_a_notation_that_shows_only_after_the_first_block(read, monkeypatch):
         ("n\tnote\tc\n" + '1.5\t"big" one\ta\n2.5\tplain\tb\n' * 2, [1.5, 1, 0]),
         ("w,n,c\n" + "x^2,1,a\nx^3,2,b\n" * 2, [1, 0, 1]),
         ("*,^a$,c\n" + "1.5,u,a\n2.5,v,b\n" * 2, [1.5, 1, 0]),
+        ("2,07 37,5 cat\n3,5 1,25 dog\n" * 3, [2.07, 37.5]),
+        ("0.5 1\tcat\n1.5 2\tdog\n" * 3, [0.5, 1]),
+        ("Ok, see you\tcat\nfree entry, now\tdog\nOk, see you\tdog\n" * 3, [1, 0]),
+        ("n,c\n $-   ,a\n$2.50,b\n", [0]),
+        ("n,c\n1970/01/02 7:00:00 AM GMT+1,a\n1970/01/03 1:00:00 PM GMT+1,b\n", [1.25]),
         ("1 3:7\n2 2:1\n" * 2, [0, 0, 7]),
         ("n,c\n" + ".a,a\n2.5,b\n3.5,a\n.,b\n", [2.5, 1]),
     ],
@@ -353,3 +359,8 @@ def test_every_guess_at_the_layout_has_an_override(read, content, how):
     dataset = read(content, how)
     assert dataset.rows[:, 0].tolist() in ([1.5, 2.5], [15, 25])
     assert labels_of(dataset) == ["a", "b"]
+
+
+@pytest.mark.parametrize("title", ["Pets,survey\n", "Exported,2024-01-01", "# made by us, today"])
+def test_a_title_as_wide_as_the_table(read, title):
+    assert read(f"{title}\nx,c\n" + "1.5,a\n2.5,b\n" * 12).origin.schema.source_names == ["x", "c"]

@@ -103,6 +103,8 @@ def read(
             steps[-1] = steps[-1]._replace(fitted=replace(model, source=source))
         if not steps:
             raise ValueError("there are no steps")
+        if any(isinstance(step.fitted, Model) for step in steps[:-1]):
+            raise ValueError("a step before the last is not a transformer")
         return steps, bool(content["is_pipeline"])
 
 
@@ -142,7 +144,7 @@ def _transforms_before(steps: list[Step], width: int) -> list[Transform]:
     for number, step in enumerate(steps):
         fitted = step.fitted
         takes = len(fitted.schema.outputs()) if isinstance(fitted, Encoder) else step.n_features
-        if takes != width or (isinstance(fitted, Model) and number < len(steps) - 1):
+        if takes != width:
             raise ValueError(f"step {number} does not take what the one before it gives")
         if not isinstance(fitted, Model):
             transforms.append(fitted.transform if isinstance(fitted, Encoder) else fitted)

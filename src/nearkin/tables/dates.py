@@ -18,7 +18,7 @@ MICROSECONDS_A_DAY = 86_400e6
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _TIME = (
     r"(?:(?:t|,? +)(?<hour>\d{1,2}):(?<minute>\d\d)(?::(?<second>\d\d(?:\.\d+)?))? ?(?<half>[ap]m)?"
-    r" ?(?:z|utc|(?<sign>[-+])(?<hours_ahead>\d\d):?(?<minutes_ahead>\d\d)?)?)?$"
+    r" ?(?:z|utc|gmt)?(?:(?<sign>[-+])(?<hours_ahead>\d\d?):?(?<minutes_ahead>\d\d)?)?)?$"
 )
 _NAME = rf"(?:{'|'.join(_MONTHS)})[a-z]*\.?"
 _DATE = (

@@ -15,13 +15,18 @@ import numpy as np
 import polars as pl
 
 from nearkin.support.arrays import Array
-from nearkin.tables.layout import SNIFFED_ROWS, Layout, ReadOptions, Row, find_layout, looks_numeric
-from nearkin.tables.table import Table, plain_name, unique_names
+from nearkin.tables.layout import (
+    SNIFFED_ROWS,
+    Layout,
+    ReadOptions,
+    Row,
+    find_layout,
+    looks_numeric,
+    usual_width,
+)
+from nearkin.tables.table import Table, unique_names
 
 SEPARATORS = ["\t", ";", ",", "|", " "]
-
-# The separator is judged on this many lines, each cut to this length.
-SNIFFED_LINES, SNIFFED_CHARACTERS = 60, 2000
 
 # Put after each line as a cell of its own, so that a short row is not taken for empty cells.
 END = "\x01"
@@ -42,7 +47,9 @@ def read_delimited(blocks: Iterator[str], options: ReadOptions) -> Iterator[Tabl
     """Detects the separator and header in the first block, and yields a table for each block."""
     text = next(blocks, "")
     head = text[: text.find("\n", 2**20) + 1 or None]
-    separator = options.separator or _separator_of(head, options)
+    separator = options.separator or max(
+        SEPARATORS, key=lambda one: _fit(_first_rows(head, one), one, options)
+    )
     rows = _first_rows(head, separator)
     if not rows:
         raise ValueError("The file is empty.")
@@ -129,21 +136,33 @@ def _first_rows(head: str, separator: str) -> list[Row]:
     return list(itertools.islice(rows, SNIFFED_ROWS))
 
 
-def _separator_of(head: str, options: ReadOptions) -> str:
-    lines = [line[:SNIFFED_CHARACTERS] for line in head.split("\n", SNIFFED_LINES)[:SNIFFED_LINES]]
-    if len(options.known_names) == 1 and plain_name(lines[0]) in map(
-        plain_name, options.known_names
-    ):
-        return "\t"  # It has only the one column, whose cells may hold spaces or decimal commas.
-    sample = "\n".join(lines)
-    if len(present := [one for one in SEPARATORS if one in sample]) == 1:
-        return present[0]
-    from clevercsv import Sniffer  # It takes a tenth of a second to import.
+def _fit(rows: list[Row], separator: str, options: ReadOptions) -> tuple[float, ...]:
+    """Scores a separator by how much its rows look like a table. Higher is better.
 
-    dialect = Sniffer().sniff(sample, delimiters=SEPARATORS)
-    if dialect is None:
-        raise ValueError("It is not clear what separates the cells. Give it with --separator.")
-    return dialect.delimiter or ","
+    A table has several columns, rows of one width, and numeric cells. DuckDB's sniffer misses
+    spaces, and fails under a title. CleverCSV's splits "2,07 37,5 cat" at its commas, and
+    tab-separated sentences at their spaces.
+    """
+    if not rows:
+        return (0,)
+    width = usual_width(rows)
+    regular = [row for row in rows if len(row.cells) == width]
+    # Under a wrong separator, a quoted cell of several lines falls apart into several rows.
+    lines = _line_count(regular) / _line_count(rows)
+    if width == 1:  # One column is likely only if the model was fitted on one.
+        return len(options.known_names) == 1, lines, 0
+    cells = [cell.strip() for row in regular[-20:] for cell in row.cells]
+    figures = sum(looks_numeric(cell) and " " not in cell for cell in cells) / len(cells)
+    is_table = len(regular) > len(rows) / 4
+    if separator != " ":
+        return is_table, lines, figures
+    # Spaces also stand inside cells, and after other separators.
+    leftovers = sum(cell.endswith((",", ";", "|")) for cell in cells)
+    return is_table and leftovers <= len(cells) / 4, lines, 0.7 * figures
+
+
+def _line_count(rows: list[Row]) -> int:
+    return sum(1 + "".join(row.cells).count("\n") for row in rows)
 
 
 def _regular_frame(block: str, separator: str, types: list[ColumnType]) -> pl.DataFrame | None:

@@ -3,6 +3,7 @@
 import importlib.util
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
@@ -89,18 +90,15 @@ def is_json(head: str) -> bool:
     return re.match(r'\s*(\[\s*)?\{\s*"', head) is not None
 
 
-def read_json(blocks: Iterator[str]) -> Iterator[Table]:
-    """Reads JSON Lines a block at a time, or one array of objects whole."""
-    start = 1
-    for block in blocks:
-        with reading_with_library("JSON"):
-            if start == 1 and block.lstrip().startswith("["):
-                frame = pl.read_json("".join([block, *blocks]).encode(), infer_schema_length=None)
-            else:
-                frame = pl.read_ndjson(block.encode(), infer_schema_length=None)
-        table = Table(frame, np.arange(frame.height) + start, "Row", header=frame.columns)
-        yield table.renamed(unique_names(frame.columns))
-        start += frame.height
+def read_json(text: str) -> Table:
+    """Reads JSON Lines or one array of objects. It needs all of it, as any row may add a key."""
+    read = pl.read_json if text.lstrip().startswith("[") else pl.read_ndjson
+    with reading_with_library("JSON"):
+        frame = read(text.encode(), infer_schema_length=None)
+    if frame.height == 1 and all(kind.is_nested() for kind in frame.dtypes):
+        raise ValueError('JSON must have an object for each row. In pandas, use orient="records".')
+    table = Table(frame, np.arange(frame.height) + 1, "Row", header=frame.columns)
+    return replace(table.renamed(unique_names(frame.columns)), absent_is_missing=True)
 
 
 def is_libsvm(head: str, known_names: Collection[str]) -> bool:

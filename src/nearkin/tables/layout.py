@@ -174,7 +174,7 @@ def find_layout(rows: list[Row], options: ReadOptions, *, titles_may_be_wide: bo
             )
     elif options.has_header is not None:
         header = (header or wide[0]) if options.has_header else None
-    elif header is None:
+    elif header is None and (body.figures or not _are_made_up(options.known_names)):
         header = _detect_header(wide, body, titles_may_be_wide)
 
     if header is None:
@@ -191,6 +191,11 @@ def find_layout(rows: list[Row], options: ReadOptions, *, titles_may_be_wide: bo
     return Layout(width, names, above, notes)
 
 
+def _are_made_up(names: Collection[str]) -> bool:
+    """Whether a model was fitted on a table without a header."""
+    return bool(names) and all(re.fullmatch(r"column \d+", name) for name in names)
+
+
 def _lines(rows: list[Row]) -> str:
     return f"line{'s' * (len(rows) > 1)} {listed([row.line for row in rows])}"
 
@@ -203,7 +208,7 @@ def _further_headers(below: list[Row], body: _Body, options: ReadOptions) -> lis
     # A first row with nothing where the numbers go is data with missing values.
     cells = rows[0].cells if rows else []
     words = [j for j in body.figures if j < len(cells) and not _is_missing(cells[j])]
-    return rows if 2 * len(words) >= len(body.figures) else []
+    return rows if words or not body.figures else []
 
 
 def _names(header: Row, below: list[Row], body: _Body) -> list[str]:
@@ -221,6 +226,8 @@ def _names(header: Row, below: list[Row], body: _Body) -> list[str]:
 
 
 def _named_header(rows: list[Row], known_names: Collection[str]) -> Row | None:
+    if len(known_names) > 1 and set(known_names) <= set(rows[0].filled):
+        return rows[0]  # Names that are numbers count only if all of them are there.
     names = {plain_name(name) for name in known_names if not looks_numeric(name)}
     for row in rows[:50] if names else []:
         if 2 * len(names & {plain_name(cell) for cell in row.cells}) > len(names):
@@ -238,5 +245,16 @@ def _detect_header(wide: list[Row], body: _Body, titles_may_be_wide: bool) -> Ro
     if not body.figures:
         return wide[0]
     above = wide[: next((i for i, row in enumerate(wide) if body.is_data(row)), 1)]
-    # A title or a row of groups has fewer different cells than the names, and so has one of units.
-    return above[-1] if titles_may_be_wide else max(above, key=lambda row: len(set(row.filled)))
+    if titles_may_be_wide:
+        return above[-1]
+    pairs = itertools.pairwise(above)
+    start = max((j + 1 for j, pair in enumerate(pairs) if _is_title(*pair)), default=0)
+    # A row of groups has fewer different cells than the names, and so has one of units.
+    return max(above[start:], key=lambda row: len(set(row.filled)))
+
+
+def _is_title(row: Row, following: Row) -> bool:
+    """Whether a row that is as wide as the table is set apart, is a comment, or holds a date."""
+    is_dated = any(map(looks_numeric, row.filled)) and not any(map(looks_numeric, following.filled))
+    is_apart = following.line > row.line + 1 + "".join(row.cells).count("\n")
+    return is_dated or is_apart or row.cells[0].startswith("# ")

@@ -138,7 +138,7 @@ def _text_slices(blocks: Iterator[str], options: ReadOptions) -> Iterator[Table]
         case "arff":
             return arff.read_arff(_numbered_lines(blocks, "%"))
         case "json":
-            return formats.read_json(blocks)
+            return iter([formats.read_json("".join(blocks))])
         case "libsvm":
             return formats.read_libsvm(_numbered_lines(blocks, "#"), options.is_held_whole)
     return read_delimited(blocks, options)

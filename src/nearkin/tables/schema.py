@@ -379,7 +379,10 @@ class Schema:
         names: Sequence[str | None] = [column.name for column in self.columns]
         if not all(name in present for name in names):
             names = self._loosely_matched(present)
-        missing = [one.name for one, name in zip(self.columns, names, strict=True) if not name]
+        absent = [one for one, name in zip(self.columns, names, strict=True) if not name]
+        missing = [
+            one.name for one in absent if not (table.absent_is_missing and one.marks_missing)
+        ]
         if missing and not table.absent_is_zero:
             raise ValueError(
                 f"The table lacks {counted(len(missing), 'column')}: {listed(missing)}."
@@ -387,8 +390,8 @@ class Schema:
         new = present.keys() - self.source_names
         if repeated := [name for name in names if f"{name} (2)" in new]:
             raise ValueError(f"The table has more than one column named {repeated[0]!r}.")
-        zeros = pl.Series(np.zeros(table.frame.height if missing else 0))
-        return [present[name] if name else zeros for name in names]
+        filler = np.full(table.frame.height if absent else 0, 0.0 if missing else np.nan)
+        return [present[name] if name else pl.Series(filler, nan_to_null=True) for name in names]
 
     def _loosely_matched(self, present: Collection[str]) -> list[str | None]:
         """Each column's name in a table, where it may be in another case, or None."""

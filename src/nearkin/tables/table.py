@@ -36,6 +36,7 @@ class Table:
     not_na: Sequence[str] = ()  # Categories that the format declares, which may look missing.
     sheet: str | None = None  # The sheet that was read, if the workbook has others.
     absent_is_zero: bool = False  # Whether the format leaves out columns of zeros.
+    absent_is_missing: bool = False  # Whether it leaves out columns of missing values.
 
     def place(self, row: int) -> str:
         """Where a row is in the source, such as "Line 12", for messages."""

@@ -99,6 +99,7 @@ def floats(cells: pl.Series) -> Array:
 def under_each_mark(cells: pl.Series) -> dict[str, Array]:
     """The numbers if the point marks decimals, and if the comma does."""
     text = cells.str.normalize("NFKC").str.strip_chars()
+    text = text.str.replace(r"^(\p{Sc} *-|- *\p{Sc})$", "0")  # An accountant's zero.
     text = text.str.replace(r"^[\x{2212}\x{2013}]", "-").str.replace(r"^\((.*)\)$", "-$1")
     text = text.str.replace(r"^([-+]?)\p{Sc} ?", "$1").str.replace(r" ?\p{Sc}$", "")
     text = text.str.replace_all(r"\x{2019}", "'")
