@@ -93,6 +93,20 @@ def as_arff(random, table):
     return (head + "".join(lines)).encode()
 
 
+def as_json_lines(random, table):
+    return pl.DataFrame(table).write_ndjson().encode()
+
+
+def as_sparse_arff(random, table):
+    head = (
+        "@relation r\n@attribute size real\n@attribute t date yyyy-MM\n@attribute c {a,b}\n@data\n"
+    )
+    lines = (
+        f"{{0 {size},1 2020-05{',2 b' * (row % 2)}}}\n" for row, size in enumerate(table["size"])
+    )
+    return (head + "".join(lines)).encode()
+
+
 def as_libsvm(random, table):
     lines = (f"{row % 3} 1:{size} {2 + row % 4}:1\n" for row, size in enumerate(table["size"]))
     return "".join(lines).encode()

@@ -17,10 +17,11 @@ from tests.seeds import batches, check_each, pick
 from tests.tables import random_tables as tables
 from tests.tables.test_reading import labels_of
 
-WHOLE_FORMS = [tables.as_text] * 6 + [tables.as_gzip, tables.as_sheet]
+WHOLE_FORMS = [tables.as_text] * 6 + [tables.as_gzip, tables.as_sheet, tables.as_json_lines]
 ALL_FORMS = [
     *WHOLE_FORMS,
     *[tables.as_arff, tables.as_libsvm] * 2,
+    tables.as_sparse_arff,
     tables.as_npz,
     tables.as_parquet,
 ]
