@@ -4,13 +4,14 @@ Polars parses the ISO forms. Its inference of other formats is not used: it know
 12-hour times, and takes 1/2/2024 as February even beside 1/13/2024.
 """
 
+import re
 from collections.abc import Callable
 
 import numpy as np
 import polars as pl
 
 from nearkin.support.arrays import Array
-from nearkin.tables.spelling import factorised
+from nearkin.tables.spelling import DistinctCells
 from nearkin.tables.values import Conventions, Reading, with_strays
 
 MICROSECONDS_A_DAY = 86_400e6
@@ -97,6 +98,16 @@ def _days(year: Array, month: Array, day: Array) -> Array:
     return np.where(is_valid & (first + day <= following), first + day - 1, np.nan)
 
 
+def from_iso(cells: pl.Series) -> pl.Series | None:
+    """A fast path for text that is all in one ISO form. It gives None for any other."""
+    first = cells.drop_nulls().head(1).to_list()
+    for pattern, form in _ISO_FORMS:
+        if first and re.match(pattern, first[0]) and cells.str.contains(pattern).all():
+            parsed = cells.str.to_datetime(form, time_unit="us", strict=False, cache=False)
+            return parsed if parsed.null_count() == cells.null_count() else None
+    return None
+
+
 def read_dates(
     cells: pl.Series, conventions: Conventions, usual: str | None = None, is_binding: bool = True
 ) -> tuple[Reading, str | None]:
@@ -109,18 +120,16 @@ def read_dates(
         stamps = cells.dt.timestamp("us").cast(pl.Float64).to_numpy() / MICROSECONDS_A_DAY
         return Reading(stamps), None
     cells = cells.cast(pl.String)
-    for pattern, form in () if conventions.na else _ISO_FORMS:  # A fast path.
-        if cells.str.contains(pattern).all():
-            parsed = cells.str.to_datetime(form, time_unit="us", strict=False, cache=False)
-            if parsed.null_count() == cells.null_count():
-                return read_dates(parsed, conventions)
-    distinct, places = factorised(cells)
+    if not conventions.na and (parsed := from_iso(cells)) is not None:
+        return read_dates(parsed, conventions)
+    found = DistinctCells(cells, ())
+    distinct, places = found.distinct, found.places
     by_order = {order: days[places] for order, days in _under_each_order(distinct).items()}
     days = np.fmax(*by_order.values())
     is_numeric = distinct.str.contains(r"^\s*\d{1,2}[-/]\d").fill_null(False).to_numpy()[places]
     possible = [
-        order for order, found in by_order.items()
-        if not (np.isnan(found) & np.isfinite(days) & is_numeric).any()
+        order for order, read in by_order.items()
+        if not (np.isnan(read) & np.isfinite(days) & is_numeric).any()
     ]  # fmt: skip
     order = usual if usual in possible else None
     if len(possible) == 1 and not (usual and is_binding):

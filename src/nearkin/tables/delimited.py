@@ -174,8 +174,7 @@ def _regular_frame(block: str, separator: str, types: list[ColumnType]) -> pl.Da
     if not block or END in block or (has_quotes and separator != " " and f'{separator} "' in block):
         return None
     is_typed = any(one.dtype != pl.String for one in types)
-    edge = f"[\n\\x{{{ord(separator):x}}}]"
-    if is_typed and pl.Series([f"\n{block}"]).str.contains(rf'{edge}"?0\d+"?{edge}')[0]:
+    if is_typed and _has_padded_number(block, separator, has_quotes):
         return None  # Parsing a number would lose the leading zero that marks a code.
     frame = _parsed(block.encode(), separator, types)
     if frame is None or (has_quotes and frame.height != block.count("\n")):
@@ -194,6 +193,13 @@ def _regular_frame(block: str, separator: str, types: list[ColumnType]) -> pl.Da
     return (
         frame.with_columns(is_row=is_row) if (marked[:, -1].is_not_null() == is_row).all() else None
     )
+
+
+def _has_padded_number(block: str, separator: str, has_quotes: bool) -> bool:
+    # With few and literal starts, the search skips ahead by SIMD.
+    edge, quote = rf"(?:\n|\x{{{ord(separator):x}}})", '"?' * has_quotes
+    pattern = rf"{edge}{quote}0[0-9]+{quote}{edge}"
+    return bool(pl.Series([f"\n{block}"]).str.contains(pattern)[0])
 
 
 def _parsed(content: bytes, separator: str, types: list[ColumnType]) -> pl.DataFrame | None:

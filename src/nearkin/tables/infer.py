@@ -60,6 +60,7 @@ FREE_TEXT_ROWS = 20_000
 # Columns of fewer rows than this are not worth a thread each.
 THREADED_ROWS = 80_000
 
+_PADDED = r"^\s*0\d+\s*$"
 _UNIT = r"^\s*[-+]?[\d.,]*\d\s?(%|[\p{L}°][\p{L}\p{No}/]{0,9})\s*$"
 
 
@@ -107,16 +108,19 @@ def _fit_column(cells: pl.Series, kind: Kind | None, reader: CellReader) -> Fitt
         return _fitted(*_as_dates(cells, reader), reader)
     cells = simplified(cells)
     if cells.dtype == pl.String:
-        if kind is None and _are_codes(cells):
-            return _fit_categories(cells, reader.categories(cells), reader)._replace(are_codes=True)
-        if np.isnan(floats(cells)).sum() > cells.null_count():
+        if not (kind or reader.conventions.na) and (stamps := dates.from_iso(cells)) is not None:
+            return _fitted(*_as_dates(stamps, reader), reader)
+        # Counting the different cells is slow for numbers, so plain ones are spared it.
+        if not (_are_plain(cells.head(100)) and _are_plain(cells)):
             return _fit_text(cells, kind == NUMBER, reader)
     return _fitted(*_as_numbers(cells, None, reader), reader)
 
 
 def _fit_text(cells: pl.Series, is_number: bool, reader: CellReader) -> Fitted:
-    """Tries dates, then numbers, and then takes the cells as categories."""
+    """Tries codes, dates and numbers, and then takes the cells as categories."""
     distinct = reader.categories(cells)
+    if not is_number and _are_codes(distinct):
+        return _fit_categories(cells, distinct, reader)._replace(are_codes=True)
     filled = Filled.of(distinct, reader.conventions)
     if not is_number and len(filled.cells) and filled.share(dates.LOOKS_LIKE_DATE) > 0.5:
         column, _, reading = _as_dates(cells, reader)
@@ -163,10 +167,16 @@ def _are_typos(cells: pl.Series, reading: Reading) -> bool:
     return words <= FEW_WORDS and len(np.unique(known)) > MANY_NUMBERS
 
 
-def _are_codes(cells: pl.Series) -> bool:
-    padded = cells.str.contains(r"^\s*0\d+\s*$").sum()
-    is_common = padded >= max(PADDED_SHARE * (len(cells) - cells.null_count()), 2)
-    return bool(is_common and not cells.str.contains(r"\d[.,]\d").any())
+def _are_plain(cells: pl.Series) -> bool:
+    """Whether every cell is empty, or a number without formatting or a leading zero."""
+    are_numbers = np.isnan(floats(cells)).sum() == cells.null_count()
+    return bool(are_numbers and not cells.str.contains(_PADDED).any())
+
+
+def _are_codes(cells: DistinctCells) -> bool:
+    padded = cells.counts[cells.distinct.str.contains(_PADDED).to_numpy()].sum()
+    is_common = padded >= max(PADDED_SHARE * cells.counts.sum(), 2)
+    return bool(is_common and not cells.distinct.str.contains(r"\d[.,]\d").any())
 
 
 def _fit_categories(cells: pl.Series, distinct: DistinctCells, reader: CellReader) -> Fitted:

@@ -18,16 +18,6 @@ ESTABLISHED_SHARE = 0.25
 ESTABLISHED_ROWS = 10
 
 
-def factorised(cells: pl.Series) -> tuple[pl.Series, Array]:
-    """Returns the distinct cells as text, and each cell's index among them."""
-    if cells.dtype.is_integer() and not cells.null_count():
-        numbers = cells.unique().sort()
-        return numbers.cast(pl.String), np.searchsorted(numbers.to_numpy(), cells.to_numpy())
-    text = cells.cast(pl.String).fill_null("")
-    distinct = text.unique()
-    return distinct, text.cast(pl.Enum(distinct)).to_physical().to_numpy()
-
-
 def tidied(text: pl.Series) -> pl.Series:
     """Normalises text: its spacing, a final full stop, and the zeros or plus that pad a number."""
     text = text.str.normalize("NFKC").str.replace_all(r"\s+", " ").str.strip_chars()
@@ -44,8 +34,12 @@ class DistinctCells:
     def __init__(
         self, cells: pl.Series, missing: Collection[str], also_missing: Sequence[str] = ()
     ) -> None:
-        self.distinct, self.places = factorised(cells)
-        self.counts: Array = np.bincount(self.places, minlength=len(self.distinct))
+        is_whole = cells.dtype.is_integer() and not cells.null_count()
+        self._cells = (cells if is_whole else cells.cast(pl.String).fill_null("")).alias("cell")
+        counted = self._cells.value_counts()
+        self._values, counts = (counted.sort("cell") if is_whole else counted).get_columns()
+        self.distinct = self._values.cast(pl.String)
+        self.counts: Array = counts.to_numpy().astype(np.int64)  # For each distinct cell.
         self._missing, self._also_missing = missing, also_missing
 
     def with_missing(self, missing: Collection[str]) -> "DistinctCells":
@@ -53,6 +47,13 @@ class DistinctCells:
         other._missing = missing
         vars(other).pop("is_missing", None)
         return other
+
+    @cached_property
+    def places(self) -> Array:
+        """For each row, its index in `distinct`. This is slow if most cells are different."""
+        if self._cells.dtype.is_integer():
+            return np.searchsorted(self._values.to_numpy(), self._cells.to_numpy())
+        return self._cells.cast(pl.Enum(self.distinct)).to_physical().to_numpy()
 
     @cached_property
     def tidy(self) -> pl.Series:
