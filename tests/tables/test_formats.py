@@ -12,7 +12,7 @@ import pytest
 from nearkin.selection.tables import ColumnOptions, dataset_of_table
 from nearkin.tables.layout import ReadOptions
 from nearkin.tables.read import read_table
-from tests.tables.test_reading import as_sheets, labels_of, written
+from tests.tables.test_reading import as_sheets, labels_of, written, zipped
 
 ROWS = [
     ["x", "site", "c"],
@@ -42,6 +42,19 @@ def test_a_merged_cell_fills_its_range_but_a_merged_title_stays_a_title(read):
     for cells in ("A1:C1", "B3:B4", "B5:B6"):
         book.active.merge_cells(cells)
     assert read(written(book.save)).rows.tolist() == read(as_sheets(ROWS)).rows.tolist()
+
+
+def test_opendocument(read):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    rows = "".join(
+        f"<table:table-row>{''.join(map(cell.format, row))}</table:table-row>" for row in ROWS
+    )
+    members = {
+        "mimetype": "application/vnd.oasis.opendocument.spreadsheet",
+        "META-INF/manifest.xml": "<manifest:manifest/>",
+        "content.xml": f'<office:body><table:table table:name="a">{rows}</table:table></office:body>',
+    }
+    assert read(zipped(members)).rows.tolist() == read(as_sheets(ROWS)).rows.tolist()
 
 
 def test_a_numbered_row_above_the_header(read):

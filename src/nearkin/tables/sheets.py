@@ -9,20 +9,22 @@ import polars as pl
 
 from nearkin.tables.layout import SNIFFED_ROWS, ReadOptions, Row, find_layout
 from nearkin.tables.table import Table, listed, matching_names, series_of, unique_names
-from nearkin.tables.unpack import reading_with_library
+from nearkin.tables.unpack import ZIP, first_bytes, reading_with_library, zip_members
 
 
 def read_sheet(stream: IO[bytes], options: ReadOptions) -> Table:
     """Reads the chosen sheet, or else the first visible one that has the shape of a table."""
     from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
+    # Calamine cannot list the merged cells of an OpenDocument file.
+    is_ods = first_bytes(stream).startswith(ZIP) and "mimetype" in zip_members(stream)
     with reading_with_library("spreadsheet"):
         book = CalamineWorkbook.from_filelike(stream)
     names = book.sheet_names
     visible = [one.name for one in book.sheets_metadata if one.visible == SheetVisibleEnum.Visible]
     found = None
     for name in visible if options.sheet is None else [_find_sheet(options.sheet, names)]:
-        cells, merged = _cells_of(book, name)
+        cells, merged = _cells_of(book, name, not is_ods)
         filled = [sum(cell != "" for cell in row) for row in cells[:SNIFFED_ROWS]]
         is_table = sum(count >= 2 - (len(options.known_names) == 1) for count in filled) >= 2
         if is_table or (found is None and any(cell != "" for row in cells for cell in row)):
@@ -36,11 +38,12 @@ def read_sheet(stream: IO[bytes], options: ReadOptions) -> Table:
     return replace(table, notes=notes + table.notes, sheet=found[0] if notes else None)
 
 
-def _cells_of(book: Any, name: str) -> tuple[list[list[Any]], list[Any]]:
+def _cells_of(book: Any, name: str, with_merged: bool) -> tuple[list[list[Any]], list[Any]]:
     """A sheet's rows from its top left corner on, and the corners of its merged cells."""
     with reading_with_library("spreadsheet"):
-        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
-        return sheet.to_python(skip_empty_area=False), sheet.merged_cell_ranges or []
+        sheet = book.get_sheet_by_name(name, load_merged_cells=with_merged)
+        merged = sheet.merged_cell_ranges if with_merged else None
+        return sheet.to_python(skip_empty_area=False), merged or []
 
 
 def _find_sheet(wanted: str, names: list[str]) -> str:
