@@ -115,9 +115,9 @@ def test_columns_of_a_large_table_are_decided_on_a_sample(folder, cluster, monke
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("*.csv", "no Parquet file"),
-        (".", "only if all are Parquet"),
-        ("*.parquet", "cannot be read"),
+        ("*.csv", "no file in"),
+        (".", "cannot be one table"),
+        ("*.parquet", "cannot be one table"),
     ],
 )
 def test_files_that_are_not_one_table(folder, source, message):

@@ -44,8 +44,10 @@ def by_hand(params):
 
 
 def test_each_score_is_leave_one_outs_from_one_search_a_space(monkeypatch):
-    searches, search = [], LocalIndex.search
-    monkeypatch.setattr(LocalIndex, "search", lambda *args: searches.append(1) or search(*args))
+    searches, search = [], LocalIndex.prepare_search
+    monkeypatch.setattr(
+        LocalIndex, "prepare_search", lambda *args: searches.append(1) or search(*args)
+    )
     model = KNeighborsClassifierCV().fit(X, Y)
     assert len(searches) == 4
     assert len(model.cv_results_["params"]) == 4 * 2 * 39

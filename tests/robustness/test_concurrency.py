@@ -70,13 +70,13 @@ def test_predictions_while_rows_are_added(kind):
 
 def test_rows_that_arrive_in_the_middle_of_a_vote(monkeypatch):
     model = KNeighborsClassifier(1).fit([[5], [9]], [5, 9])
-    search = LocalIndex.search
+    search = LocalIndex.prepare_search
 
     def add_and_search(*given):
         model.partial_fit([[0]], [1])
         return search(*given)
 
-    monkeypatch.setattr(LocalIndex, "search", add_and_search)
+    monkeypatch.setattr(LocalIndex, "prepare_search", add_and_search)
     assert model.predict([[0], [1]]).tolist() == [5, 5]
     assert model.predict([[0], [1]]).tolist() == [1, 1]
 

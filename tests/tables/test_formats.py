@@ -52,7 +52,7 @@ def test_opendocument(read):
     members = {
         "mimetype": "application/vnd.oasis.opendocument.spreadsheet",
         "META-INF/manifest.xml": "<manifest:manifest/>",
-        "content.xml": f'<office:body><table:table table:name="a">{rows}</table:table></office:body>',
+        "content.xml": f'<body><table:table table:name="a">{rows}</table:table></body>',
     }
     assert read(zipped(members)).rows.tolist() == read(as_sheets(ROWS)).rows.tolist()
 
