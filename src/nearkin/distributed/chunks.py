@@ -200,7 +200,7 @@ class Chunks(Chunked):
 
 def _reduce_block(reduction: Reduction, thread_count: int, model: Any, queries: Any) -> Any:
     index, targets = model
-    start = index.search if len(queries) else index.search_unchecked
+    start = index.prepare_search if len(queries) else index.search_unchecked
     search = start(queries, reduction.request, thread_count)
     return reduction.reduce(search, targets, *reduction.per_query)
 
