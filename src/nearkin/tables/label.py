@@ -55,8 +55,8 @@ def _why_not_classes(cells: DistinctCells, is_named: bool) -> str:
     rows = int(cells.counts[~cells.is_missing].sum())
     if len(values) < 2:
         return "has only one value" if len(values) else "is empty"
-    if 2 * rows < len(cells.places):
-        return f"has a value in only {rows:,} of {len(cells.places):,} rows"
+    if 2 * rows < (total := int(cells.counts.sum())):
+        return f"has a value in only {rows:,} of {total:,} rows"
     numbers = _as_numbers(values)
     is_numeric, numbers = np.isnan(numbers).mean() <= 0.1, numbers[~np.isnan(numbers)]
     is_fractional = is_numeric and bool((numbers != numbers.round()).any())

@@ -154,22 +154,25 @@ def _text_format(head: str, options: ReadOptions) -> str:
     return "libsvm" if formats.is_libsvm(head, options.known_names) else "delimited"
 
 
-def _with_skipped_lines_emptied(blocks: Iterator[str], options: ReadOptions) -> Iterator[str]:
-    """The other lines keep their numbers."""
+def _enumerated(blocks: Iterator[str]) -> Iterator[list[tuple[int, str]]]:
+    """For each block, its lines with their numbers in the file."""
     start = 1
     for block in blocks:
         lines = list(enumerate(block.split("\n")[:-1], start))
         start += len(lines)
+        yield lines
+
+
+def _with_skipped_lines_emptied(blocks: Iterator[str], options: ReadOptions) -> Iterator[str]:
+    """The other lines keep their numbers."""
+    for lines in _enumerated(blocks):
         yield "".join("\n" if options.skips(number) else f"{line}\n" for number, line in lines)
 
 
 def _numbered_lines(blocks: Iterator[str], comment: str) -> Iterator[list[tuple[int, str]]]:
     """For each block, the lines that are neither empty nor comments."""
-    start = 1
-    for block in blocks:
-        lines = list(enumerate(map(str.strip, block.split("\n")[:-1]), start))
-        start += len(lines)
-        yield [(number, line) for number, line in lines if line and line[0] != comment]
+    for lines in _enumerated(blocks):
+        yield [(n, text) for n, line in lines if (text := line.strip()) and text[0] != comment]
 
 
 def read_table(sources: Sources, options: ReadOptions) -> Table:
