@@ -22,10 +22,12 @@ def give_peers_their_best():
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--data", type=Path, help="the folder of .npz data sets")
+    parser.add_argument("--tables", type=Path, help="the folder of CSV tables, for accuracy")
     parser.add_argument("names", nargs="*", help="suites or cases to run (default: all)")
     options = parser.parse_args()
     give_peers_their_best()
     from benchmarks import (
+        accuracy,
         cases,
         cluster,
         commands,
@@ -47,6 +49,7 @@ def main():
         "commands": commands.lines,
         "resources": resources.lines,
         "selection": selection.lines,
+        "accuracy": accuracy.lines,
         "honesty": honesty.lines,
         "tables": tables.lines,
         "figures": figures.lines,
@@ -80,11 +83,12 @@ def main():
     for name, study in studies.items():
         if options.names and name not in options.names:
             continue
-        if options.data is None:
-            print(f"{name}: skipped, as it needs --data")
+        option = "tables" if name == "accuracy" else "data"
+        if (folder := getattr(options, option)) is None:
+            print(f"{name}: skipped, as it needs --{option}")
             continue
         lines = []
-        for line in study(options.data):
+        for line in study(folder):
             print(line, flush=True)
             lines.append(line)
         report.write(name, "\n".join(lines))

@@ -206,7 +206,7 @@ def regions(output: str, columns: str | None, ks: Any, ps: Any, **given: Any) ->
     from nearkin.plot.tables import draw_regions
 
     terminal.refuse_overwriting(output, *given["tables"])
-    terminal.Progress()
+    terminal.start_progress()
     data, names = training.read_dataset(given), columns.split(",") if columns else []
     tuning = training.tuning_options(given, data)
     look = {name: given[name] for name in ("shade", "step", "margin")}

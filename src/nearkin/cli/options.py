@@ -2,6 +2,7 @@
 
 import csv
 import glob
+import itertools
 import json
 import re
 import sys
@@ -22,6 +23,7 @@ def say(text: str, *, err: bool = False) -> None:
 class Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Click would keep the last value of an option that is given twice, and say nothing."""
+        args = _with_learning_value(args)
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         for option, count in Counter(given).items():
             is_switch = getattr(option, "is_flag", False) and not option.secondary_opts
@@ -29,6 +31,15 @@ class Command(click.Command):
                 names = "/".join(option.opts + option.secondary_opts)
                 raise click.UsageError(f"{names} is given {count} times, but takes one value.", ctx)
         return super().parse_args(ctx, args)
+
+
+def _with_learning_value(args: list[str]) -> list[str]:
+    """Gives a bare --learn-metric its value. Click would take a table's name for that."""
+    pairs = itertools.pairwise([*args, ""])
+    return [
+        f"{word}=true" if word == "--learn-metric" and after.casefold() not in LEARNING else word
+        for word, after in pairs
+    ]
 
 
 class _Table(click.Path):
@@ -39,8 +50,13 @@ class _Table(click.Path):
 
 TABLE = _Table(exists=True, allow_dash=True)
 tables = click.argument("tables", nargs=-1, required=True, type=TABLE, metavar="TABLE...")
-WEIGHTS = ["uniform", "distance", "inverse_square", "gaussian", "epanechnikov", "softmax"]
-SCORES = ["accuracy", "balanced_accuracy", "f1_macro", "neg_log_loss", "roc_auc"]
+WEIGHTS = ["uniform", "distance", "inverse_square", "gaussian", "epanechnikov", "cubic", "softmax"]
+SCORES = ["accuracy", "balanced_accuracy", "f1", "f1_macro", "matthews_corrcoef", "roc_auc"]
+SCORES += ["average_precision", "neg_brier_score", "neg_log_loss"]
+LEARNING = {kind: kind for kind in ("auto", "stretched", "diagonal", "full")} | {
+    "true": True,
+    "false": False,
+}
 
 
 def _choice(names: list[str]) -> click.Choice[str]:
@@ -155,8 +171,8 @@ columns = _together(
 weights = click.option("--weights", type=_choice(WEIGHTS), help="How votes fall off with distance.")
 scale = click.option(
     "--scale",
-    type=_choice(["none", "standard", "nonbinary"]),
-    help="Standardise every column, or all but those of 0s and 1s.",
+    type=_choice(["none", "standard", "nonbinary", "robust", "rank"]),
+    help="How the columns are put on one scale.",
 )
 
 distance = _together(
@@ -175,7 +191,14 @@ choosing = _together(
         help="'balanced', or yes=3,no=1.",
     ),
     click.option(
-        "--learn-metric", is_flag=True, help="Also try a distance learned from the labels."
+        "--learn-metric",
+        type=_choice([*LEARNING]),
+        callback=lambda _context, _option, word: LEARNING.get(word),
+        help="The kind of distance to learn from the labels. On its own it means true.",
+    ),
+    click.option("--penalty", type=click.FloatRange(0), help="How firmly learning is held back."),
+    click.option(
+        "--calibrate/--no-calibrate", default=None, help="Whether a prior has a share of each vote."
     ),
     click.option("--test", type=TABLE, help="A labelled table to score the model on."),
     click.option("--test-sheet", metavar="SHEET", help="Its sheet.  [default: as --sheet]"),

@@ -3,7 +3,7 @@
 import contextlib
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,13 +11,14 @@ import numpy as np
 import polars as pl
 
 from nearkin.cli.options import say
-from nearkin.cli.terminal import Progress, reading_options, refuse_overwriting, run_options
+from nearkin.cli.terminal import reading_options, refuse_overwriting, run_options, start_progress
 from nearkin.model.file import load_model
 from nearkin.model.model import Model, Source
 from nearkin.selection.tables import unseen_notes
 from nearkin.support import threads
 from nearkin.support.arrays import Array
 from nearkin.support.files import replacing
+from nearkin.support.progress import Progress
 from nearkin.tables.read import read_slices
 from nearkin.tables.schema import Schema
 from nearkin.tables.table import Table, unique_names
@@ -52,7 +53,7 @@ def predict(given: dict[str, Any]) -> None:
     refuse_overwriting(output, given["model"], *given["tables"])
     if suffix in UNWRITTEN:
         raise ValueError(f"Name the output .csv, .tsv, .parquet or .xlsx, not {suffix}.")
-    progress = Progress()
+    progress = start_progress()
     model = load_model(given["model"], run_options(given), on_cluster=bool(given["scheduler"]))
     assert model.schema is not None
     how, conventions = reading_options(given, [column.name for column in model.schema.columns])
@@ -82,7 +83,7 @@ def predict_into(
     slices: Iterable[Table],
     conventions: Conventions,
     extras: Extras,
-    report: Callable[[str], None],
+    progress: Progress,
 ) -> list[str]:
     """Writes every row, then its prediction; an empty row gets none. Returns notes for the user."""
     schema = model.schema
@@ -103,7 +104,8 @@ def predict_into(
             answers = _answers(model, names, encoded.X, extras, has_commas)
             write(*_side_by_side(piece, _shown(piece, schema), answers, is_filled), table.separator)
             written += len(is_filled)
-            report(f"{written:,} rows")
+            if progress.is_shown:
+                say(f"{written:,} rows", err=True)
     if not written:
         raise ValueError("The table has a header but no rows.")
     return [*notes, *unseen_notes(unseen)]
@@ -175,4 +177,4 @@ def _voters(source: Source, why: Explanation) -> str:
     ]
     if more := len(why.rows) - len(parts):
         parts.append(f"{more:,} more (share {why.shares[len(parts) :].sum():.3g})")
-    return " | ".join(parts)
+    return " | ".join(parts + [f"prior (share {why.prior_share:.3g})"] * bool(why.prior_share))

@@ -7,7 +7,9 @@ import numpy as np
 
 from nearkin.selection.audit import AuditResult
 from nearkin.selection.dataset import Dataset
-from nearkin.selection.diagnostics import duplicates_note, leak_warnings
+from nearkin.selection.importance import importance_lines
+from nearkin.selection.leaks import leak_warnings
+from nearkin.selection.repeats import copies_note
 from nearkin.selection.tables import TestScore
 from nearkin.selection.tuning import TuningResult
 from nearkin.support.arrays import Array
@@ -26,8 +28,7 @@ def _params(result: TuningResult) -> dict[str, Any]:
 
 
 def _confusion(result: TuningResult) -> Array:
-    classes, codes = result.data.labels
-    return confusion_counts(codes, result.winners, len(classes))
+    return confusion_counts(result.truth, result.winners, len(result.data.labels.classes))
 
 
 def _table_as_data(data: Dataset) -> dict[str, Any]:
@@ -49,8 +50,11 @@ def as_data(result: TuningResult, test: TestScore | None) -> dict[str, Any]:
         "expected_accuracy": result.expected_accuracy.score,
         "expected_interval": result.expected_accuracy.interval,
         "baseline": sizes.max() / sizes.sum(),
-        "accuracy_without_duplicates": result.tuning.accuracy_without_duplicates,
-        "recall": recalls.tolist(),
+        "accuracy_without_duplicates": result.accuracy if result.tuning.copies else None,
+        "copies": result.tuning.copies,
+        "held_out_rows": len(result.truth),
+        "importances": result.importances,
+        "recall": [None if math.isnan(recall) else recall for recall in recalls.tolist()],
         "confusion": _confusion(result).tolist() if len(sizes) <= MOST_CLASSES_IN_MATRIX else None,
         "leaks": result.tuning.leaks,
     }
@@ -77,16 +81,22 @@ def _table_as_lines(data: Dataset) -> list[str]:
 def as_lines(result: TuningResult, test: TestScore | None) -> list[str]:
     params, tried = _params(result), len(result.tuning.candidates)
     params["scale"] = params["scale"] or "none"
-    distance = "a learned distance" if params.get("learn_metric") else "p = {p}, scale = {scale}"
+    distance = "p = {p}, scale = {scale}"
+    if result.tuning.winner.space.is_learned:
+        distance = (
+            f"a learned distance ({result.tuning.winner.space.kind}, penalty = {{penalty:g}})"
+        )
     setting = ("n_neighbors = {n_neighbors}, weights = {weights}, " + distance).format(**params)
     return [
         *_table_as_lines(result.data),
         *(f"Note: in the test table, {note}" for note in (test.notes if test else [])),
+        *copies_note(result.tuning),
         *leak_warnings(result.tuning),
         "",
         setting + f" (the best of {tried} settings)" * (tried > 1),
         *_scores(result),
         *(_test_scores(test) if test else []),
+        *importance_lines(result.importances),
         "",
         *_by_class(result),
     ]
@@ -99,16 +109,17 @@ def _share(accuracy: float, rows: int) -> str:
 def _scores(result: TuningResult) -> list[str]:
     (expected, (low, high)), sizes = result.expected_accuracy, result.class_sizes
     rows, commonest = sizes.sum(), str(result.data.labels.classes[sizes.argmax()])
-    held_out = "Leave-group-out" if len(result.data.groups) else "Leave-one-out"
+    held_out = "Leave-group-out" if result.data.has_given_groups else "Leave-one-out"
+    sample = " on a sample" if len(result.truth) < rows else ""
     lines = [
-        f"{held_out} accuracy: {_share(result.accuracy, rows)}",
+        f"{held_out} accuracy{sample}: {_share(result.accuracy, len(result.truth))}",
         f"Expected accuracy on new rows: {expected:.3f} (95% interval {low:.3f} to {high:.3f})",
         f"Baseline, always guessing {commonest!r}: {sizes.max() / rows:.3f}",
     ]
     if (scoring := result.tuning.options["scoring"]) not in (None, "accuracy"):
         score, (low, high) = result.tuning.expected
         lines.append(f"Expected {scoring}: {score:.3f} ({low:.3f} to {high:.3f})")
-    return lines + duplicates_note(result.tuning)
+    return lines
 
 
 def _test_scores(test: TestScore) -> list[str]:
@@ -127,7 +138,7 @@ def _by_class(result: TuningResult) -> list[str]:
     sizes, recalls = result.class_sizes, result.recalls
     is_many = len(names) > MOST_CLASSES_SHOWN
     shown = np.argsort(recalls, kind="stable")[:10] if is_many else np.arange(len(names))
-    table = [[names[j], str(sizes[j]), f"{recalls[j]:.3f}"] for j in shown]
+    table = [[names[j], str(sizes[j]), f"{recalls[j]:.3f}".replace("nan", "-")] for j in shown]
     lines = _aligned([["class", "rows", "recall"], *table])
     if is_many:
         return ["The ten classes with the lowest recall (--json has all)", *lines]

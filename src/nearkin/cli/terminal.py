@@ -4,7 +4,6 @@ import contextlib
 import importlib.util
 import os
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from nearkin.cli.options import say
 from nearkin.kernels.devices import checked_device, device_name
 from nearkin.kernels.numba_internals import announcing_compilation
 from nearkin.search.index import RunOptions
+from nearkin.support.progress import Progress
 from nearkin.tables.layout import ReadOptions
 from nearkin.tables.parquet import files_of
 from nearkin.tables.values import Conventions
@@ -24,17 +24,11 @@ QUIET_SECONDS = 3.0
 CONNECT_SECONDS = 10
 
 
-class Progress:
-    """Prints lines to standard error once a command has run for a while, and any compiling."""
-
-    def __init__(self) -> None:
-        self.start = time.monotonic()
-        notice = announcing_compilation(lambda: say("Compiling for this CPU, once...", err=True))
-        click.get_current_context().with_resource(notice)
-
-    def __call__(self, line: str) -> None:
-        if time.monotonic() - self.start > QUIET_SECONDS:
-            say(line, err=True)
+def start_progress() -> Progress:
+    """Announces any compiling from now on, and shows progress once a command has run a while."""
+    notice = announcing_compilation(lambda: say("Compiling for this CPU, once...", err=True))
+    click.get_current_context().with_resource(notice)
+    return Progress(QUIET_SECONDS)
 
 
 def reading_options(given: dict[str, Any], names: list[str]) -> tuple[ReadOptions, Conventions]:

@@ -10,11 +10,11 @@ import click
 
 from nearkin.cli import summary
 from nearkin.cli.options import say
-from nearkin.cli.terminal import Progress, reading_options, refuse_overwriting, run_options
+from nearkin.cli.terminal import reading_options, refuse_overwriting, run_options, start_progress
 from nearkin.model.file import save_model
 from nearkin.search.index import RunOptions
 from nearkin.selection.audit import audit_dataset
-from nearkin.selection.candidates import TABLE_SCALES, TuningOptions
+from nearkin.selection.candidates import LINEAR_SCALES, TuningOptions
 from nearkin.selection.dataset import Dataset
 from nearkin.selection.tables import (
     ColumnOptions,
@@ -33,12 +33,13 @@ from nearkin.tables.read import read_table
 def tune_and_report(given: dict[str, Any], model_path: str | None) -> None:
     """Runs `evaluate` with the given options, or `fit` if there is a path for the model."""
     _check_outputs(given, model_path)
-    progress, run = Progress(), run_options(given)
+    progress, run = start_progress(), run_options(given)
     data = read_dataset(given)
     # The test table is read and encoded before tuning, which can take a long time.
     test_rows = _read_test_rows(given, data) if given["test"] else None
 
-    result = tune(data, tuning_options(given, data), run, progress=progress)
+    with progress:
+        result = tune(data, tuning_options(given, data), run, progress=progress)
     test = None
     if model_path or test_rows:
         model = result.fit_model()
@@ -55,9 +56,9 @@ def tune_and_report(given: dict[str, Any], model_path: str | None) -> None:
 
 
 def audit(given: dict[str, Any]) -> None:
-    Progress()
+    start_progress()
     run, data = run_options(given), read_dataset(given)
-    p, scale = 2 if given["p"] is None else given["p"], given["scale"] or TABLE_SCALES
+    p, scale = 2 if given["p"] is None else given["p"], given["scale"] or LINEAR_SCALES
     result = audit_dataset(data, run, given["n_neighbors"], p, scale=scale)
     if given["as_json"]:
         click.echo(json.dumps(summary.audit_as_data(data, result)))
@@ -106,10 +107,10 @@ def tuning_options(given: dict[str, Any], data: Dataset) -> TuningOptions:
     fixed = {name: given[name] for name in TuningOptions._fields if given.get(name) is not None}
     if isinstance(fixed.get("class_weight"), dict):
         fixed["class_weight"] = class_weight_by_spelling(fixed["class_weight"], data.labels.classes)
-    if fixed.get("learn_metric") and "scale" in fixed:
+    if fixed.get("learn_metric") is True and "scale" in fixed:
         # Single values throughout would name the learned distance alone, and the flag adds it.
         fixed["scale"] = [fixed["scale"]]
-    return TuningOptions(scale=TABLE_SCALES)._replace(**fixed)
+    return TuningOptions(**fixed)
 
 
 def _check_outputs(given: dict[str, Any], output: str | None) -> None:
@@ -126,8 +127,6 @@ def _check_outputs(given: dict[str, Any], output: str | None) -> None:
         raise ValueError("The model and the report need different names.")
     if given["test_sheet"] and not given["test"]:
         raise ValueError("--test-sheet needs --test, which may name the training file again.")
-    if given["scheduler"] and given["learn_metric"]:
-        raise ValueError("--learn-metric needs the table in memory: leave out --scheduler.")
 
 
 def _write_report(

@@ -14,12 +14,13 @@ from nearkin.estimators.base import atomic
 from nearkin.metrics.transforms import fit_scale
 from nearkin.model.file import Encoder
 from nearkin.selection.dataset import Dataset
-from nearkin.selection.diagnostics import find_leaks
+from nearkin.selection.leaks import find_leaks
 from nearkin.support.arrays import Array
 from nearkin.support.labels import single_labels
 from nearkin.support.lazy import in_memory
 from nearkin.support.sparse import as_dense
 from nearkin.support.types import TableLike
+from nearkin.support.validation import as_numbers
 from nearkin.tables.frames import as_table
 from nearkin.tables.infer import column_kinds, infer_schema
 from nearkin.tables.schema import Schema
@@ -146,6 +147,17 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         with _naming_parameters():
             encoded = self._encoder.schema.encode(as_table(X), self._conventions())
         return as_dense(self._encoder.transform.apply(encoded.X))
+
+    def sum_by_column(self, amounts: ArrayLike) -> dict[str, float]:
+        """Adds up a number for each output by the table's own columns, the highest first.
+
+        Give it a classifier's `feature_importances_` to see which of those columns matter.
+        """
+        check_is_fitted(self)
+        schema, numbers = self._encoder.schema, as_numbers(amounts, "amounts")
+        if numbers.shape != (outputs := len(schema.outputs()),):
+            raise ValueError(f"amounts must have shape ({outputs},), but has {numbers.shape}.")
+        return schema.sums_by_column(numbers)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """`input_features` names the columns of a table that had no names of its own."""

@@ -14,14 +14,14 @@ from sklearn.utils.validation import check_is_fitted
 from nearkin.estimators import checks
 from nearkin.estimators.base import atomic
 from nearkin.metrics.transforms import LinearMap
+from nearkin.search.index import RunOptions
 from nearkin.selection import metric_learning
-from nearkin.support import labels
+from nearkin.selection.dataset import dataset_of
+from nearkin.selection.tuning import learn_quadratic_form
 from nearkin.support.arrays import Array
 from nearkin.support.lazy import in_memory
-from nearkin.support.sparse import as_dense
 from nearkin.support.types import Seed
 from nearkin.support.validation import (
-    as_borrowed_rows,
     as_numbers,
     as_queries,
     checked_choice,
@@ -34,8 +34,9 @@ class MetricLearner(TransformerMixin, BaseEstimator):
     """Learns the W of a quadratic form under which rows are near others of their class.
 
     Euclidean distance after `transform` is the distance `p=matrix_` before it. The learner
-    standardises and regularises by itself. Leave-one-out on the rows that it learned from is too
-    kind to it: `KNeighborsClassifierCV(learn_metric=True)` judges it honestly.
+    standardises the columns, and sets its own penalty on held-out rows. Where learning is not
+    clearly better there, W is plain standardising. Leave-one-out on the rows that it learned from
+    is still too kind to it: `KNeighborsClassifierCV(learn_metric="full")` judges it honestly.
 
     Parameters
     ----------
@@ -45,7 +46,7 @@ class MetricLearner(TransformerMixin, BaseEstimator):
         The rank of W, and the number of columns that `transform` returns. A diagonal W keeps that
         many of the heaviest columns.
     random_state : int, RandomState or None, default=0
-        Draws the sample that is learned from when there are more than 50,000 rows.
+        For the folds, the samples and the learner's batches.
     n_jobs : int, optional
 
     Attributes
@@ -82,21 +83,13 @@ class MetricLearner(TransformerMixin, BaseEstimator):
     @atomic
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Learns the distance. Rows that share a value of `groups` are never neighbours."""
-        is_diagonal = checked_choice(self.kind, "kind", metric_learning.KINDS) == "diagonal"
-        thread_count = checked_threads(self.n_jobs)
+        kind = checked_choice(self.kind, "kind", metric_learning.QUADRATIC_KINDS)
         X, y, groups = in_memory(X, y, groups)
-        values = as_dense(as_borrowed_rows(as_numbers(X, "X"), thread_count))
+        numbers = as_numbers(X, "X")
         checks.check_labels(self, y)
-        known = labels.single_labels(y, len(values))
-        mapping = metric_learning.learn(
-            values,
-            known.codes,
-            labels.encode_groups(groups, len(values)),
-            is_diagonal=is_diagonal,
-            rank=self._rank(values.shape[1]),
-            seed=checks.seed_from(self.random_state),
-            thread_count=thread_count,
-        )
+        data = dataset_of(numbers, y, groups, self.n_jobs)
+        rank, seed = self._rank(data.rows.shape[1]), checks.seed_from(self.random_state)
+        mapping = learn_quadratic_form(data, kind, rank, seed, RunOptions(self.n_jobs))
         checks.check_names(self, X, reset=True)
         return self._adopt(mapping)
 

@@ -1,5 +1,6 @@
 """The classifier that chooses its own settings."""
 
+import math
 import sys
 from collections.abc import Iterable
 from typing import Any, Self
@@ -13,12 +14,15 @@ from nearkin.estimators import checks
 from nearkin.estimators.base import VoteMixin, atomic
 from nearkin.metrics.transforms import LinearMap
 from nearkin.model.model import Model
-from nearkin.selection.candidates import DEFAULT_P, DEFAULT_SCALES, DEFAULT_WEIGHTS, TuningOptions
+from nearkin.selection.candidates import AUTO, DEFAULT_WEIGHTS, TuningOptions
 from nearkin.selection.dataset import Dataset, dataset_of
-from nearkin.selection.diagnostics import duplicates_note, leak_warnings
+from nearkin.selection.importance import importance_lines
+from nearkin.selection.leaks import leak_warnings
+from nearkin.selection.repeats import copies_note
 from nearkin.selection.splits import Split
 from nearkin.selection.tuning import tune
 from nearkin.support.lazy import is_lazy
+from nearkin.support.progress import Progress
 from nearkin.support.types import (
     ClassWeight,
     Device,
@@ -34,39 +38,49 @@ from nearkin.voting.weights import Softmax
 
 
 class KNeighborsClassifierCV(VoteMixin, ClassifierMixin, BaseEstimator):
-    """Chooses k, the weights, the distance and the scaling, and is then that classifier.
+    """Chooses k, the distance and the scaling on held-out rows, and is then that classifier.
 
-    Each of the first five parameters is a sequence of values to try, or one value. One search for
-    each distance and scaling gives the exact leave-one-out score of every k and weighting.
-    The distances that `kneighbors` and `explain` return are those after the chosen scaling.
+    With no options it also learns a distance from the labels. Each of the first five parameters is
+    a sequence of values to try, or one value, and what is given stays fixed. The distances that
+    `kneighbors` and `explain` return are those after the chosen scaling or learned transform.
 
     Parameters
     ----------
     n_neighbors : default=None
-        None is 1 to 50, or to a third of the training rows if that is less.
-    weights : default=("uniform", "distance")
+        None is 16 values from 1 to 200, or to half of the training rows if that is less.
+    weights : default="cubic"
         Any of `KNeighborsClassifier`'s, apart from functions.
-    p : default=(2, 1)
-        Numbers or matrices.
-    scale : default=(None, "standard")
-        "standard" gives each column a mean of 0 and a standard deviation of 1. "nonbinary" does
-        that except to columns of 0s and 1s, such as one-hot categories.
+    p : default="auto"
+        Numbers or matrices. "auto" tries 2 and 1.
+    scale : default="auto"
+        None leaves the columns as they are. "standard" gives each a mean of 0 and a standard
+        deviation of 1. "nonbinary" does that except to columns of 0s and 1s. "robust" first clips
+        outliers, and "rank" first takes ranks; both leave columns of 0s and 1s alone.
     metric : default="minkowski"
         Other names, such as "cosine", are tried once each, whatever `p` is.
-    learn_metric : bool, default=False
-        Also tries the distance that `MetricLearner` learns, judged on rows that it did not see.
-        With one k, one weighting, p=2 and scale="standard", it is the only distance.
+    learn_metric : "auto", "stretched", "diagonal", "full" or bool, default="auto"
+        "auto" adds "stretched" to the candidates, unless `p`, `scale` or `metric` is given.
+        "stretched" bends and weighs each column, and adds a few mixtures of the columns.
+        "diagonal" and "full" are `MetricLearner`'s quadratic forms. A kind that is named is the
+        only distance. True adds "full" to the others, and False learns nothing. A learned distance
+        is judged on rows that it did not see.
+    penalty : float or sequence of floats, optional
+        How firmly learning is held back. None tries 3 and 0.5.
     scoring : str, optional
-        "accuracy", "balanced_accuracy", "f1_macro", "neg_log_loss" or "roc_auc". None is accuracy,
-        with each row counted by its class's weight if there is a `class_weight`.
+        "accuracy", "balanced_accuracy", "f1", "f1_macro", "matthews_corrcoef", "roc_auc",
+        "average_precision", "neg_brier_score" or "neg_log_loss". None chooses by the Brier score
+        and reports the accuracy, with each row counted by its `class_weight`.
+    calibrate : bool, default=True
+        Gives a share of every vote to an even prior, so that no probability is 0 or 1. The share is
+        fitted on the held-out votes, and changes no prediction.
     cv : int, splitter or iterable of splits, optional
         In place of leave-one-out. The splits' predictions are pooled and scored together.
     ties, tie_break, class_weight, n_jobs, device
         As in `KNeighborsClassifier`.
     random_state : int, RandomState or None, default=0
-        For the bootstrap and for the folds that judge a learned distance.
+        For the samples, the folds, the learner and the bootstrap.
     verbose : bool, default=False
-        Prints progress, leaks and the effect of repeated rows to standard error.
+        Prints progress, leaks, copied rows and the columns that matter to standard error.
 
     Attributes
     ----------
@@ -80,16 +94,20 @@ class KNeighborsClassifierCV(VoteMixin, ClassifierMixin, BaseEstimator):
     expected_interval_ : tuple of two floats
         A 95% interval for it.
     cv_results_ : dict
-        "params", "param_<name>", "mean_test_score" and "rank_test_score", for every setting.
+        "params", "param_<name>", "mean_test_score" and "rank_test_score", for every setting. If the
+        Brier score chose, the ranks are by "mean_test_neg_brier_score".
     best_index_ : int
         The winner's place in those.
+    feature_importances_ : ndarray of shape (columns,), or None for sparse rows
+        How far each column moves the probabilities of held-out rows. They add up to 1.
+    prior_share_ : float
+        The share of every vote that goes to the prior.
     matrix_ : ndarray of shape (columns, columns), or None
-        The learned W, if that won.
+        The learned W, if a quadratic form won.
     leaks_ : dict
         For each column that alone gives the label away, how it does so.
-    accuracy_without_duplicates_ : float or None
-        The leave-one-out accuracy with identical rows held out together, if that differs by 0.01
-        or more. Expect it if new rows will not repeat the training rows.
+    n_copies_ : int
+        How many rows repeat others beyond what chance explains. They were held out together.
     classes_, n_features_in_, feature_names_in_
 
     Examples
@@ -104,11 +122,13 @@ class KNeighborsClassifierCV(VoteMixin, ClassifierMixin, BaseEstimator):
         n_neighbors: OneOrMany[int] | None = None,
         *,
         weights: OneOrMany[str | Softmax] = DEFAULT_WEIGHTS,
-        p: OneOrMany[PowerOrForm] = DEFAULT_P,
-        scale: OneOrMany[str | None] = DEFAULT_SCALES,
+        p: OneOrMany[PowerOrForm] | str = AUTO,
+        scale: OneOrMany[str | None] = AUTO,
         metric: OneOrMany[MetricLike] = "minkowski",
-        learn_metric: bool = False,
+        learn_metric: bool | str = AUTO,
+        penalty: OneOrMany[float] | None = None,
         scoring: str | None = None,
+        calibrate: bool = True,
         cv: int | Splitter | Iterable[Split] | None = None,
         ties: str = "share",
         tie_break: str = "first",
@@ -124,7 +144,9 @@ class KNeighborsClassifierCV(VoteMixin, ClassifierMixin, BaseEstimator):
         self.scale = scale
         self.metric = metric
         self.learn_metric = learn_metric
+        self.penalty = penalty
         self.scoring = scoring
+        self.calibrate = calibrate
         self.cv = cv
         self.ties = ties
         self.tie_break = tie_break
@@ -146,22 +168,21 @@ class KNeighborsClassifierCV(VoteMixin, ClassifierMixin, BaseEstimator):
         data = dataset_of(X, y, groups, self.n_jobs)
         checks.check_names(self, X, reset=True)
         options = TuningOptions(*(getattr(self, name) for name in TuningOptions._fields))
-        result = tune(
-            data,
-            options._replace(random_state=checks.seed_from(self.random_state)),
-            self._run_options(),
-            splits=self._splits(X, data),
-            column_names=getattr(self, "feature_names_in_", None),
-            progress=self._report,
-        )
-        for line in leak_warnings(result.tuning) + duplicates_note(result.tuning):
-            self._report(line)
+        names = getattr(self, "feature_names_in_", None)
+        with Progress(delay=0 if self.verbose else math.inf) as progress:
+            result = tune(
+                data,
+                options._replace(random_state=checks.seed_from(self.random_state)),
+                self._run_options(),
+                splits=self._splits(X, data),
+                column_names=names,
+                progress=progress,
+            )
+        if self.verbose:
+            found = leak_warnings(result.tuning) + copies_note(result.tuning)
+            print(*found, *importance_lines(result.importances), sep="\n", file=sys.stderr)
         self._adopt(result.fit_model())
         return self
-
-    def _report(self, line: str) -> None:
-        if self.verbose:
-            print(line, file=sys.stderr, flush=True)
 
     def _splits(self, X: Any, data: Dataset) -> list[Split] | None:
         """The splits of `cv`, or None for leave-one-out, which needs only one search."""
@@ -179,7 +200,9 @@ class KNeighborsClassifierCV(VoteMixin, ClassifierMixin, BaseEstimator):
         super()._adopt(model)
         tuning, (transform,) = model.tuning, model.transforms
         assert tuning is not None
+        assert model.vote is not None
         params, scores = tuning.all_params(), tuning.scores
+        ranked = scores if tuning.brier_scores is None else tuning.brier_scores
         self.cv_results_ = {
             "params": params,
             **{
@@ -187,16 +210,18 @@ class KNeighborsClassifierCV(VoteMixin, ClassifierMixin, BaseEstimator):
                 for name in params[0]
             },
             "mean_test_score": scores,
-            "rank_test_score": len(params) + 1 - np.sort(scores).searchsorted(scores + 1e-12),
+            "rank_test_score": len(params) + 1 - np.sort(ranked).searchsorted(ranked + 1e-12),
         }
+        if tuning.brier_scores is not None:
+            self.cv_results_["mean_test_neg_brier_score"] = tuning.brier_scores
         self.best_index_, self.best_params_ = tuning.best, params[tuning.best]
         self.best_score_ = float(scores[tuning.best])
         self.expected_score_, self.expected_interval_ = tuning.expected
-        self.leaks_ = tuning.leaks
-        self.accuracy_without_duplicates_ = tuning.accuracy_without_duplicates
+        self.leaks_, self.n_copies_ = tuning.leaks, tuning.copies
+        self.feature_importances_, self.prior_share_ = tuning.importances, model.vote.prior_share
         self.matrix_ = transform.matrix() if isinstance(transform, LinearMap) else None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = not self.learn_metric
+        tags.input_tags.sparse = self.learn_metric in (AUTO, False)
         return tags

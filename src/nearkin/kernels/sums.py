@@ -4,8 +4,7 @@ The sums and other reductions, from which the exact distances are built, have on
 Columns are taken eight at a time into eight running sums, which are then added in pairs:
 ((0 + 1) + (2 + 3)) + ((4 + 5) + (6 + 7)). The last `columns % 8` terms follow one by one.
 
-`move_scaled_difference` is the element-wise update that metric learning uses for its gradient. No
-multiplication here is fused with an addition.
+No multiplication here is fused with an addition.
 """
 
 import math
@@ -85,21 +84,3 @@ count_unequal = _over_columns(lambda x, y: x.compare("!=", y).choose(x.filled(1)
 # A comparison with NaN is false, so these skip columns where either row has a missing value.
 count_known = _over_columns(lambda x, y: abs(x - y).compare(">=", 0).choose(x.filled(1), 0))
 sum_of_known_squared_differences = _over_columns(lambda x, y: _square(x - y).max(0))
-
-
-UPDATE_LANES = 4
-
-
-@primitive(types.none)
-def move_scaled_difference(
-    builder: ir.IRBuilder, x: Memory, y: Memory, factor: ir.Value, to: Memory, source: Memory
-) -> None:
-    """Adds factor * (x - y) to the row `to`, and subtracts it from the row `source`."""
-    columns = x.shape[0]
-    whole = builder.and_(columns, I64(-UPDATE_LANES))
-    for start, stop, lanes in ((I64(0), whole, UPDATE_LANES), (whole, columns, 1)):
-        with cgutils.for_range_slice(builder, start, stop, I64(lanes)) as (column, _):
-            difference = x.at(column).load(lanes) - y.at(column).load(lanes)
-            term = broadcast_scalar(builder, factor, lanes) * difference
-            to.at(column).store(to.at(column).load(lanes) + term)
-            source.at(column).store(source.at(column).load(lanes) - term)

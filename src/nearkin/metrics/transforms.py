@@ -13,14 +13,17 @@ from nearkin.kernels import sums
 from nearkin.kernels.accurate import UNWEIGHTED, add_by_key
 from nearkin.kernels.compiling import kernel
 from nearkin.kernels.linalg import product
+from nearkin.metrics import piecewise
 from nearkin.metrics.moments import moments, moments_in_parts
+from nearkin.metrics.piecewise import PiecewiseLinear
 from nearkin.support import threads
 from nearkin.support.arrays import Array
 from nearkin.support.lazy import Chunked
 from nearkin.support.sparse import Rows, SparseRows, as_dense, as_sparse, positions_among
 from nearkin.support.validation import require_finite
 
-SCALES = ("none", "standard", "nonbinary")
+QUANTILE_SCALES = {"robust": piecewise.robust_scaling, "rank": piecewise.rank_scaling}
+SCALES = ("standard", "nonbinary", *QUANTILE_SCALES)
 
 R = TypeVar("R", bound=Rows | Chunked)
 
@@ -36,6 +39,8 @@ class Unchanged:
 
 def output_width(transform: Transform, width: int) -> int:
     """The number of columns that a transform makes of rows with `width` columns."""
+    if isinstance(transform, PiecewiseLinear):
+        return transform.width
     return len(transform.components) if isinstance(transform, LinearMap) else width
 
 
@@ -115,15 +120,19 @@ def _sparse_deviations(rows: SparseRows) -> Array:
 
 def checked_scale(scale: object) -> str | None:
     """The command line spells None as "none", so that is accepted too."""
-    if scale is None or (isinstance(scale, str) and scale in SCALES):
+    if scale is None or (isinstance(scale, str) and scale in ("none", *SCALES)):
         return None if scale == "none" else scale
-    raise ValueError(f"scale must be one of None, 'standard' and 'nonbinary', not {scale!r}.")
+    raise ValueError(f"scale must be None or one of {', '.join(map(repr, SCALES))}, not {scale!r}.")
 
 
 def fit_scale(scale: str | None, rows: Rows | Chunked) -> Transform:
     """The scaling of that name for these rows."""
     if scale is None:
         return Unchanged()
+    if scale in QUANTILE_SCALES:
+        if not isinstance(rows, np.ndarray):
+            raise ValueError(f"scale={scale!r} needs dense rows. Use 'nonbinary' or 'standard'.")
+        return QUANTILE_SCALES[scale](piecewise.sorted_columns(rows))
     if isinstance(rows, Chunked):
         scaling = _standardising(*moments_in_parts(rows.each)[:2])
         if scale == "nonbinary":
@@ -154,7 +163,7 @@ def _is_binary(rows: Rows) -> Array:
         _, columns, values = rows.cells
         return np.bincount(columns, (values != 0) & (values != 1), rows.width) == 0
     blocks = (rows[block] for block in threads.row_blocks(*rows.shape))
-    return np.all([((block == 0) | (block == 1)).all(axis=0) for block in blocks], axis=0)
+    return np.all([*map(piecewise.is_binary, blocks)], axis=0)
 
 
 class LinearMap(NamedTuple):

@@ -18,6 +18,7 @@ import numpy as np
 from nearkin.kernels.accurate import UNWEIGHTED
 from nearkin.kernels.devices import CPU, device_name
 from nearkin.metrics import definitions, formulas, quadratic
+from nearkin.metrics.piecewise import PiecewiseLinear
 from nearkin.metrics.transforms import (
     LinearMap,
     Scaling,
@@ -83,8 +84,7 @@ def write(path: FilePath, steps: Sequence[Step], is_pipeline: bool) -> None:
 
 def _version_needed(step: Record) -> int:
     """The oldest version that can hold a step. It is used so that older releases can read it."""
-    is_sparse_scaling = "columns" in step.get("choice", {}).get("transform", {})
-    return 2 if is_sparse_scaling or step["kind"] == ENCODER else 1
+    return 2 if step["kind"] in (ENCODER, TUNED) else 1
 
 
 def read(
@@ -265,6 +265,9 @@ def _to_model(record: Record, run: RunOptions) -> Model:
         if params["n_neighbors"] is not None:
             given = params["n_neighbors"], params["weights"], params["ties"]
             vote = checked_vote_settings(*given, params.get("tie_break", "first"))
+            vote = vote._replace(prior_share=float(params.get("prior_share", 0)))
+            if not 0 <= vote.prior_share < 1:
+                raise ValueError("the prior's share is not below 1")
     return Model(
         _to_index(stored, search, run, weights, targets), search, targets, vote, n_jobs=run.n_jobs
     )
@@ -326,8 +329,7 @@ def _tuning_record(tuning: Tuning, model: Model) -> Record:
         "best": tuning.best,
         "expected": [tuning.expected.score, *tuning.expected.interval],
         "transform": _transform_record(transform),
-        "leaks": tuning.leaks,
-        "accuracy_without_duplicates": tuning.accuracy_without_duplicates,
+        **{name: getattr(tuning, name) for name in Tuning._field_defaults},
     }
 
 
@@ -351,8 +353,10 @@ def _to_tuned(record: Record, run: RunOptions) -> Model:
         scores,
         range(len(candidates)).index(choice["best"]),
         Expectation(score, (low, high)),
+        _optional_floats(choice, "brier_scores", len(candidates)),
         choice.get("leaks"),
-        choice.get("accuracy_without_duplicates"),
+        choice.get("copies"),
+        _optional_floats(choice, "importances", width),
     )
     return replace(model, transforms=(transform,), input_width=width, tuning=tuning)
 
@@ -413,7 +417,11 @@ def _has_type(value: Any, kind: Any) -> bool:
 def _transform_record(transform: Transform) -> Record:
     if isinstance(transform, LinearMap):
         return transform.scaling._asdict() | {"components": transform.components}
-    return transform._asdict() if isinstance(transform, Scaling | SparseScaling) else {}
+    return (
+        transform._asdict()
+        if isinstance(transform, Scaling | SparseScaling | PiecewiseLinear)
+        else {}
+    )
 
 
 def _floats(given: Any, shape: tuple[int, ...], name: str, limit: float = 1e300) -> Array:
@@ -424,9 +432,15 @@ def _floats(given: Any, shape: tuple[int, ...], name: str, limit: float = 1e300)
     return numbers
 
 
+def _optional_floats(record: Record, name: str, count: int) -> Array | None:
+    return None if record.get(name) is None else _floats(record[name], (count,), name)
+
+
 def _to_transform(record: Record, columns: int) -> Transform:
     if not record:
         return Unchanged()
+    if "knots" in record:
+        return _to_piecewise(record, columns)
     if "columns" in record:
         return _to_sparse_scaling(record)
     centres = (
@@ -453,3 +467,11 @@ def _to_sparse_scaling(record: Record) -> SparseScaling:
     if columns.dtype != np.int32 or columns.ndim != 1 or (np.diff(columns) <= 0).any():
         raise ValueError("the scaled columns are not in order")
     return SparseScaling(columns, _divisors(record, len(columns)))
+
+
+def _to_piecewise(record: Record, columns: int) -> PiecewiseLinear:
+    _, count, outputs = np.shape(record["values"])
+    knots = _floats(record["knots"], (columns, count), "knots")
+    if (np.diff(knots) < 0).any():
+        raise ValueError("the knots are not in order")
+    return PiecewiseLinear(knots, _floats(record["values"], (columns, count, outputs), "values"))

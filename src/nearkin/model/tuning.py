@@ -12,11 +12,21 @@ class Space(NamedTuple):
     metric: Any
     p: Any
     scale: str | None
-    is_learned: bool = False
+    learn_metric: bool | str = False
+    penalty: float | None = None  # Of a learned distance. Files of format 1 have none.
+
+    @property
+    def is_learned(self) -> bool:
+        return bool(self.learn_metric)
+
+    @property
+    def kind(self) -> str:
+        """Of a learned distance."""
+        return "full" if self.learn_metric is True else str(self.learn_metric)
 
     def __str__(self) -> str:
         if self.is_learned:
-            return "learned distance"
+            return f"learned distance ({self.kind}, penalty={self.penalty})"
         p = "W" if is_matrix(self.p) else self.p
         distance = f"p={p}" if self.metric == "minkowski" else f"metric={self.metric}"
         return f"{distance}, scale={self.scale}"
@@ -43,9 +53,11 @@ class Tuning(NamedTuple):
     scores: Array  # Each candidate's, on held-out rows.
     best: int
     expected: Expectation
-    # These two are None in a file that was saved without them.
+    # The rest are None in a file that was saved without them.
+    brier_scores: Array | None = None  # Negated, and only if they made the choice.
     leaks: dict[str, str] | None = None  # The columns that give the label away, and how.
-    accuracy_without_duplicates: float | None = None
+    copies: int | None = None  # How many rows were held out together with a row that they repeat.
+    importances: Array | None = None  # Of the columns, unless the rows are sparse.
 
     @property
     def winner(self) -> Candidate:
@@ -57,13 +69,9 @@ class Tuning(NamedTuple):
         names = ["n_neighbors", "weights", "p", "scale"]
         names += ["metric"] * any(space.metric != "minkowski" for space in spaces)
         names += ["learn_metric"] * any(space.is_learned for space in spaces)
+        names += ["penalty"] * any(space.penalty is not None for space in spaces)
         every = (
-            {
-                "n_neighbors": k,
-                "weights": weights,
-                "learn_metric": space.is_learned,
-                **space._asdict(),
-            }
+            {"n_neighbors": k, "weights": weights, **space._asdict()}
             for space, weights, k in self.candidates
         )
         return [{name: params[name] for name in names} for params in every]

@@ -8,17 +8,15 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from nearkin.metrics.transforms import LinearMap
 from nearkin.plot import canvas
 from nearkin.plot.scores import confusion, draw_tuning
 from nearkin.plot.tables import draw_regions, numeric_columns
 from nearkin.search.index import RunOptions
 from nearkin.selection.audit import audit_dataset, explain_rows
-from nearkin.selection.candidates import TABLE_SCALES, TuningOptions
+from nearkin.selection.candidates import LINEAR_SCALES, TuningOptions
 from nearkin.selection.dataset import Dataset
 from nearkin.selection.tables import TestScore
 from nearkin.selection.tuning import TuningResult
-from nearkin.support.arrays import Array
 
 # These keep the page small, whatever the table's size.
 MOST_SUSPECTS, MOST_VOTERS, MOST_COLUMNS, MOST_LINES, LONGEST_TEXT = 20, 8, 20, 60, 300
@@ -37,40 +35,28 @@ def _regions(dataset: Dataset) -> str | None:
         return None
     try:
         return _picture(
-            lambda figure: draw_regions(
-                figure, dataset, (), TuningOptions(scale=TABLE_SCALES), resolution=300
-            )
+            lambda figure: draw_regions(figure, dataset, (), TuningOptions(), resolution=300)
         )
     except ValueError:  # Too few rows have both columns.
         return None
 
 
 def _classes(result: TuningResult) -> list[dict[str, Any]]:
-    classes, codes = result.data.labels
+    """Those that were held out, or of very many those with the lowest recall."""
+    classes, truth, recalls = result.data.labels.classes, result.truth, result.recalls
     sizes, guessed = result.class_sizes, np.bincount(result.winners, minlength=len(classes))
-    hits = np.bincount(codes, codes == result.winners)
-    order: Array = np.arange(len(classes))
-    if len(classes) > MOST_LINES:
-        order = np.argsort(hits / sizes, kind="stable")[:MOST_LINES]
+    hits, order = np.bincount(truth, truth == result.winners), np.unique(truth)
+    if len(order) > MOST_LINES:
+        order = np.argsort(recalls, kind="stable")[:MOST_LINES]
     return [
         {
             "name": classes[j],
             "rows": sizes[j],
-            "recall": hits[j] / sizes[j],
+            "recall": recalls[j],
             "precision": hits[j] / guessed[j] if guessed[j] else None,
         }
         for j in order
     ]
-
-
-def _feature_weights(result: TuningResult) -> list[tuple[str, float]]:
-    mapping = result.transform
-    if not isinstance(mapping, LinearMap):
-        return []
-    weights = zip(
-        result.data.table_origin.schema.outputs(), mapping.feature_weights().tolist(), strict=True
-    )
-    return sorted(weights, key=lambda pair: -pair[1])[:MOST_COLUMNS]
 
 
 def _template() -> jinja2.Template:
@@ -87,7 +73,7 @@ def _template() -> jinja2.Template:
 
 def _suspects(data: Dataset, run: RunOptions) -> tuple[int, list[dict[str, Any]]]:
     """How many rows look mislabelled, and the worst of them with their neighbours."""
-    found, (classes, codes) = audit_dataset(data, run, scale=TABLE_SCALES), data.labels
+    found, (classes, codes) = audit_dataset(data, run, scale=LINEAR_SCALES), data.labels
     rows = found.suspects[:MOST_SUSPECTS]
     return len(found.suspects), [
         {"row": row, "label": classes[codes[row]], "suggested": found.suggested[row], "why": why}
@@ -102,7 +88,7 @@ def page(result: TuningResult, test: TestScore | None, run: RunOptions, title: s
     suspect_count, suspects = _suspects(data, run)
     # Names and ids were dropped from the model, and stay out of the page too.
     names = [column.name for column in origin.schema.columns[:MOST_COLUMNS]]
-    by_class, truth, guesses = _classes(result), classes[codes], classes[result.winners]
+    by_class, truth, guesses = _classes(result), classes[result.truth], classes[result.winners]
     return _template().render(
         title=title,
         result=result,
@@ -119,7 +105,7 @@ def page(result: TuningResult, test: TestScore | None, run: RunOptions, title: s
         curve=_picture(partial(draw_tuning, result.tuning)),
         confusion=_picture(lambda figure: confusion(truth, guesses, ax=figure)),
         regions=_regions(data),
-        feature_weights=_feature_weights(result),
+        importances=[pair for pair in result.importances.items() if pair[1] > 0][:MOST_COLUMNS],
         suspect_count=suspect_count,
         suspects=suspects,
         most_voters=MOST_VOTERS,

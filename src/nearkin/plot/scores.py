@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 # Of more classes than this, a confusion matrix shows those with the most errors.
 MOST_CLASSES = 30
 
+SCALE_NAMES = {None: "raw", "nonbinary": "scaled", "standard": "standardised"}
+
 
 class ScoreCurve(NamedTuple):
     figure: Figure | SubFigure
@@ -43,10 +45,10 @@ class Confusion(NamedTuple):
 
 def _name_of(space: Space) -> str:
     if space.is_learned:
-        return "learned"
+        return "learned" + ("" if space.penalty is None else f", penalty {space.penalty:g}")
     is_norm = space.metric == "minkowski"
     distance = canvas.name_of_p(space.p) if is_norm else canvas.as_text(space.metric)
-    return f"{distance}, {'scaled' if space.scale else 'raw'}"
+    return f"{distance}, {SCALE_NAMES.get(space.scale, space.scale)}"
 
 
 def score_curve(model: "BaseEstimator", *, ax: Target = None) -> ScoreCurve:
@@ -88,9 +90,20 @@ def draw_tuning(tuning: Tuning, ax: Target) -> ScoreCurve:
     labels = [*spaces, *weightings, "chosen", "expected"]
     canvas.legend_below(panel, [*handles, mark, expected], labels, canvas.is_own(ax))
     space, weighting = names[tuning.best]
-    panel.set_title(f"Chosen: k = {ks[tuning.best]}, {weighting}, {space}", fontsize="medium")
+    by = "" if tuning.brier_scores is None else " by Brier score"
+    panel.set_title(f"Chosen{by}: k = {ks[tuning.best]}, {weighting}, {space}", fontsize="medium")
     panel.set(xlabel="k, the number of neighbours", ylabel=f"held-out {scoring.replace('_', ' ')}")
-    panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    if ks.max() > 3 * len(set(ks)):  # They are spaced geometrically.
+        ticks = [
+            tick
+            for tick in (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
+            if ks.min() <= tick <= ks.max()
+        ]
+        panel.set_xscale("log")
+        panel.set_xticks(ticks, map(str, ticks))
+        panel.set_xticks([], minor=True)
+    else:
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     panel.grid(color="#eeeeee")
     canvas.show_text_as_typed([panel], canvas.is_own(ax))
     return ScoreCurve(panel.figure, panel, lines, mark)

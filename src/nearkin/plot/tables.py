@@ -9,13 +9,14 @@ import numpy as np
 from nearkin.plot.plane import best_pair
 from nearkin.plot.regions import decision_regions
 from nearkin.search.index import RunOptions
-from nearkin.selection.candidates import TuningOptions, checked_grid
+from nearkin.selection.candidates import AUTO, LINEAR_SCALES, TuningOptions
 from nearkin.selection.dataset import Dataset
 from nearkin.selection.splits import LeaveOneOut
 from nearkin.selection.tables import SAMPLE_CELLS
 from nearkin.selection.tuning import choose
 from nearkin.support.arrays import Array
 from nearkin.support.lazy import Chunked
+from nearkin.support.progress import Progress
 from nearkin.tables.schema import NumericColumn
 from nearkin.tables.table import counted, listed
 
@@ -73,12 +74,12 @@ def draw_regions(
     is_complete = ~X[:, [place + 1 for place in pair if columns[place].marks_missing]].any(axis=1)
     plane = replace(data, rows=np.ascontiguousarray(X[:, pair])).part(np.flatnonzero(is_complete))
 
-    options = options._replace(n_neighbors=ks or options.n_neighbors, p=ps or options.p)
-    splitter = LeaveOneOut(plane, RunOptions())
-    tuning, _ = choose(
-        splitter, checked_grid(options, splitter.fewest_rows), options, lambda line: None
+    scale = LINEAR_SCALES if options.scale == AUTO else options.scale
+    options = options._replace(
+        n_neighbors=ks or options.n_neighbors, p=ps or options.p, scale=scale
     )
-    space, weights, k = tuning.winner
+    splitter = LeaveOneOut(plane.shuffled(options.random_state), RunOptions())
+    space, weights, k = choose(splitter, options, Progress()).tuning.winner
     features, lacking = len(data.table_origin.schema.columns), len(X) - len(plane.rows)
     notes = [f"refit on these 2 of {features} columns"] * (features > 2)
     notes += [f"without {counted(lacking, 'row')} with missing values"] * bool(lacking)

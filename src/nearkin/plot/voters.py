@@ -9,7 +9,7 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
-from nearkin.metrics.transforms import Scaling
+from nearkin.metrics.transforms import QUANTILE_SCALES, Scaling
 from nearkin.plot import balls, canvas
 from nearkin.plot import plane as planes
 from nearkin.plot.canvas import Target
@@ -55,6 +55,8 @@ def neighbors(
     if len(point) != len(plane.names) and (len(point) != 2 or columns is None):
         raise ValueError(f"query must have {len(plane.names)} values, or 2 if columns is given.")
     point = point[plane.pair] if len(point) == len(plane.names) else point
+    if scale in QUANTILE_SCALES:
+        raise ValueError(f"The outline of the neighbours needs a linear scale, not {scale!r}.")
     vote = checked_vote_settings(n_neighbors, weights)
     model = planes.fit_plane(plane, p, scale).with_settings(vote, RunOptions())
     ((why,),), (transform,) = model.explain(point[None]), model.transforms

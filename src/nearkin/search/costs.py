@@ -4,6 +4,7 @@ The constants are fitted to an AVX2 machine, and `python -m benchmarks.plan` sho
 resulting choices are. A poor constant can cost time, but cannot change a result.
 """
 
+import math
 from typing import NamedTuple
 
 from nearkin.kernels.tiles import NARROW_RUN, Tile
@@ -12,6 +13,8 @@ from nearkin.search.searcher import Points
 # The time spent in Python by one search of a tree, and of a scan.
 TREE_CALL = 200_000
 SCAN_CALL = 250_000
+
+SORT_TIME = 130  # For each of a query's neighbours.
 
 # For less work than this, waking a second thread does not pay.
 WORTH_SHARING = 1_000_000
@@ -33,6 +36,13 @@ class Cost(NamedTuple):
 def exhaustive(rows: int, columns: float) -> Cost:
     """The cost of measuring every row. `columns` is the formula's cost in Euclidean columns."""
     return Cost(query=1000 + rows * (3 + 0.16 * columns))
+
+
+def brute_force(points: Points) -> Cost:
+    """`exhaustive`, and the sorting. With no guess at the limit, k * log(rows / k) rows enter."""
+    rows, columns = len(points.rows), points.values.shape[1] * points.metric.column_cost
+    sorting = SORT_TIME * points.k * math.log2(1 + rows / points.k)
+    return Cost(query=exhaustive(rows, columns).query + sorting)
 
 
 def any_index(rows: int, columns: int) -> float:
@@ -59,7 +69,7 @@ def scan_time(points: Points, columns: int, tile: Tile, run: int = NARROW_RUN) -
 
 def select_time(points: Points) -> float:
     """The time that a scan takes to list and sort one query's candidates."""
-    return 900 + 130 * points.k
+    return 900 + SORT_TIME * points.k
 
 
 def rescan_time(points: Points, tile: Tile) -> float:

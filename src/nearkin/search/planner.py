@@ -141,8 +141,7 @@ def sparse(points: Points, thread_count: int) -> list[Plan]:
 
 def exhaustive(points: Points, thread_count: int) -> list[Plan]:
     """The strategy that only uses brute force."""
-    cost = costs.exhaustive(len(points.rows), points.values.shape[1] * points.metric.column_cost)
-    return [Plan(partial(without_index, points), cost)]
+    return [Plan(partial(without_index, points), costs.brute_force(points))]
 
 
 def automatic(points: Points, thread_count: int) -> list[Plan]:

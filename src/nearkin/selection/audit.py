@@ -9,18 +9,20 @@ from numpy.typing import ArrayLike
 from nearkin.model.tuning import Space
 from nearkin.search.index import RunOptions
 from nearkin.selection.bootstrap import first_best
-from nearkin.selection.candidates import DEFAULT_SCALES, TuningOptions, checked_grid
+from nearkin.selection.candidates import TuningOptions, checked_grid
 from nearkin.selection.dataset import Dataset, dataset_of
 from nearkin.selection.splits import LeaveOneOut
 from nearkin.support.arrays import Array
 from nearkin.support.types import Device, MatrixLike, MetricLike, OneOrMany, PowerOrForm
-from nearkin.support.validation import checked_count
+from nearkin.support.validation import checked_count, checked_threads
 from nearkin.voting.classify import Outputs
 from nearkin.voting.explain import Explanation
 from nearkin.voting.rules import VoteSettings
 
 # The k that predicts best is too small here: one wrong neighbour would make a row look wrong.
 USUAL_K = 15
+
+SCALES = (None, "standard")
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +64,7 @@ def audit(
     groups: ArrayLike | None = None,
     p: OneOrMany[PowerOrForm] = 2,
     metric: OneOrMany[MetricLike] = "minkowski",
-    scale: OneOrMany[str | None] = DEFAULT_SCALES,
+    scale: OneOrMany[str | None] = SCALES,
     n_jobs: int | None = None,
     device: Device = "cpu",
 ) -> AuditResult:
@@ -97,15 +99,15 @@ def audit_dataset(
     n_neighbors: int | None = None,
     p: Any = 2,
     metric: Any = "minkowski",
-    scale: Any = DEFAULT_SCALES,
+    scale: Any = SCALES,
 ) -> AuditResult:
     """As `audit`, for checked rows."""
-    splitter, (classes, codes) = LeaveOneOut(data, run), data.labels
+    splitter, (classes, codes) = _splitter(data, run), data.labels
     typical_class = int(np.median(np.bincount(codes)[codes]))
     k = max(min(USUAL_K, typical_class - 1, splitter.fewest_rows), 1)
     k = k if n_neighbors is None else checked_count(n_neighbors, "n_neighbors")
     spaces, votes, ks = checked_grid(
-        TuningOptions(k, "distance", p, scale, metric), splitter.fewest_rows
+        TuningOptions(k, "distance", p, scale, metric, learn_metric=False), splitter
     )
 
     outcomes = [splitter.outcomes(one, votes, ks, Outputs(truth=codes))[0].at(0) for one in spaces]
@@ -120,13 +122,17 @@ def audit_dataset(
     )
 
 
+def _splitter(data: Dataset, run: RunOptions) -> LeaveOneOut:
+    return LeaveOneOut(data.shuffled(0, checked_threads(run.n_jobs)), run)
+
+
 def explain_rows(
     data: Dataset, run: RunOptions, result: AuditResult, rows: Array
 ) -> list[Explanation]:
     """The neighbours that judged each of these rows in an audit."""
     if not len(rows):
         return []
-    splitter, params = LeaveOneOut(data, run), result.params
+    splitter, params = _splitter(data, run), result.params
     space = Space(params["metric"], params["p"], params["scale"])
     model = splitter.model(space, splitter.transform(space))
     model = replace(model, vote=VoteSettings(params["n_neighbors"], "distance"))

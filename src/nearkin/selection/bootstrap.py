@@ -13,6 +13,7 @@ import numpy as np
 from nearkin.kernels.compiling import kernel
 from nearkin.kernels.linalg import product
 from nearkin.model.tuning import Expectation
+from nearkin.selection.dataset import Dataset
 from nearkin.support.arrays import Array
 
 RESAMPLES = 500
@@ -26,21 +27,43 @@ NARROWING = 0.85
 # Beyond this many, rows are resampled in random bundles, which gives the same spread sooner.
 MOST_UNITS = 512
 
+# Resampling understates the doubt of fewer units than this, so Student's interval is used too.
+FEW_UNITS = 30
+
 
 class Units:
     """What the bootstrap draws: a row with all its predictions, a group, or a bundle of those."""
 
-    def __init__(self, owners: Array, random: np.random.Generator) -> None:
-        """`owners` has the row or the group of each prediction."""
-        distinct, numbers = np.unique(owners, return_inverse=True)
-        self.unit_of = (random.permutation(len(distinct)) % MOST_UNITS)[numbers]
+    def __init__(self, data: Dataset, tested: Array) -> None:
+        """`tested` has the row of each prediction."""
+        self.random = np.random.default_rng(data.seed)
+        owners = data.groups if len(data.groups) else data.order.argsort()
+        distinct, numbers = np.unique(owners[tested], return_inverse=True)
+        self.unit_of = (self.random.permutation(len(distinct)) % MOST_UNITS)[numbers]
         self.sizes = np.bincount(self.unit_of).astype(np.float64)
+        self.handicap = _handicap(data, tested)
 
     def sums(self, influences: Array) -> Array:
-        """Adds up influences of shape (predictions, candidates) to (units, candidates)."""
+        """Adds up influences of shape (predictions, candidates) to (units, candidates).
+
+        The sums are divided by the number of predictions.
+        """
         sums = np.zeros((len(self.sizes), influences.shape[1]))
         _add_rows(np.ascontiguousarray(influences), self.unit_of, sums)
-        return sums
+        return sums / len(influences)
+
+
+def _handicap(data: Dataset, tested: Array) -> float:
+    """The largest share of the held-out errors that the holding out itself may have caused.
+
+    A held-out row finds m - 1 rows or groups of its class, where a new row finds m. We take it that
+    errors fall no faster than 1 / m^2.
+    """
+    codes, classes = data.labels.codes, len(data.labels.classes)
+    members = (
+        np.unique(data.groups * np.int64(classes) + codes) % classes if len(data.groups) else codes
+    )
+    return float(np.mean(1 - (1 - 1 / np.bincount(members)[codes[tested]]) ** 2))
 
 
 @kernel
@@ -58,50 +81,67 @@ def first_best(scores: Array) -> Array:
 
 
 class Rated(NamedTuple):
-    """The candidates as one scorer rates them, in order of preference."""
+    """The candidates as one scorer rates them."""
 
     scores: Array
-    sums: Array  # The influences, summed by unit.
-    is_share: bool
+    sums: Array  # The influences, summed by unit, over the number of predictions.
+    limits: tuple[float, float]  # The worst and the best score that there can be.
+
+    def among(self, candidates: Array) -> "Rated":
+        return Rated(self.scores[candidates], self.sums[:, candidates], self.limits)
+
+    def error(self, candidate: int, other: int | None = None) -> float:
+        """The standard error of a candidate's score, or of its lead over another's."""
+        sums = self.sums[:, candidate] - (0 if other is None else self.sums[:, other])
+        return math.sqrt((sums**2).sum() * len(sums) / max(len(sums) - 1, 1))
 
 
-def expectations(
-    rated: list[Rated], units: Units, random: np.random.Generator
-) -> list[Expectation]:
-    """What each scorer expects on new data of the candidate that the first scorer chooses."""
-    (scores, sums, _), count = rated[0], len(units.sizes)
-    best = int(first_best(scores))
+def expectations(chooser: Rated, judges: list[Rated], units: Units) -> list[Expectation]:
+    """What each judge expects on new data of the first candidate that `chooser` rates best."""
+    best, count = int(first_best(chooser.scores)), len(units.sizes)
     if count < 2:
-        return [Expectation(float(one.scores[best]), _range(one)) for one in rated]
-    cells = random.integers(count, size=(RESAMPLES, count)) + count * np.arange(RESAMPLES)[:, None]
+        return [Expectation(float(one.scores[best]), one.limits) for one in judges]
+    cells = units.random.integers(count, size=(RESAMPLES, count))
+    cells += count * np.arange(RESAMPLES)[:, None]
     drawn = np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape)
     drawn = drawn[(drawn == 0).any(axis=1)].astype(np.float64)
-    chosen = first_best(scores + product(drawn, sums) / (drawn * units.sizes).sum(axis=1)[:, None])
-    left_out = (drawn == 0) / ((drawn == 0) * units.sizes).sum(axis=1)[:, None]
-    return [_expectation(one, best, chosen, left_out, units.sizes.sum()) for one in rated]
+    chosen = first_best(chooser.scores + product(_weights(drawn, units), chooser.sums))
+    left_out = _weights(drawn == 0, units)
+    return [_expectation(one, best, chosen, left_out, units) for one in judges]
 
 
-def _range(rated: Rated) -> tuple[float, float]:
-    return (0.0, 1.0) if rated.is_share else (-math.inf, 0.0)
+def _weights(times: Array, units: Units) -> Array:
+    """The weight of each unit's sum in each resample's score, given how often it is in it."""
+    return times * (units.sizes.sum() / (times * units.sizes).sum(axis=1, keepdims=True))
 
 
 def _expectation(
-    rated: Rated, best: int, chosen: Array, left_out: Array, rows: float
+    rated: Rated, best: int, chosen: Array, left_out: Array, units: Units
 ) -> Expectation:
-    (scores, sums, is_share), (lowest, highest) = rated, _range(rated)
+    scores, sums, (lowest, highest) = rated
     judged = scores[chosen] + (left_out * sums.T[chosen]).sum(axis=1)
     # For any one setting this would average 0. Taking it off removes most of the noise.
     noise = (left_out * sums[:, best]).sum(axis=1)
     luck = (scores[best] + noise - judged).mean()
     expected = float(np.clip(scores[best] - luck, lowest, scores[best]))
-    low, high = np.quantile(judged - noise.mean(), [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
-    least_low = least_high = expected
-    if is_share:
-        low, high = expected + NARROWING * (np.array([low, high]) - expected)
-        # Resampling sees no doubt in 30 right of 30.
-        least_low, least_high = _wilson(expected, rows)
-    interval = max(min(low, least_low), lowest), min(max(high, least_high), highest)
-    return Expectation(expected, (float(interval[0]), float(interval[1])))
+    ends = np.quantile(judged - noise.mean(), [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]).tolist()
+    if rated.limits == (0, 1):
+        ends = [expected + NARROWING * (end - expected) for end in ends]
+        ends += _wilson(expected, units.sizes.sum())  # Resampling sees no doubt in 30 right of 30.
+    reach = _student_quantile(units) * rated.error(best)
+    ends += [expected - reach, expected + reach]
+    high = max(ends) + units.handicap * (highest - expected)
+    return Expectation(expected, (float(max(min(ends), lowest)), float(min(high, highest))))
+
+
+def _student_quantile(units: Units) -> float:
+    """For as many equal units as these are worth, or 0 if those are many."""
+    count = units.sizes.sum() ** 2 / (units.sizes**2).sum()
+    if count >= FEW_UNITS:
+        return 0.0
+    from scipy.special import stdtrit  # It is slow to import.
+
+    return float(stdtrit(max(count - 1, 1), (1 + CONFIDENCE) / 2))
 
 
 def _wilson(share: float, count: float) -> tuple[float, float]:

@@ -1,27 +1,46 @@
 """The settings to try, checked and put in order."""
 
 import itertools
+import numbers
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearkin.metrics.definitions import is_matrix
+from nearkin.metrics.quadratic import require_few_columns
 from nearkin.metrics.transforms import checked_scale
 from nearkin.model.tuning import Candidate, Space
+from nearkin.selection.splits import LeaveOneOut
 from nearkin.support.arrays import Array
+from nearkin.support.sparse import SparseRows
 from nearkin.support.validation import checked_count
 from nearkin.voting.rules import VoteSettings, checked_vote_settings
 
-LARGEST_DEFAULT_K = 50
+AUTO = "auto"
 MOST_VALUES = 100_000  # To try for one parameter.
-DEFAULT_WEIGHTS = ("uniform", "distance")
-DEFAULT_P = (2, 1)
-DEFAULT_SCALES = (None, "standard")
-# The commands' default. An encoded table has one-hot columns, which should not be standardised.
-TABLE_SCALES = (None, "nonbinary")
 
-LEARNED = Space("minkowski", 2, "standard", is_learned=True)
+DEFAULT_KS = np.array([1, 2, 3, 4, 5, 7, 10, 14, 20, 28, 40, 55, 75, 100, 140, 200])
+DEFAULT_WEIGHTS = "cubic"
+DEFAULT_P = (2, 1)
+DEFAULT_SCALES = (None, "standard", "robust", "rank")
+
+# Where scaling must be linear: for sparse rows, for a matrix as p, and for the named metrics. An
+# encoded table has one-hot columns, which should not be standardised.
+LINEAR_SCALES = (None, "nonbinary")
+
+# Where both p and the scaling are open, these are the pairs that win often enough to be tried.
+DEFAULT_PAIRS = ((2, None), (2, "standard"), (2, "robust"), (1, "robust"), (1, "rank"))
+MOST_COLUMNS_FOR_P_1 = 256  # Beyond that, Manhattan distance would take most of the time.
+
+# For each value of `learn_metric` that learns, the scaling from which it starts.
+STARTS = {True: "standard", "full": "standard", "diagonal": "standard", "stretched": "robust"}
+
+# The firmer one is for tables where the labels say little. With many rows neither has much effect.
+DEFAULT_PENALTIES, MANY_ROWS = (3.0, 0.5), 10_000
+
+# "auto" learns only within these limits. Outside them it gains too little, or takes too long.
+FEWEST_ROWS, SMALLEST_CLASS, MOST_COLUMNS, MOST_FOLDS = 40, 4, 1024, 20
 
 
 class TuningOptions(NamedTuple):
@@ -29,11 +48,13 @@ class TuningOptions(NamedTuple):
 
     n_neighbors: Any = None
     weights: Any = DEFAULT_WEIGHTS
-    p: Any = DEFAULT_P
-    scale: Any = DEFAULT_SCALES
+    p: Any = AUTO
+    scale: Any = AUTO
     metric: Any = "minkowski"
-    learn_metric: Any = False
+    learn_metric: Any = AUTO
+    penalty: Any = None
     scoring: Any = None
+    calibrate: Any = True
     ties: Any = "share"
     tie_break: Any = "first"
     class_weight: Any = None
@@ -60,12 +81,21 @@ class ParameterGrid(NamedTuple):
         is_weighted = np.array([vote.weights not in (None, "uniform") for vote in self.votes])
         return np.lexsort((-ks, is_weighted[votes], is_learned[spaces]))
 
+    @property
+    def learned(self) -> list[Space]:
+        return [space for space in self.spaces if space.is_learned]
 
-def checked_grid(options: TuningOptions, fewest_rows: int) -> ParameterGrid:
-    """`fewest_rows` is the number of training rows in the smallest fold."""
+
+def checked_grid(options: TuningOptions, splitter: LeaveOneOut) -> ParameterGrid:
+    if splitter.fewest_rows < 1:
+        data = splitter.data
+        raise ValueError(
+            f"There are too few rows to choose settings: n_samples = {len(data.rows)}"
+            f"{', all in one group' * (len(data.groups) > 1)}, so a split has no training rows."
+        )
     if options.n_neighbors is None:
-        # Past a third of the rows, a vote is little more than a count of the classes.
-        ks = np.arange(1, min(max(fewest_rows // 3, 1), LARGEST_DEFAULT_K) + 1)
+        # Past half of the rows, a vote is little more than a count of the classes.
+        ks = DEFAULT_KS[: DEFAULT_KS.searchsorted(max(splitter.fewest_rows // 2, 1), "right")]
     else:
         given = listed_values(options.n_neighbors, "n_neighbors")
         ks = np.unique([checked_count(k, "n_neighbors") for k in given])
@@ -73,31 +103,115 @@ def checked_grid(options: TuningOptions, fewest_rows: int) -> ParameterGrid:
     if any(map(callable, weights)):
         raise ValueError("A grid of weights takes names and Softmax objects, but no functions.")
     votes = [checked_vote_settings(1, one, options.ties, options.tie_break) for one in weights]
-    spaces = _plain_spaces(options)
-    if not isinstance(options.learn_metric, bool | np.bool_):
-        raise ValueError(f"learn_metric must be True or False, not {options.learn_metric!r}.")
-    if options.learn_metric:
-        spaces = [LEARNED] if _names_the_learned_candidate(options) else [*spaces, LEARNED]
-    return ParameterGrid(spaces, votes, ks)
+    return ParameterGrid(_spaces(options, splitter), votes, ks)
 
 
-def _plain_spaces(options: TuningOptions) -> list[Space]:
+def scores_every_row(options: TuningOptions, grid: ParameterGrid) -> bool:
+    """Whether the user has listed every space. Otherwise a large table is scored on a sample."""
+    is_p_open = _is_auto(options.p) and any(one.metric == "minkowski" for one in grid.spaces)
+    return not (is_p_open or _is_auto(options.scale) or grid.learned)
+
+
+def _spaces(options: TuningOptions, splitter: LeaveOneOut) -> list[Space]:
+    kind = _checked_learn_metric(options.learn_metric)
+    if kind == AUTO:
+        learns = _leaves_distance_open(options) and _learning_can_pay(splitter)
+        learned = _learned_spaces("stretched", options, splitter) if learns else []
+        return _plain_spaces(options, splitter) + learned
+    if not kind:
+        return _plain_spaces(options, splitter)
+    learned = _learned_spaces(kind, options, splitter)
+    if kind is True and not (_has_one_vote(options) and _fits(options, learned[0], ())):
+        return _plain_spaces(options, splitter) + learned
+    if not _fits(options, learned[0], (AUTO,)):
+        raise ValueError(
+            f"learn_metric={kind!r} is a distance of its own, so leave p, scale and metric out."
+        )
+    return learned
+
+
+def _checked_learn_metric(given: Any) -> bool | str:
+    if isinstance(given, bool | np.bool_):
+        return bool(given)
+    if isinstance(given, str) and (given == AUTO or given in STARTS):
+        return given
+    raise ValueError(
+        "learn_metric must be 'auto', 'stretched', 'diagonal', 'full', True or False, not "
+        f"{given!r}."
+    )
+
+
+def _leaves_distance_open(options: TuningOptions) -> bool:
+    is_minkowski = isinstance(options.metric, str) and options.metric == "minkowski"
+    return is_minkowski and _is_auto(options.p) and _is_auto(options.scale)
+
+
+def _learning_can_pay(splitter: LeaveOneOut) -> bool:
+    rows, codes = splitter.data.rows, splitter.data.labels.codes
+    sizes = np.bincount(codes)
+    has_classes = len(sizes) > 1 and float(np.median(sizes[codes])) >= SMALLEST_CLASS
+    is_narrow = not isinstance(rows, SparseRows) and rows.shape[1] <= MOST_COLUMNS
+    has_rows = splitter.fewest_rows >= FEWEST_ROWS
+    return has_classes and is_narrow and has_rows and len(splitter.fold_numbers()) <= MOST_FOLDS
+
+
+def _learned_spaces(kind: Any, options: TuningOptions, splitter: LeaveOneOut) -> list[Space]:
+    rows = splitter.data.rows
+    if isinstance(rows, SparseRows):
+        raise ValueError("A distance cannot be learned on sparse rows. Reduce them to dense ones.")
+    require_few_columns(rows.shape[1])
+    if options.penalty is None:
+        penalties = list(DEFAULT_PENALTIES[len(rows) > MANY_ROWS :])
+    else:
+        penalties = [*map(checked_penalty, listed_values(options.penalty, "penalty"))]
+    return [Space("minkowski", 2, STARTS[kind], kind, penalty) for penalty in penalties]
+
+
+def checked_penalty(given: Any) -> float:
+    if isinstance(given, bool) or not isinstance(given, numbers.Real) or not float(given) >= 0:
+        raise ValueError(f"penalty must be a number of 0 or more, not {given!r}.")
+    return float(given)
+
+
+def _has_one_vote(options: TuningOptions) -> bool:
+    """Whether k and the weights are fixed, as in `best_params_` that are passed back."""
+    given = options.n_neighbors, options.weights
+    return options.n_neighbors is not None and all(map(_is_one_value, given))
+
+
+def _fits(options: TuningOptions, space: Space, others: tuple[str, ...]) -> bool:
+    """Whether the metric, p and scale are each one value: that of `space`, or one of `others`."""
+    pairs = zip((options.metric, options.p, options.scale), space[:3], strict=True)
+    return all(_is_one_value(given) and given in (own, *others) for given, own in pairs)
+
+
+def _plain_spaces(options: TuningOptions, splitter: LeaveOneOut) -> list[Space]:
+    rows = splitter.data.rows
+    is_sparse = isinstance(rows, SparseRows)
+    if _leaves_distance_open(options) and not is_sparse:
+        pairs = [
+            one for one in DEFAULT_PAIRS if one[0] == 2 or rows.shape[1] <= MOST_COLUMNS_FOR_P_1
+        ]
+        return [Space("minkowski", p, scale) for p, scale in pairs]
+    ps = DEFAULT_P if _is_auto(options.p) else listed_p(options.p)
+    metrics = listed_values(options.metric, "metric")
+    if not _is_auto(options.scale):
+        scales = [*map(checked_scale, listed_values(options.scale, "scale"))]
+    elif "haversine" in metrics:
+        scales = [None]
+    else:
+        is_linear = is_sparse or metrics != ["minkowski"] or any(map(is_matrix, ps))
+        scales = [*(LINEAR_SCALES if is_linear else DEFAULT_SCALES)]
     spaces = []
-    scales = map(checked_scale, listed_values(options.scale, "scale"))
-    for scale, metric in itertools.product(scales, listed_values(options.metric, "metric")):
+    for scale, metric in itertools.product(scales, metrics):
         if metric in ("precomputed", "nan_euclidean") or (metric == "haversine" and scale):
             raise ValueError(f"Settings cannot be chosen for {metric=}, {scale=}.")
-        spaces += [
-            Space(metric, p, scale) for p in (listed_p(options.p) if metric == "minkowski" else [2])
-        ]
+        spaces += [Space(metric, p, scale) for p in (ps if metric == "minkowski" else [2])]
     return spaces
 
 
-def _names_the_learned_candidate(options: TuningOptions) -> bool:
-    """Whether these are the `best_params_` of a learned distance, passed back to rebuild it."""
-    given = options.n_neighbors, options.weights, options.metric, options.p, options.scale
-    is_fixed = options.n_neighbors is not None and all(map(_is_one_value, given))
-    return is_fixed and given[2:] == LEARNED[:3]
+def _is_auto(given: Any) -> bool:
+    return isinstance(given, str) and given == AUTO
 
 
 def _is_one_value(given: Any) -> bool:

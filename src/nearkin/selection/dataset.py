@@ -8,14 +8,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nearkin.search.duplicates import NO_GROUPS
+from nearkin.support import threads
 from nearkin.support.arrays import Array, evenly_spaced
 from nearkin.support.labels import Labels, encode_groups, single_labels
 from nearkin.support.lazy import Chunked, in_memory, is_lazy
-from nearkin.support.sparse import Rows
+from nearkin.support.sparse import Rows, SparseRows
 from nearkin.support.validation import as_borrowed_rows, checked_threads
 
 if TYPE_CHECKING:
     from nearkin.selection.tables import TableOrigin
+
+# The fraction of the golden ratio, as usual in multiplicative hashing.
+MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +29,12 @@ class Dataset:
     # Rows of one group are held out together.
     groups: Array = field(default_factory=lambda: NO_GROUPS)
     origin: TableOrigin | None = None  # If they were read from a table.
+    groups_are_copies: bool = False  # If so, the groups were found, and not given.
+    # `shuffled` sets the rest. Samples and folds are taken in `order`, so they are the same rows
+    # however the table is sorted.
+    seed: int = 0
+    digests: Array = field(default_factory=lambda: np.empty(0, np.uint64))
+    order: Array = field(default_factory=lambda: np.empty(0, np.intp))
 
     @property
     def table_origin(self) -> TableOrigin:
@@ -32,11 +42,27 @@ class Dataset:
         assert self.origin is not None
         return self.origin
 
+    @property
+    def has_given_groups(self) -> bool:
+        return bool(len(self.groups)) and not self.groups_are_copies
+
+    def shuffled(self, seed: int, thread_count: int = 1) -> Dataset:
+        """With a random order of the rows, which only their contents and the seed decide."""
+        digests = row_digests(self.rows, thread_count)
+        keys = [self.groups] * bool(len(self.groups)) + [self.labels.codes, digests]
+        order = np.random.default_rng(seed).permutation(_lexsort(*keys))
+        return replace(self, seed=seed, digests=digests, order=order)
+
     def part(self, rows: Array) -> Dataset:
-        """Some of the rows, in memory. The numbers of rows in chunks must ascend."""
+        """Some of the rows, in memory."""
         labels = self.labels._replace(codes=self.labels.codes[rows])
         groups = self.groups[rows] if len(self.groups) else NO_GROUPS
-        return replace(self, rows=self.rows[rows], labels=labels, groups=groups)
+        taken: Rows
+        if isinstance(self.rows, Chunked):
+            taken = self.rows[np.sort(rows)][rows.argsort().argsort()]
+        else:
+            taken = self.rows[rows]
+        return Dataset(taken, labels, groups, self.origin, seed=self.seed)
 
     def sample(self, most: int) -> Dataset:
         """Up to `most` evenly spaced rows, in memory and in their order."""
@@ -55,3 +81,34 @@ def dataset_of(X: Any, y: Any, groups: Any, n_jobs: Any) -> Dataset:
         y, groups = in_memory(y, groups)
         rows = as_borrowed_rows(X, checked_threads(n_jobs))
     return Dataset(rows, single_labels(y, len(rows)), encode_groups(groups, len(rows)))
+
+
+def row_digests(rows: Rows | Chunked, thread_count: int = 1) -> Array:
+    """A 64-bit number for each row, which depends only on its values as float64."""
+    if isinstance(rows, Chunked):
+        return np.concatenate(rows.each(row_digests))
+    if isinstance(rows, SparseRows):
+        starts, columns, values = rows.cells
+        running = np.concatenate([np.zeros(1, np.uint64), _cell_digests(values, columns).cumsum()])
+        return np.diff(running[starts])
+    columns = np.arange(rows.shape[1])
+    blocks = threads.split(len(rows), 2**16 // len(columns))
+    return np.concatenate(
+        threads.run_each(
+            lambda block: _cell_digests(rows[block], columns).sum(axis=1), blocks, thread_count
+        )
+    )
+
+
+def _cell_digests(values: Array, columns: Array) -> Array:
+    """A zero of either sign gives 0, so it makes no difference whether a sparse row stores it."""
+    bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)
+    for factor in ((2 * columns.astype(np.uint64) + 1) * MIXER, MIXER):
+        bits ^= bits >> np.uint64(32)
+        bits *= factor
+    return bits
+
+
+@threads.interruptible
+def _lexsort(*keys: Array) -> Array:
+    return np.lexsort(keys)

@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.metrics.moments import content_order
-from nearkin.metrics.quadratic import require_few_columns
-from nearkin.metrics.transforms import Transform, fit_scale
+from nearkin.metrics.transforms import QUANTILE_SCALES, Transform, fit_scale
 from nearkin.model.model import Model
 from nearkin.model.tuning import Space
 from nearkin.search.duplicates import NO_GROUPS
 from nearkin.search.index import RunOptions, SearchSettings
 from nearkin.selection.dataset import Dataset
 from nearkin.selection.metric_learning import learn
+from nearkin.support import threads
 from nearkin.support.arrays import Array
-from nearkin.support.sparse import SparseRows
+from nearkin.support.progress import Progress
 from nearkin.support.validation import checked_threads
 from nearkin.voting.classify import Outputs, blank_outcome
 from nearkin.voting.counting import Outcome
@@ -24,6 +24,17 @@ from nearkin.voting.rules import VoteSettings
 
 # Under leave-one-out, a learned distance is judged on rows whose labels it was not learned from.
 OUTER_FOLDS = 5
+ALL_ROWS = -1  # In place of a fold's number.
+
+# A sample to score has the first of these sizes, or up to the second if that is what it takes to
+# get RARE_ROWS of the rarest class. A table is sampled only if it is over twice as large.
+SAMPLE_ROWS, MOST_SAMPLE_ROWS, RARE_ROWS = 10_000, 30_000, 100
+
+# Quantiles and learned distances are fitted on a sample within these limits.
+FITTED_ROWS, FITTED_CELLS = 40_000, 2**23
+
+# With this many groups, the groups of one fold are a fair sample of all.
+MANY_GROUPS = 2000
 
 Split = tuple[Array, Array]  # (training rows, test rows)
 
@@ -44,14 +55,51 @@ class LeaveOneOut:
     other sets of rows.
     """
 
-    def __init__(
-        self, data: Dataset, run: RunOptions, class_weight: Any = None, seed: int = 0
-    ) -> None:
-        self.data, self.run, self.class_weight, self.seed = data, run, class_weight, seed
+    def __init__(self, data: Dataset, run: RunOptions, class_weight: Any = None) -> None:
+        self.data, self.run, self.class_weight = data, run, class_weight
         self.tested = np.arange(len(data.rows))  # The row behind each held-out prediction.
         largest_group = int(np.bincount(data.groups).max()) if len(data.groups) else 1
         self.fewest_rows = len(data.rows) - largest_group  # That any query is classified by.
-        self._transforms: dict[tuple[str | None, bool, int], Transform] = {}
+        self.rank: int | None = None  # Of a learned quadratic form.
+        self._transforms: dict[tuple[Any, ...], Transform] = {}
+
+    def test_a_sample(self) -> None:
+        """From now on only a sample is held out. Each row of it is still classified by all."""
+        self.tested = np.sort(self._sample)
+
+    def sample_positions(self) -> Array:
+        """Where that sample stands among the predictions, in an order that its contents decide."""
+        return self.tested.searchsorted(self._sample)
+
+    @cached_property
+    def _sample(self) -> Array:
+        order, groups = self.data.order, self.data.groups
+        wanted = RARE_ROWS * len(order) // np.bincount(self.data.labels.codes).min().clip(1)
+        size = min(max(wanted, SAMPLE_ROWS), MOST_SAMPLE_ROWS)
+        if len(order) <= 2 * size:
+            return order
+        if not len(groups) or groups.max() >= MANY_GROUPS:
+            # Each fold costs a learning, so the sample comes from as few as can fill it.
+            order = order[np.argsort(self._fold_of[order], kind="stable")]
+        return order[:size]
+
+    @cached_property
+    def _fold_of(self) -> Array:
+        """Each row's fold: random, by whole groups or else stratified, whatever the row order."""
+        order, codes, groups = self.data.order, self.data.labels.codes, self.data.groups
+        if len(groups):
+            random = np.random.default_rng(self.data.seed)
+            return (random.permutation(groups.max() + 1) % OUTER_FOLDS).astype(np.int8)[groups]
+        folds = np.empty(len(order), np.int8)
+        folds[order[np.argsort(codes[order], kind="stable")]] = np.arange(len(order)) % OUTER_FOLDS
+        return folds
+
+    def fold_numbers(self) -> list[int]:
+        """The folds that a distance is learned for."""
+        return np.flatnonzero(np.bincount(self._fold_of[self.tested])).tolist()
+
+    def _training_rows(self, fold: int) -> Array:
+        return np.flatnonzero(self._fold_of != fold)
 
     def outcomes(
         self, space: Space, votes: Sequence[VoteSettings], ks: Array, outputs: Outputs
@@ -69,27 +117,15 @@ class LeaveOneOut:
                 _put(whole, positions, part)
         return gathered
 
-    def winners(self, space: Space, vote: VoteSettings) -> Array:
-        """The class number that each held-out query is taken for."""
-        (outcome,) = self.outcomes(space, [vote], np.array([vote.n_neighbors]), Outputs())
-        return outcome.winners[:, 0]
-
-    def winners_among(self, rows: Array, space: Space, vote: VoteSettings) -> Array:
-        """The same for some rows, in ascending order. Only a learned distance needs the others."""
-        if space.is_learned:
-            return self.winners(space, vote)[rows]
-        model, ks = self.model(space, self.transform(space)), np.array([vote.n_neighbors])
-        return model.sweep(None, [vote], ks, Outputs(), rows)[0].winners[:, 0]
-
     def folds(self, space: Space) -> Iterator[Fold]:
         if not space.is_learned:
-            yield Fold(self.model(space, self.transform(space)), None, None, slice(None))
+            only = None if len(self.tested) == len(self.data.rows) else self.tested
+            yield Fold(self.model(space, self.transform(space)), None, only, slice(None))
             return
-        folds = self._outer_folds()
-        for fold in range(folds.max() + 1):
-            transform = self.transform(space, fold, np.flatnonzero(folds != fold))
-            test = np.flatnonzero(folds == fold)
-            yield Fold(self.model(space, transform), None, test, test)
+        for fold in self.fold_numbers():
+            positions = np.flatnonzero(self._fold_of[self.tested] == fold)
+            model = self.model(space, self.transform(space, fold))
+            yield Fold(model, None, self.tested[positions], positions)
 
     def model(self, space: Space, transform: Transform, data: Dataset | None = None) -> Model:
         """A classifier of all the rows, or of `data`. It has no vote settings yet."""
@@ -98,74 +134,86 @@ class LeaveOneOut:
             data.rows, data.labels, transform, search, self.run, self.class_weight, data.groups
         )
 
-    def transform(self, space: Space, fold: int = -1, rows: Array | None = None) -> Transform:
+    def learn_for_folds(self, spaces: Sequence[Space], progress: Progress) -> None:
+        """Learns these spaces' transforms ahead of their use, each on a thread."""
+
+        def learn_one(task: tuple[Space, int]) -> None:
+            self.transform(*task)
+            progress.advance(f"learned for fold {task[1] + 1}, with penalty={task[0].penalty}")
+
+        tasks = [(space, fold) for space in spaces for fold in self.fold_numbers()]
+        threads.run_each(learn_one, tasks, checked_threads(self.run.n_jobs))
+
+    def transform(self, space: Space, fold: int = ALL_ROWS) -> Transform:
         """The space's scaling or learned map, fitted on a fold's training rows or on all."""
-        key = space.scale, space.is_learned, fold
+        key = space.scale, space.learn_metric, space.penalty, fold
         if key not in self._transforms:
-            data = self.data if rows is None else self.data.part(rows)
-            self._transforms[key] = (
-                self._learned(data) if space.is_learned else fit_scale(space.scale, data.rows)
-            )
+            self._transforms[key] = self._fit_transform(space, fold)
         return self._transforms[key]
 
-    def _learned(self, data: Dataset) -> Transform:
-        rows, thread_count = learnable_rows(data), checked_threads(self.run.n_jobs)
-        return learn(
-            rows, data.labels.codes, data.groups, seed=self.seed, thread_count=thread_count
-        )
+    def _fit_transform(self, space: Space, fold: int) -> Transform:
+        data, rows = self.data, None if fold == ALL_ROWS else self._training_rows(fold)
+        if space.is_learned:
+            assert space.penalty is not None
+            return learn(data.part(self._fitted_rows(rows)), space.kind, space.penalty, self.rank)
+        if space.scale in QUANTILE_SCALES:
+            rows = self._fitted_rows(rows)
+        return fit_scale(space.scale, data.rows if rows is None else data.part(rows).rows)
 
-    def _outer_folds(self) -> Array:
-        """Each row's fold: random, by whole groups or else stratified, whatever the row order."""
-        codes, groups, random = (
-            self.data.labels.codes,
-            self.data.groups,
-            np.random.default_rng(self.seed),
-        )
-        if len(groups):
-            return (random.permutation(groups.max() + 1) % OUTER_FOLDS)[groups]
-        order = random.permutation(content_order(learnable_rows(self.data), codes))
-        folds = np.empty(len(order), np.intp)
-        folds[order[np.argsort(codes[order], kind="stable")]] = np.arange(len(order)) % OUTER_FOLDS
-        return folds
+    def _fitted_rows(self, rows: Array | None) -> Array:
+        """A sample of these rows or of all, in a fixed order. Rare classes keep more than most."""
+        order, most = self.data.order, min(FITTED_ROWS, FITTED_CELLS // self.data.rows.shape[1])
+        order = order if rows is None else order[np.isin(order, rows, kind="table")]
+        if len(order) <= most:
+            return order
+        codes = self.data.labels.codes[order]
+        sizes = np.bincount(codes).clip(1)
+        # Taking a class's rows from the first so many times `most` multiplies its share.
+        factors = (len(order) / (10 * len(sizes) * sizes)).clip(1)
+        return order[np.arange(len(order)) < most * factors[codes]]
 
 
 class GivenSplits(LeaveOneOut):
     """The user's splits. Scaling and learning see only each one's training rows."""
 
     def __init__(
-        self, splits: Sequence[Split], data: Dataset, run: RunOptions, class_weight: Any, seed: int
+        self, splits: Sequence[Split], data: Dataset, run: RunOptions, class_weight: Any
     ) -> None:
-        super().__init__(data, run, class_weight, seed)
+        super().__init__(data, run, class_weight)
         every = np.arange(len(data.rows))
         self.splits = [(every[train], every[test]) for train, test in splits if len(test)]
         if not self.splits:
             raise ValueError("cv gave no split with test rows.")
+        if data.groups_are_copies:
+            self.splits = [
+                (train[~np.isin(data.groups[train], data.groups[test])], test)
+                for train, test in self.splits
+            ]
         self.tested = np.concatenate([test for _, test in self.splits])
         self.fewest_rows = min(len(train) for train, _ in self.splits)
+
+    def test_a_sample(self) -> None:
+        """The user has said which rows to test."""
+
+    def sample_positions(self) -> Array:
+        return np.arange(len(self.tested))
+
+    def fold_numbers(self) -> list[int]:
+        return list(range(len(self.splits)))
+
+    def _training_rows(self, fold: int) -> Array:
+        return self.splits[fold][0]
 
     def folds(self, space: Space) -> Iterator[Fold]:
         start = 0
         for fold, (train, test) in enumerate(self.splits):
             training = replace(self.data.part(train), groups=NO_GROUPS)
-            model = self.model(space, self.transform(space, fold, train), training)
+            model = self.model(space, self.transform(space, fold), training)
             yield Fold(model, self.data.rows[test], None, slice(start, start + len(test)))
             start += len(test)
 
 
-def learnable_rows(data: Dataset) -> Array:
-    """The rows, if a distance can be learned from them."""
-    if isinstance(data.rows, np.ndarray):
-        require_few_columns(data.rows.shape[1])
-        return data.rows
-    if isinstance(data.rows, SparseRows):
-        raise ValueError("A distance cannot be learned on sparse rows. Reduce them to dense ones.")
-    raise ValueError(
-        "A distance cannot be learned from rows in chunks. Learn it on a sample, and give its "
-        "matrix as p."
-    )
-
-
 def _put(whole: Outcome, positions: Array | slice, part: Outcome) -> None:
-    for name in ("winners", "probabilities", "true_share", "rival_share"):
+    for name in set(Outcome._fields) - {"truth"}:
         if len(getattr(part, name)):
             getattr(whole, name)[positions] = getattr(part, name)

@@ -354,6 +354,11 @@ class Schema:
         edges = itertools.accumulate((len(column.outputs()) for column in self.columns), initial=0)
         return [slice(*pair) for pair in itertools.pairwise(edges)]
 
+    def sums_by_column(self, amounts: Array) -> dict[str, float]:
+        """Adds up an amount for each output by the column that it comes from, the highest first."""
+        sums = np.add.reduceat(amounts, [span.start for span in self.spans])
+        return {self.columns[j].name: float(sums[j]) for j in np.argsort(-sums, kind="stable")}
+
     def named(self, table: Table) -> Table:
         """Names the columns of a table that has no header.
 

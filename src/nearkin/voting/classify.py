@@ -18,7 +18,8 @@ class Outputs(NamedTuple):
     """What an outcome should hold beside the winners."""
 
     probabilities: bool = False
-    # A class for each query. With it, the outcome has that class's share and its best rival's.
+    # A class for each query. With it, the outcome has that class's share, its best rival's, and
+    # the sum of the squared shares.
     truth: Array = NO_TRUTH
 
 
@@ -43,7 +44,13 @@ def classify(
         for column in targets:
             (classes, codes), counts = column.labels, column.class_counts(search)
             inputs = VoteInputs(
-                ks, vote_weights, prefer_nearest, codes, counts, column.class_weights
+                ks,
+                vote_weights,
+                prefer_nearest,
+                codes,
+                counts,
+                column.class_weights,
+                settings.prior_share,
             )
             jobs.append((inputs, blank_outcome(search.count, len(ks), len(classes), outputs)))
     search.run(lambda batch: _count(batch, jobs))
@@ -63,5 +70,5 @@ def blank_outcome(queries: int, ks: int, classes: int, outputs: Outputs) -> Outc
     """Arrays for the kernel to fill. Those that are not wanted have no rows."""
     winners = np.empty((queries, ks), np.int32)
     probabilities = np.zeros((queries if outputs.probabilities else 0, ks, classes))
-    true_share, rival_share = (np.empty((len(outputs.truth), ks)) for _ in range(2))
-    return Outcome(winners, probabilities, outputs.truth, true_share, rival_share)
+    shares = (np.empty((len(outputs.truth), ks)) for _ in range(3))
+    return Outcome(winners, probabilities, outputs.truth, *shares)

@@ -168,6 +168,7 @@ class VoteInputs(NamedTuple):
     labels: Array
     class_counts: ClassCounts
     class_weights: Array
+    prior_share: float
 
 
 class Outcome(NamedTuple):
@@ -178,14 +179,15 @@ class Outcome(NamedTuple):
     truth: Array  # An input: the true class of each query.
     true_share: Array  # The probability of that class.
     rival_share: Array  # The highest probability of any other class.
+    sum_of_squares: Array  # Of all the classes' probabilities.
+
+    @property
+    def class_count(self) -> int:
+        return int(self.probabilities.shape[-1])
 
     def at(self, ks: int | slice) -> "Outcome":
         """Selects by position along the axis for k."""
-        winners, probabilities, true_share, rival_share = (
-            part[:, ks]
-            for part in (self.winners, self.probabilities, self.true_share, self.rival_share)
-        )
-        return Outcome(winners, probabilities, self.truth, true_share, rival_share)
+        return Outcome(*(part if part is self.truth else part[:, ks] for part in self))
 
 
 @kernel
@@ -252,10 +254,11 @@ def _count_each_k(
         top_class = _score(accumulator, seen, whole, last, inputs.class_weights)
         outcome.winners[query, column] = top_class
         if top_class == NO_WINNER or len(outcome.probabilities) or len(outcome.truth):
-            _normalise(accumulator.scores, seen)
-            _write_outcome(
-                collector, accumulator, seen, inputs.prefer_nearest, outcome, query, column
-            )
+            floor = inputs.prior_share / len(accumulator.scores)
+            _normalise(accumulator.scores, seen, inputs.prior_share, floor)
+            winner = _winner(collector, accumulator, seen, inputs.prefer_nearest)
+            outcome.winners[query, column] = winner
+            _write_shares(accumulator, seen, floor, outcome, query, column)
     clear(accumulator, seen)
 
 
@@ -263,7 +266,7 @@ def _count_each_k(
 def _is_plain(collector: Collector, inputs: VoteInputs) -> bool:
     """Whether there is one k, every neighbour has one vote, and the lowest class wins a tie."""
     is_even = inputs.vote_weights.weighting.kind == UNIFORM and not len(inputs.class_weights)
-    is_simple = len(inputs.ks) == 1 and not inputs.prefer_nearest
+    is_simple = len(inputs.ks) == 1 and not inputs.prefer_nearest and inputs.prior_share == 0
     return is_even and is_simple and all_count_one(collector.row_weights)
 
 
@@ -335,30 +338,23 @@ def _score(
         score = accumulator.scores[place] = (full + tied) * weight_of(class_weights, label)
         top_class = signed(label) if score > highest else top_class
         highest, second = max(highest, score), max(second, min(highest, score))
-    # Two scores that differ in the last digit can make equal probabilities.
-    return top_class if second < highest * (1 - 1e-15) else NO_WINNER
+    # Scores that differ in their last digits can make equal probabilities, more so with a prior.
+    return top_class if second < highest * (1 - 1e-10) else NO_WINNER
 
 
 @inlined
-def _normalise(scores: Array, seen: int) -> None:
+def _normalise(scores: Array, seen: int, prior_share: float, floor: float) -> None:
+    """Turns the scores into probabilities. `floor` is what the prior gives each class."""
     total = ZERO
     for place in range(seen):
         total = accurate.add(total, (scores[place], 0.0))
     for place in range(seen):
-        scores[place] /= accurate.value(total)
+        scores[place] = scores[place] / accurate.value(total) * (1 - prior_share) + floor
 
 
 @inlined
-def _write_outcome(
-    collector: Collector,
-    accumulator: Accumulator,
-    seen: int,
-    prefer_nearest: bool,
-    outcome: Outcome,
-    query: int,
-    column: int,
-) -> None:
-    """Picks the winner from the normalised scores, breaking ties, and writes the outputs wanted."""
+def _winner(collector: Collector, accumulator: Accumulator, seen: int, prefer_nearest: bool) -> int:
+    """Picks the winner from the probabilities, breaking ties."""
     winner, highest, reach = NO_WINNER, 0.0, np.inf
     for place in range(seen):
         label, probability = accumulator.classes[place], accumulator.scores[place]
@@ -370,19 +366,28 @@ def _write_outcome(
         if prefer_nearest:
             reach = nearest + tie_margin(collector, nearest) if leads else reach
         highest = probability if leads else highest
-    outcome.winners[query, column] = winner
+    return winner
+
+
+@inlined
+def _write_shares(
+    accumulator: Accumulator, seen: int, floor: float, outcome: Outcome, query: int, column: int
+) -> None:
+    """Writes the probabilities that are wanted. A class that nobody voted for has `floor`."""
+    classes, scores = accumulator.classes, accumulator.scores
     if len(outcome.probabilities):
+        for label in range(len(scores) if floor else 0):
+            outcome.probabilities[query, column, label] = floor
         for place in range(seen):
-            outcome.probabilities[query, column, accumulator.classes[place]] = accumulator.scores[
-                place
-            ]
+            outcome.probabilities[query, column, classes[place]] = scores[place]
     if len(outcome.truth):
-        true_share = rival_share = 0.0
+        true_share = rival_share = floor
+        squares = (len(scores) - seen) * floor**2
         for place in range(seen):
-            is_own = accumulator.classes[place] == outcome.truth[query]
-            true_share = accumulator.scores[place] if is_own else true_share
-            rival_share = rival_share if is_own else max(rival_share, accumulator.scores[place])
-        outcome.true_share[query, column], outcome.rival_share[query, column] = (
-            true_share,
-            rival_share,
-        )
+            is_own = classes[place] == outcome.truth[query]
+            true_share = scores[place] if is_own else true_share
+            rival_share = rival_share if is_own else max(rival_share, scores[place])
+            squares += scores[place] ** 2
+        outcome.true_share[query, column] = true_share
+        outcome.rival_share[query, column] = rival_share
+        outcome.sum_of_squares[query, column] = squares

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -19,13 +20,17 @@ class Explanation:
     Attributes
     ----------
     rows, distances, labels, shares : ndarrays with an entry for each voter
-        The shares of a class add up to its probability. With ties there may be more than k voters.
+        With ties there may be more than k voters.
+    prior_share : float
+        The part of the vote that a calibrated model spreads evenly over the classes. A class's part
+        of it and the shares of its voters add up to its probability.
     """
 
     rows: Array
     distances: Array
     labels: Array
     shares: Array
+    prior_share: float = 0.0
 
 
 class DuplicateMembers:
@@ -57,6 +62,7 @@ def explain(search: Search, targets: ClassTargets, settings: VoteSettings) -> Ar
     vote_weights = vote_weights_for(search, settings)
     members = DuplicateMembers(search.row_weights, search.row_count)
     found = np.empty(search.count, object)
+    with_prior = partial(Explanation, prior_share=settings.prior_share)
 
     def describe(batch: Batch) -> None:
         shares = share_out(batch, settings.n_neighbors, vote_weights)
@@ -65,10 +71,11 @@ def explain(search: Search, targets: ClassTargets, settings: VoteSettings) -> Ar
         if not totals.all():
             raise no_votes_error(int(batch.queries[totals.argmin()]))
         labels = targets.labels.classes[targets.labels.codes[rows]]
-        columns = search.row_numbers(rows), distances, labels, votes / totals[owners]
+        votes = votes / totals[owners] * (1 - settings.prior_share)
+        columns = search.row_numbers(rows), distances, labels, votes
         edges = np.searchsorted(owners, np.arange(len(batch.slots) + 1))
         for query, (start, stop) in zip(batch.queries, itertools.pairwise(edges), strict=True):
-            found[query] = Explanation(*(column[start:stop] for column in columns))
+            found[query] = with_prior(*(column[start:stop] for column in columns))
 
     search.run(describe)
     return found

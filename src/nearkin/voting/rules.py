@@ -37,6 +37,8 @@ class VoteSettings(NamedTuple):
     weights: Any = "uniform"
     ties: str = "share"
     tie_break: str = "first"
+    # The part of every vote that is spread evenly over the classes. Only calibration sets it.
+    prior_share: float = 0.0
 
     @property
     def request(self) -> Request:

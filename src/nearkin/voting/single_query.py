@@ -60,6 +60,7 @@ class SingleQuery:
             codes,
             class_counts_of(Duplicates(), codes, index.weights, len(classes)),
             targets.class_weights,
+            settings.prior_share,
         )
         outcome = blank_outcome(1, 1, len(classes), outputs)
         accumulator = new_accumulator(len(classes), capacity)

@@ -15,7 +15,7 @@ import numpy as np
 from nearkin.kernels.compiling import inlined, routine
 from nearkin.support.arrays import Array
 
-UNIFORM, INVERSE, INVERSE_SQUARE, GAUSSIAN, EPANECHNIKOV, SOFTMAX, BY_RANK = range(7)
+UNIFORM, INVERSE, INVERSE_SQUARE, GAUSSIAN, EPANECHNIKOV, CUBIC, SOFTMAX, BY_RANK = range(8)
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ BY_NAME = {
     "inverse_square": Weighting(INVERSE_SQUARE),
     "gaussian": Weighting(GAUSSIAN),
     "epanechnikov": Weighting(EPANECHNIKOV),
+    "cubic": Weighting(CUBIC),
     "softmax": Weighting(SOFTMAX),
 }
 
@@ -80,7 +81,7 @@ class Span(NamedTuple):
 
 @inlined
 def depends_on_k(weighting: Weighting) -> bool:
-    return weighting.kind in (GAUSSIAN, EPANECHNIKOV, BY_RANK)
+    return weighting.kind in (GAUSSIAN, EPANECHNIKOV, CUBIC, BY_RANK)
 
 
 @inlined
@@ -90,6 +91,8 @@ def weight_at(weighting: Weighting, measure: float, span: Span) -> float:
         return 1.0
     if weighting.kind == INVERSE:
         return _ratio(span.nearest, measure, span.exponent)
+    if weighting.kind == CUBIC and span.exponent == 0.5:  # A root is far quicker than a power.
+        return _cubic(math.sqrt(_ratio(measure, span.kth, 1.0)), span.k)
     return _rarer_weight(weighting, measure, span)
 
 
@@ -107,8 +110,19 @@ def _rarer_weight(weighting: Weighting, measure: float, span: Span) -> float:
     share = _ratio(measure, span.kth, span.exponent)
     if weighting.kind == GAUSSIAN:
         return math.exp(-share * share / 2)
-    # The kernel ends a little past the k-th neighbour, which would otherwise have no vote.
-    return 1 - (share * span.k / (span.k + 1)) ** 2
+    return _cubic(share, span.k) if weighting.kind == CUBIC else 1 - _reach(share, span.k) ** 2
+
+
+@inlined
+def _cubic(share: float, k: int) -> float:
+    rest = 1 - _reach(share, k)
+    return rest * rest * rest
+
+
+@inlined
+def _reach(share: float, k: int) -> float:
+    """The kernel ends a little past the k-th neighbour, which would otherwise have no vote."""
+    return share * k / (k + 1)
 
 
 @inlined

@@ -1,25 +1,16 @@
-"""Checks for two things that make held-out scores too good: leaks and repeated rows.
-
-A leak is a column that gives the label away, as one does that is filled in after the outcome.
-"""
+"""Finds leaks: columns that give the label away, such as one filled in after the outcome."""
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nearkin.model.tuning import Space, Tuning
+from nearkin.model.tuning import Tuning
 from nearkin.selection.dataset import Dataset
-from nearkin.selection.splits import LeaveOneOut
-from nearkin.support import threads
 from nearkin.support.arrays import Array
-from nearkin.support.lazy import Chunked
-from nearkin.support.sparse import Rows, SparseRows
-from nearkin.voting.rules import VoteSettings
+from nearkin.support.sparse import SparseRows
 
 if TYPE_CHECKING:
     from nearkin.tables.schema import Schema
@@ -34,10 +25,6 @@ BY_VALUE, BY_MISSING = 0.97, 0.8
 
 # Rows with a value (or without one) that are all of one class count if chance is below this.
 UNLIKELY = 1e-9
-
-
-# Repeated rows are worth a mention if this share of the rows repeat, and move the score as much.
-NOTABLE = 0.01
 
 
 def find_leaks(
@@ -104,64 +91,9 @@ def _missing_values_tell(is_missing: Array, codes: Array) -> bool:
     return _errors_removed(is_missing, codes) >= BY_MISSING
 
 
-def gain_from_duplicates(splitter: LeaveOneOut, space: Space, vote: VoteSettings) -> float:
-    """How much lower the accuracy is when identical rows are held out together.
-
-    It is 0 where that would say nothing new, or where groups already say what belongs together.
-    """
-    data = splitter.data
-    if len(data.groups):
-        return 0.0
-    rows = data.rows
-    digests = np.concatenate(rows.each(_digests)) if isinstance(rows, Chunked) else _digests(rows)
-    _, groups, sizes = threads.interruptible(np.unique)(
-        digests, return_inverse=True, return_counts=True
-    )
-    is_rare = sizes[sizes > 1].sum() < NOTABLE * len(rows)
-    # With only a handful of distinct rows, new rows will be duplicates too.
-    if is_rare or len(rows) - sizes.max() < vote.n_neighbors or 4 * len(sizes) < len(rows):
-        return 0.0
-    grouped = replace(data, groups=groups.astype(np.int32))
-    together = LeaveOneOut(grouped, splitter.run, splitter.class_weight, splitter.seed)
-    # A row without a twin has the same neighbours either way.
-    (repeated,) = (sizes[groups] > 1).nonzero()
-    apart_right, together_right = (
-        np.count_nonzero(one.winners_among(repeated, space, vote) == data.labels.codes[repeated])
-        for one in (splitter, together)
-    )
-    return float(apart_right - together_right) / len(rows)
-
-
-def _digests(rows: Rows) -> Array:
-    """A 64-bit number for each row, which is equal for equal rows."""
-    digests = (hashlib.blake2b(one, digest_size=8).digest() for one in _contents(rows))
-    return np.frombuffer(b"".join(digests), np.int64)
-
-
-def _contents(rows: Rows) -> Iterator[bytes]:
-    if isinstance(rows, SparseRows):
-        starts, columns, values = rows.cells
-        for row in range(len(rows)):
-            (stored,) = values[starts[row] : starts[row + 1]].nonzero() + starts[row]
-            yield columns[stored].tobytes() + values[stored].tobytes()
-        return
-    for block in threads.row_blocks(*rows.shape):
-        some = np.ascontiguousarray(rows[block] + 0.0)  # Adding 0 turns -0.0 into 0.0.
-        yield from some.view(f"V{some[0].nbytes}").ravel().tolist()
-
-
 def leak_warnings(tuning: Tuning) -> list[str]:
     return [
         f"Warning: {name!r} gives the label away {how}. If it is known only after the label, "
         "drop it."
         for name, how in (tuning.leaks or {}).items()
-    ]
-
-
-def duplicates_note(tuning: Tuning) -> list[str]:
-    if tuning.accuracy_without_duplicates is None:
-        return []
-    return [
-        f"With duplicate rows held out together: {tuning.accuracy_without_duplicates:.3f}. Expect "
-        "this if new rows will not repeat these."
     ]

@@ -1,0 +1,92 @@
+"""Which columns matter to a model.
+
+A column's importance is how far the probabilities of held-out rows move, in mean square, when its
+value is swapped for another row's. That is Sobol's total effect. It ranks the columns much as
+permutation importance does, but needs far fewer rows, since the labels' noise is not in it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nearkin.model.model import Model
+from nearkin.model.tuning import Space
+from nearkin.search.duplicates import NO_GROUPS
+from nearkin.selection.dataset import Dataset
+from nearkin.selection.splits import LeaveOneOut
+from nearkin.support import threads
+from nearkin.support.arrays import Array
+from nearkin.support.sparse import SparseRows, as_dense
+from nearkin.voting.rules import VoteSettings
+
+# The columns share this many swaps, or so many for each row if that is less.
+MOST_SWAPS, SWAPS_PER_ROW, FEWEST_FOR_A_COLUMN = 6000, 4, 16
+
+MOST_VOTERS, MOST_CELLS = 10_000, 2**22
+
+# With more columns the swaps would take too long, and each column is judged on its own.
+MOST_COLUMNS = 1024
+
+MOST_SHOWN, LEAST_SHOWN = 8, 0.005
+
+
+def importances(splitter: LeaveOneOut, space: Space, vote: VoteSettings) -> Array | None:
+    """For each column of dense rows, its share of all their effects, or 0 if none has any."""
+    data = splitter.data
+    if isinstance(data.rows, SparseRows):
+        return None
+    sample = data.part(data.order[: min(MOST_VOTERS, MOST_CELLS // data.rows.shape[1] + 100)])
+    rows, held = np.asarray(sample.rows), len(sample.rows) // 5 + 1
+    if rows.shape[1] > MOST_COLUMNS:
+        effects = _between_classes(as_dense(splitter.transform(space).apply(rows)), sample)
+    else:
+        voters = replace(sample.part(np.arange(held, len(rows))), groups=NO_GROUPS)
+        # The votes should reach as far as they do among all the rows.
+        k = max(vote.n_neighbors * len(voters.rows) // len(data.rows), 1)
+        model = splitter.model(space, splitter.transform(space), voters)
+        effects = _total_effects(replace(model, vote=vote._replace(n_neighbors=k)), rows, held)
+    return effects / (effects.sum() or 1.0)
+
+
+def _total_effects(model: Model, rows: Array, held: int) -> Array:
+    """The first `held` rows are the queries. They take values from the others."""
+    columns = rows.shape[1]
+    count = max(min(MOST_SWAPS, SWAPS_PER_ROW * len(rows)) // columns, FEWEST_FOR_A_COLUMN)
+    queries = rows[np.arange(count) % held]
+    others = rows[held + np.arange(count) % (len(rows) - held)]
+    (before,) = model.predict_proba(queries)
+    swapped_rows, swapped_columns = (queries != others).nonzero()
+    effects = np.zeros(columns)
+    for some in threads.steps(len(swapped_rows), MOST_CELLS // (columns + len(model.classes))):
+        row, column = swapped_rows[some], swapped_columns[some]
+        changed = queries[row]
+        changed[np.arange(len(row)), column] = others[row, column]
+        moves = model.predict_proba(changed)[0] - before[row]
+        effects += np.bincount(column, (moves**2).sum(axis=1), columns)
+    return effects
+
+
+def _between_classes(points: Array, sample: Dataset) -> Array:
+    """For each column, the sum of squares between the classes' means."""
+    codes = sample.labels.codes
+    centred = (points - points.mean(axis=0)) / (np.ptp(points) or 1.0)
+    totals = np.zeros((codes.max() + 1, points.shape[1]))
+    np.add.at(totals, codes, centred)
+    return (totals**2 / np.bincount(codes).clip(1)[:, None]).sum(axis=0)
+
+
+def by_name(shares: Array | None, data: Dataset, names: Sequence[str] | None) -> dict[str, float]:
+    """The importances of a table's own columns or of an array's, the highest first."""
+    if shares is None:
+        return {}
+    if data.origin:
+        return data.origin.schema.sums_by_column(shares)
+    names = [f"x{j}" for j in range(len(shares))] if names is None else names
+    return {names[j]: float(shares[j]) for j in np.argsort(-shares, kind="stable")}
+
+
+def importance_lines(shares: dict[str, float]) -> list[str]:
+    """A line that names the columns with a share worth a mention, if there are any."""
+    top = [f"{name!r} {share:.0%}" for name, share in shares.items() if share >= LEAST_SHOWN]
+    return [f"Columns that matter most: {', '.join(top[:MOST_SHOWN])}"] * bool(top)
