@@ -15,7 +15,7 @@ from benchmarks.timing import best, seconds
 
 IRIS = Path(__file__).parents[1] / "examples" / "iris.txt"
 NEARKIN = Path(sys.executable).with_name("nearkin")
-ROWS = 100_000
+ROWS = 500_000
 
 
 def _run(*command, **variables):

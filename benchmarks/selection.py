@@ -15,6 +15,7 @@ from benchmarks.timing import best, seconds
 from nearkin import KNeighborsClassifier, KNeighborsClassifierCV, MetricLearner
 
 NCA_ROWS = 4000
+ONE_SPACE = {"p": 2, "scale": None, "scoring": "accuracy", "calibrate": False}
 
 
 def _line(job, ours, peer, theirs):
@@ -23,7 +24,7 @@ def _line(job, ours, peer, theirs):
 
 def iris_sweep():
     X, y = datasets.load_iris(return_X_y=True)
-    ours = KNeighborsClassifierCV(range(1, 31), weights="uniform", p=2, scale=None)
+    ours = KNeighborsClassifierCV(range(1, 31), weights="uniform", **ONE_SPACE)
     grid, cv = {"n_neighbors": range(1, 31)}, model_selection.LeaveOneOut()
     theirs = model_selection.GridSearchCV(neighbors.KNeighborsClassifier(), grid, cv=cv, n_jobs=-1)
     ours.fit(X, y)
@@ -34,7 +35,9 @@ def iris_sweep():
 def whole_sweep(name, folder):
     with np.load(folder / f"{name}.npz") as arrays:
         X, y = arrays["X"].astype(np.float32), arrays["y"]
-    ours = partial(KNeighborsClassifierCV(p=2, scale=None).fit, X, y)
+    ours = partial(
+        KNeighborsClassifierCV(range(1, 51), weights=["uniform", "distance"], **ONE_SPACE).fit, X, y
+    )
     ours()
     times = {peer: best(search) for peer, search in peers.self_searches(X, 51).items()}
     fastest = min(times, key=times.get)

@@ -71,6 +71,7 @@ def without_self(distances):
 KERNELS = {
     "gaussian": lambda d, kth, k: np.exp(-((d / kth) ** 2) / 2) if kth else 1,
     "epanechnikov": lambda d, kth, k: 1 - (d / (kth * (k + 1) / k)) ** 2 if kth else 1,
+    "cubic": lambda d, kth, k: (1 - d / (kth * (k + 1) / k)) ** 3 if kth else 1,
     "softmax": lambda d, kth, k: np.exp(-d / 0.07),
 }
 

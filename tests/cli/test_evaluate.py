@@ -4,12 +4,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
 import nearkin
 from nearkin import KNeighborsClassifierCV
 from nearkin.cli import main, training
+from nearkin.selection import splits
 from tests.conftest import IRIS
 from tests.tables.test_reading import as_sheets
 
@@ -28,7 +31,7 @@ def test_the_main_job():
 
 def test_what_is_not_given_is_chosen(iris):
     report = json.loads(evaluate(IRIS, "-p", 1, "--json").stdout)
-    model = KNeighborsClassifierCV(p=1, scale=[None, "nonbinary"]).fit(*iris)
+    model = KNeighborsClassifierCV(p=1).fit(*iris)
     assert report["params"] == model.best_params_
     assert report["accuracy"] == model.best_score_
     assert report["expected_accuracy"] == model.expected_score_ < model.best_score_
@@ -94,8 +97,10 @@ def test_duplicates_and_groups(run, pets):
     doubled.to_csv("doubled.csv", index=False)
     report = json.loads(run("evaluate", "doubled.csv", "--drop", "tag", "-k", 1, "--json").stdout)
     grouped = json.loads(run("evaluate", "doubled.csv", "--group", "tag", "-k", 1, "--json").stdout)
-    assert report["accuracy"] == 1
-    assert max(report["accuracy_without_duplicates"], grouped["accuracy"]) < 0.5
+    assert report["accuracy"] == report["accuracy_without_duplicates"] < 0.5
+    assert (report["copies"], grouped["copies"]) == (120, 0)
+    assert grouped["accuracy"] < 0.5
+    assert "120 rows are copies" in run("evaluate", "doubled.csv", "--drop", "tag").stdout
     assert report["baseline"] == pytest.approx(1 / 3)
 
 
@@ -119,7 +124,57 @@ def test_audit_names_the_line(run, iris_text):
 def test_learn_metric_adds_to_settings_that_are_all_given(run, pets):
     given = ["-k", 5, "-p", 2, "--weights", "uniform", "--scale", "standard", "--learn-metric"]
     run("fit", "pets.csv", "-o", "model", *given)
-    assert nearkin.load("model")[-1].cv_results_["param_learn_metric"].tolist() == [False, True]
+    tried = nearkin.load("model")[-1].cv_results_["param_learn_metric"].tolist()
+    assert tried == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("options", "kinds"),
+    [
+        ([], {False, "stretched"}),
+        (["--learn-metric"], {False, True}),
+        (["--learn-metric", "Diagonal"], {"diagonal"}),
+        (["--learn-metric=full", "--penalty", 1], {"full"}),
+        (["--learn-metric", "false"], set()),
+        (["-p", 2], set()),
+    ],
+)
+def test_what_is_learned(run, pets, options, kinds):
+    run("fit", *options, "pets.csv", "-o", "model")
+    assert set(nearkin.load("model")[-1].cv_results_.get("param_learn_metric", [])) == kinds
+
+
+def test_the_columns_that_matter_have_the_tables_own_names(run):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.random((200, 2)), columns=["noise", "more noise"])
+    frame["soil"] = random.choice(["clay", "sand", "loam", "peat"], 200)
+    frame.assign(wet=frame.soil.isin(["clay", "peat"])).to_csv("soil.csv", index=False)
+    for options in ([], ["-k", 5, "-p", 2, "--scale", "none"]):
+        shares = json.loads(run("evaluate", "soil.csv", "--json", *options).stdout)["importances"]
+        assert set(shares) == set(frame)
+        assert shares["soil"] > 0.9
+    assert "Columns that matter most: 'soil'" in run("evaluate", "soil.csv").stdout
+
+
+def test_a_sample_may_lack_a_class(run, monkeypatch):
+    for name in ("SAMPLE_ROWS", "MOST_SAMPLE_ROWS"):
+        monkeypatch.setattr(splits, name, 50)
+    frame = pd.DataFrame(np.random.default_rng(0).random((600, 2)), columns=["a", "b"])
+    frame["c"] = [*"uvwxyz", *np.where(frame.a[6:] > 0.5, "high", "low")]
+    frame.to_csv("rare.csv", index=False)
+    report = json.loads(run("evaluate", "rare.csv", "--json", "--report", "page.html").stdout)
+    assert (report["rows"], report["held_out_rows"], np.sum(report["confusion"])) == (600, 50, 50)
+    assert None in report["recall"]
+    assert "a sample of 50 rows" in Path("page.html").read_text(encoding="utf-8")
+    assert "accuracy on a sample" in run("evaluate", "rare.csv").stdout
+
+
+def test_an_explanation_shows_the_priors_share(run, pets):
+    run("fit", "pets.csv", "-o", "model")
+    share = nearkin.load("model")[-1].prior_share_
+    assert f"| prior (share {share:.3g})" in run("predict", "model", "pets.csv", "--explain").stdout
+    run("fit", "pets.csv", "-o", "model", "--no-calibrate")
+    assert "prior" not in run("predict", "model", "pets.csv", "--explain").stdout
 
 
 @pytest.mark.parametrize(

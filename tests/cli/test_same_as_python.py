@@ -39,7 +39,8 @@ def check(run, path, label, frame):
     model = model_of_the_guide().fit(X, y)
     assert report["params"] == model[-1].best_params_
     assert report["expected_accuracy"] == model[-1].expected_score_
-    assert report["accuracy_without_duplicates"] == model[-1].accuracy_without_duplicates_
+    assert report["copies"] == model[-1].n_copies_
+    assert report["importances"] == model[0].sum_by_column(model[-1].feature_importances_)
     assert report["leaks"] == model[0].leaks_
     assert_array_equal(out.prediction, model.predict(X))
     assert_allclose(out.filter(like="proba_"), model.predict_proba(X), atol=1e-6)
@@ -62,7 +63,7 @@ def test_a_public_table(run, name):
     check(run, path, label, pd.read_csv(path, **reading).dropna(how="all"))
 
 
-@pytest.mark.parametrize("scale", ["none", "standard", "nonbinary"])
+@pytest.mark.parametrize("scale", ["none", "standard", "nonbinary", "robust", "rank"])
 def test_a_scale_means_the_same_in_both(run, pets, scale):
     options = ["--n-neighbors", 3, "-p", "inf", "--weights", "distance", "--scale", scale]
     assert (

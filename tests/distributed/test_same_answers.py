@@ -18,7 +18,9 @@ from nearkin import (
     save,
 )
 from nearkin.distributed import index
+from nearkin.selection import splits
 from tests import awkward
+from tests.selection.test_learning import hidden_in_noise
 
 # Uneven, empty, smaller than k, and more than meet in one merge.
 CHUNKS = (0, 700, 2, 1, 0, 300, 3, 40, 90, 1, 60, 3)
@@ -117,6 +119,18 @@ def test_the_sweep(scheduler, scoring):
         assert_same(
             model.predict_proba(chunked(queries, QUERY_CHUNKS)), local.predict_proba(queries)
         )
+
+
+def test_learning_on_a_sample_of_rows_with_copies(scheduler, monkeypatch):
+    for name in ("SAMPLE_ROWS", "MOST_SAMPLE_ROWS", "FITTED_ROWS"):
+        monkeypatch.setattr(splits, name, 200)
+    X, y = (np.concatenate([one, one[:200]]) for one in hidden_in_noise(1000, columns=5))
+    local = KNeighborsClassifierCV().fit(X, y)
+    spread = KNeighborsClassifierCV().fit(chunked(X, (700, 0, 3, 497)), chunked(y))
+    assert (local.best_params_["learn_metric"], local.n_copies_) == ("stretched", 200)
+    for name in ("best_params_", "expected_interval_", "feature_importances_", "n_copies_"):
+        assert_equal(getattr(spread, name), getattr(local, name))
+    assert_array_equal(spread.predict_proba(X[:50] * 1.1), local.predict_proba(X[:50] * 1.1))
 
 
 def test_frames(scheduler):

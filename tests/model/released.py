@@ -121,7 +121,10 @@ ATTRIBUTES = [
 
 
 def _plain(value):
-    return vars(value) if isinstance(value, nearkin.Explanation) else np.asarray(value).tolist()
+    if isinstance(value, nearkin.Explanation):
+        assert getattr(value, "prior_share", 0) == 0
+        return {name: getattr(value, name) for name in ("rows", "distances", "labels", "shares")}
+    return np.asarray(value).tolist()
 
 
 def run(*arguments):

@@ -44,7 +44,10 @@ def draw_model(random):
         model = classifier if form == 1 else nearkin.KNeighborsRegressor(**votes)
         return model.set_params(**search).fit(X, y, pick(random, [None, y + 0.5])), X
     if form == 3:
-        return nearkin.KNeighborsClassifierCV([k, 7], scale="standard").fit(X, y.astype(str)), X
+        grids = [{"scale": "standard"}, {"scale": "rank"}, {"learn_metric": "stretched"}]
+        return nearkin.KNeighborsClassifierCV([k, 7], **pick(random, grids)).fit(
+            X, y.astype(str)
+        ), X
     if form == 4:
         return make_pipeline(nearkin.MetricLearner(n_components=1), classifier).fit(X, y), X
     frame = pd.DataFrame(X).add_prefix("x").assign(word=random.choice(["a", "b", None], 24))

@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 import nearkin
+from nearkin.estimators import learner
 from nearkin.selection import metric_learning
 
 SOURCE = str(Path(nearkin.__file__).parent)
@@ -96,7 +97,8 @@ def test_partial_fit(model, layout, earlier_parts):
     ],
 )
 def test_fitting_again(model, monkeypatch):
-    monkeypatch.setattr(metric_learning, "ROUNDS", 0)
+    # It is fitted once for each line that it runs, so the longest parts are cut short.
+    monkeypatch.setattr(learner, "learn_quadratic_form", plain_map)
     frame, model = pd.DataFrame(np.c_[X, X[:, 0] / 2], columns=list("abc")), clone(model)
     new, old = state_of(model.fit(frame, Y)), state_of(model.fit(X[:8], Y[:8]))
     for line in itertools.count():
@@ -108,3 +110,7 @@ def test_fitting_again(model, monkeypatch):
         if state == new:
             model.fit(X[:8], Y[:8])
     assert line > 50
+
+
+def plain_map(data, kind, *_):
+    return metric_learning.learn(data, kind, np.inf)

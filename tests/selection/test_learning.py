@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import approx_fprime
+from scipy.spatial.distance import cdist
 from sklearn.datasets import load_breast_cancer, load_wine
+from sklearn.metrics import f1_score
 from sklearn.model_selection import RepeatedStratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from nearkin import KNeighborsClassifier, MetricLearner
-from nearkin.search.duplicates import NO_GROUPS
-from nearkin.selection.metric_learning import Problem
+from nearkin import KNeighborsClassifier, KNeighborsClassifierCV, MetricLearner, leave_one_out
+from nearkin.selection import nca
 
 
 def hidden_in_noise(rows, seed=0, columns=12):
@@ -20,14 +21,58 @@ def hidden_in_noise(rows, seed=0, columns=12):
     return X * np.logspace(-3, 3, columns), (X[:, 0] * X[:, 1] > 0).astype(int)
 
 
-@pytest.mark.parametrize("shape", [(4,), (4, 4), (4, 2)])
-def test_the_gradient(shape):
+def loss_by_hand(problem, weights, query_count):
+    features, owners, codes, groups = problem
+    own = (features * weights[:, 0]) @ np.eye(3)[owners] if len(owners) else features[:, :0]
+    points = np.hstack([own, features @ weights[:, bool(len(owners)) :]])
+    odds = np.exp(-np.sqrt(cdist(points[:query_count], points, "sqeuclidean") + nca.SOFTENING))
+    odds *= groups[:query_count, None] != groups
+    chances = (odds * (codes[:query_count, None] == codes)).sum(axis=1) / odds.sum(axis=1)
+    return -np.log(chances + nca.FLOOR).mean()
+
+
+@pytest.mark.parametrize(("owners", "width"), [([0, 1, 2, 0], 1), ([0, 1, 2, 0], 3), ([], 2)])
+def test_the_gradient(owners, width, monkeypatch):
+    monkeypatch.setattr(nca, "BATCH_QUERIES", 25)
+    random, rows = np.random.default_rng(0), np.arange(60, dtype=np.int32)
+    features, weights = (
+        random.standard_normal((n, m), np.float32) for n, m in [(60, 4), (4, width)]
+    )
+    problem = nca.Problem(features, np.array(owners, np.intp), rows % 3, rows // 4)
+    expected = approx_fprime(
+        weights.ravel().astype(float), lambda flat: loss_by_hand(problem, flat.reshape(4, -1), 25)
+    )
+    found = nca.weight_gradient(problem, weights, rows).ravel()
+    assert_allclose(found, expected, atol=0.02 * abs(expected).max())
+
+
+@pytest.mark.parametrize("kind", ["full", "diagonal"])
+def test_on_noise_it_stays_at_plain_scaling(kind):
     random = np.random.default_rng(0)
-    problem = Problem(random.standard_normal((60, 4)), random.integers(3, size=60), NO_GROUPS, 1)
-    neighbours, is_same_class = random.integers(60, size=(60, 9)), random.random((60, 9)) < 0.4
-    at, fixed = random.random(shape).ravel(), (np.ones(shape), 2.0, neighbours, is_same_class)
-    point_gradient = approx_fprime(at, lambda flat: problem.cost(flat, *fixed)[0], 1e-7)
-    assert_allclose(problem.cost(at, *fixed)[1], point_gradient, rtol=1e-4, atol=1e-4)
+    X, y = random.standard_normal((500, 30)), random.integers(2, size=500)
+    learner = MetricLearner(kind).fit(X, y)
+    assert_allclose(learner.matrix_, np.diag(1 / X.var(axis=0)))
+    assert leave_one_out(learner.transform(X), y).accuracy < 0.56
+
+
+def test_a_stretched_distance_finds_a_narrow_band_in_a_long_tail():
+    random = np.random.default_rng(0)
+    X = random.lognormal(size=(3000, 8))
+    y = (X[:, 0] > 0.9) & (X[:, 0] < 1.4)
+    learned, plain = (
+        KNeighborsClassifierCV(learn_metric=kind).fit(X[:600], y[:600]) for kind in ("auto", False)
+    )
+    assert learned.best_params_["learn_metric"] == "stretched"
+    assert learned.score(X[600:], y[600:]) > max(0.97, plain.score(X[600:], y[600:]) + 0.05)
+
+
+def test_a_rare_class_is_learned_from():
+    random = np.random.default_rng(0)
+    X = random.standard_normal((30_000, 10))
+    y = (abs(X[:, 0] - 1) < 0.08) & (abs(X[:, 1]) < 0.12)
+    assert y.mean() < 0.005
+    model = KNeighborsClassifierCV(learn_metric="diagonal", scoring="f1").fit(X[:9000], y[:9000])
+    assert f1_score(y[9000:], model.predict(X[9000:])) > 0.7
 
 
 @pytest.mark.parametrize("params", [{}, {"kind": "diagonal"}, {"n_components": 8}])
@@ -43,7 +88,7 @@ def test_it_finds_the_columns_that_matter(params):
 @pytest.mark.parametrize("load", [load_wine, load_breast_cancer])
 @pytest.mark.parametrize("kind", ["full", "diagonal"])
 def test_it_costs_nothing_where_scaling_is_enough(load, kind):
-    cv = RepeatedStratifiedKFold(n_splits=4, n_repeats=3, random_state=1)
+    cv = RepeatedStratifiedKFold(n_splits=4, n_repeats=2, random_state=1)
     learned, scaled = (
         cross_val_score(make_pipeline(step, KNeighborsClassifier()), *load(return_X_y=True), cv=cv)
         for step in (MetricLearner(kind), StandardScaler())

@@ -103,10 +103,10 @@ def row_digests(rows: Rows | Chunked, thread_count: int = 1) -> Array:
 def _cell_digests(values: Array, columns: Array) -> Array:
     """A zero of either sign gives 0, so it makes no difference whether a sparse row stores it."""
     bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)
-    for factor in ((2 * columns.astype(np.uint64) + 1) * MIXER, MIXER):
-        bits ^= bits >> np.uint64(32)
+    for factor in ((2 * columns.astype(np.uint64) + 1) * MIXER, MIXER, MIXER):
+        bits ^= bits >> np.uint64(31)
         bits *= factor
-    return bits
+    return bits ^ (bits >> np.uint64(31))
 
 
 @threads.interruptible

@@ -29,11 +29,10 @@ QUADRATIC_KINDS = ("full", "diagonal")
 # Learning starts from plain scaling, at a size where rows lie about this far from their mean.
 START_SPREAD = 3.0
 
-RATE = 0.2  # Adam's step size.
-
 # The ridges, as multiples of the penalty. A ramp is held more firmly than its column, so that a
 # column stays straight unless the labels bend it.
 OWN_RIDGE, SHARED_RIDGE, OWN_RAMP_RIDGE, SHARED_RAMP_RIDGE = 1.0, 3.0, 4.0, 2.0
+RAMP_PACE = 0.5  # It also takes smaller steps.
 
 # A column bends at these quantiles. They are denser in the tails, where rare classes tend to lie.
 KNOT_LEVELS = 0.002 + 0.996 * np.sin(np.linspace(0, np.pi / 2, 9)).round(6) ** 2
@@ -73,13 +72,8 @@ def _solve(problem: nca.Problem, start: Array, ridge: float, seed: int) -> Array
     if ridge == math.inf:
         return start
     unit = START_SPREAD / math.sqrt((start**2).sum())
-    rates = np.full(start.shape, _rate(start.shape[1]))
-    return nca.minimise(problem, unit * start, rates, np.full(start.shape, ridge), seed) / unit
-
-
-def _rate(shared: int) -> float:
-    """Adam moves every weight about as far, so the steps of a wide matrix must be smaller."""
-    return RATE * min(1, math.sqrt(FEWEST_SHARED / shared))
+    paces = np.ones(start.shape)
+    return nca.minimise(problem, unit * start, paces, np.full(start.shape, ridge), seed) / unit
 
 
 def _directions(rows: Array, codes: Array, count: int) -> Array:
@@ -106,12 +100,12 @@ def _learn_stretched(data: Dataset, penalty: float) -> PiecewiseLinear:
     # Shared weights of 0 would have no gradient.
     noise = np.random.default_rng(data.seed).standard_normal((columns, shared)) / math.sqrt(shared)
     start[:columns] = unit * np.column_stack([np.ones(columns), 0.1 * noise])
-    rates, ridges = np.full(start.shape, _rate(shared)), np.empty(start.shape)
-    rates[columns:] /= 2
+    paces, ridges = np.ones(start.shape), np.empty(start.shape)
+    paces[columns:] = RAMP_PACE
     ridges[:columns] = [OWN_RIDGE, *[SHARED_RIDGE] * shared]
     ridges[columns:] = [OWN_RAMP_RIDGE, *[SHARED_RAMP_RIDGE] * shared]
     weights = nca.minimise(
-        _problem(data, features, owners), start, rates, penalty * ridges, data.seed
+        _problem(data, features, owners), start, paces, penalty * ridges, data.seed
     )
 
     values = np.zeros((*knots.shape, 1 + shared))

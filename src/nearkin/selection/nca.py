@@ -2,11 +2,12 @@
 
 Each query picks one of the other points, with odds exp(-distance). Its loss is minus the log of the
 chance that the pick has its class. Adam minimises the mean loss and a ridge penalty, on a random
-batch of rows at each step, so a step costs the same on a table of any size.
+batch of rows at each step, so that its time is bounded on a table of any size.
 
 Every sum here has a fixed order, so the result does not depend on threads or on vector widths.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,8 +18,14 @@ from nearkin.kernels.linalg import product
 from nearkin.support import threads
 from nearkin.support.arrays import Array
 
-# A batch has this many rows, of which the first few are its queries.
-BATCH_ROWS, BATCH_QUERIES = 512, 256
+# A batch has this share of the rows, so that its neighbourhoods are nearly as fine as the table's.
+# It keeps within these numbers of rows and of features. Its first rows are its queries.
+BATCH_SHARE, FEWEST_BATCH_ROWS, MOST_BATCH_ROWS, MOST_BATCH_FEATURES = 1 / 8, 512, 4096, 2**18
+BATCH_QUERIES = 256
+
+# Adam moves every weight about as far, so the points jitter more the more weights there are. With
+# more weights or steps than these, the steps are made smaller.
+RATE, FEW_WEIGHTS, FEW_STEPS = 0.2, 500, 100
 
 # The number of steps is interpolated between these, by the number of rows.
 STEPS_BY_ROWS = {100: 40, 300: 100, 4000: 100, 24_000: 600}
@@ -55,16 +62,17 @@ class Problem(NamedTuple):
         return int(self.owners.max(initial=-1)) + 1
 
 
-def minimise(problem: Problem, start: Array, rates: Array, ridges: Array, seed: int) -> Array:
-    """The learned weights. Each has its own step size in `rates`, and its own penalty in `ridges`.
+def minimise(problem: Problem, start: Array, paces: Array, ridges: Array, seed: int) -> Array:
+    """The learned weights. Each has a factor for its steps in `paces`, and a penalty in `ridges`.
 
     The penalty is set against the total loss, so it counts for less the more rows there are.
     """
     count = len(problem.codes)
     steps = int(np.interp(count, [*STEPS_BY_ROWS], [*STEPS_BY_ROWS.values()]))
-    weights, rates, pulls = (one.astype(np.float32) for one in (start, rates, 2 * ridges / count))
+    rate = RATE * math.sqrt(min(FEW_WEIGHTS / start.size, 1) * min(FEW_STEPS / steps, 1))
+    weights, rates, pulls = np.array([start, rate * paces, 2 * ridges / count], np.float32)
     mean, square = np.zeros_like(weights), np.zeros_like(weights)
-    for step, batch in enumerate(_batches(problem.codes, steps, seed), 1):
+    for step, batch in enumerate(_batches(problem, steps, seed), 1):
         gradient = weight_gradient(problem, weights, batch) + pulls * weights
         mean += (1 - MEAN_DECAY) * (gradient - mean)
         square += (1 - SQUARE_DECAY) * (gradient**2 - square)
@@ -74,12 +82,14 @@ def minimise(problem: Problem, start: Array, rates: Array, ridges: Array, seed: 
     return weights.astype(np.float64)
 
 
-def _batches(codes: Array, steps: int, seed: int) -> Iterator[Array]:
+def _batches(problem: Problem, steps: int, seed: int) -> Iterator[Array]:
+    codes, most = problem.codes, MOST_BATCH_FEATURES // problem.features.shape[1]
+    size = max(min(int(BATCH_SHARE * len(codes)), MOST_BATCH_ROWS, most), FEWEST_BATCH_ROWS)
     random, sizes = np.random.default_rng(seed), np.bincount(codes).clip(1)
-    copies = np.minimum(RARE_SHARE * len(codes) / sizes, len(codes) / BATCH_ROWS).clip(1)
+    copies = np.minimum(RARE_SHARE * len(codes) / sizes, len(codes) / size).clip(1)
     pool = np.arange(len(codes)).repeat(copies.astype(np.intp)[codes])
     for _ in threads.steps(steps, 1):
-        yield random.choice(pool, min(BATCH_ROWS, len(pool)), replace=False)
+        yield random.choice(pool, min(size, len(pool)), replace=False)
 
 
 def weight_gradient(problem: Problem, weights: Array, batch: Array) -> Array:
