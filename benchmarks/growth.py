@@ -14,6 +14,7 @@ from nearkin import KNeighborsClassifier, KNeighborsClassifierCV, audit, leave_o
 from nearkin.cli.predict import Extras, predict_into
 from nearkin.model.file import load_model
 from nearkin.search.index import RunOptions
+from nearkin.support.progress import Progress
 from nearkin.tables.frames import as_table
 from nearkin.tables.values import Conventions
 from nearkin.tables.write import text_writer
@@ -42,7 +43,7 @@ def _command(X, y):
     with tempfile.TemporaryDirectory() as folder:
         save(KNeighborsClassifier(10).fit(X, y), Path(folder) / "model")
         model = load_model(Path(folder) / "model", RunOptions())
-    settings = [as_table(X[:50_000])], Conventions(), Extras(), lambda line: None
+    settings = [as_table(X[:50_000])], Conventions(), Extras(), Progress()
     return lambda: predict_into(text_writer(io.BytesIO(), None, False), model, *settings)
 
 
