@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -204,3 +205,13 @@ def test_several_tables_and_the_options_that_override_guesses(run):
     given = ["--separator", ":", "--skip-rows", "1", "--ordinal", "size=S,M,L", "--numeric", "code"]
     run("fit", "1.txt", "2.txt", "-o", "model", *given)
     assert nearkin.load("model")[0].transform([["L", "011"]]).tolist() == [[2, 11]]
+
+
+def test_a_score_says_what_it_counts(run):
+    frame = pd.DataFrame({"x": np.random.default_rng(0).random(300)})
+    frame["c"] = np.where(frame.x + np.random.default_rng(1).random(300) > 1.55, "bad", "good")
+    frame.to_csv("rare.csv", index=False)
+    assert "Expected f1 for 'bad': " in run("evaluate", "rare.csv", "--scoring", "f1").stdout
+    shown = run("evaluate", "rare.csv", "--class-weight", "balanced", "--report", "p.html").stdout
+    assert re.search(r"by class weight: 0\.[78].*; baseline 0\.500", shown)
+    assert "not clearly better" not in Path("p.html").read_text(encoding="utf-8")

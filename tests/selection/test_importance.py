@@ -33,3 +33,9 @@ def test_the_encoder_adds_up_a_columns_outputs():
     assert list(encoder.sum_by_column([4, 1, 2, 3]).items()) == [("coat", 6), ("size", 4)]
     with pytest.raises(ValueError, match=r"shape \(4,\)"):
         encoder.sum_by_column([1, 2])
+
+
+def test_the_column_behind_a_very_rare_class_is_found():
+    X = np.random.default_rng(0).standard_normal((70_000, 3))
+    model = KNeighborsClassifierCV(p=2).fit(X, X[:, 0] > np.sort(X[:, 0])[-41])
+    assert model.feature_importances_.argmax() == 0 < model.feature_importances_.sum()

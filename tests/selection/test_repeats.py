@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
+from sklearn.model_selection import StratifiedKFold
 
-from nearkin import KNeighborsClassifierCV, leave_one_out
+from nearkin import KNeighborsClassifierCV, TableEncoder, leave_one_out
 from nearkin.selection.dataset import dataset_of
 from nearkin.selection.repeats import with_copies_grouped
 
@@ -53,9 +54,37 @@ def test_rows_that_are_equal_by_chance_are_left_alone(rows):
     assert not len(with_copies_grouped(data).groups)
 
 
-def test_equal_rows_with_different_labels_are_separate_cases():
-    y = np.random.default_rng(1).integers(2, size=300)
-    assert KNeighborsClassifierCV(**NEAREST).fit(np.tile(X, (3, 1)), y).n_copies_ == 0
+def test_rows_that_were_labelled_three_times_with_slips_are_still_copies():
+    random = np.random.default_rng(1)
+    rows, y = np.tile(random.random((100, 6)), (3, 1)), np.tile(Y, 3) ^ (random.random(300) < 0.1)
+    model = KNeighborsClassifierCV(**NEAREST).fit(rows, y)
+    assert model.best_score_ == leave_one_out(rows, y, groups=np.arange(300) % 100).accuracy
+
+
+def test_a_common_row_with_mixed_labels_is_not_a_set_of_copies():
+    rows, y = np.r_[X, X, np.zeros((50, 3))], np.r_[Y, Y, np.arange(50) % 5 == 0]
+    assert KNeighborsClassifierCV(**NEAREST).fit(rows, y).n_copies_ == 100
+
+
+@pytest.mark.parametrize("cv", [2, StratifiedKFold(5, shuffle=True, random_state=0)])
+def test_an_oversampled_class_stays_in_every_splits_training_rows(cv):
+    y = X[:, 0] > 0.7
+    rows = np.r_[np.flatnonzero(~y), np.tile(np.flatnonzero(y), 8)]
+    model = KNeighborsClassifierCV(cv=cv).fit(X[rows], y[rows])
+    assert model.n_copies_ == 7 * y.sum()
+    assert model.expected_score_ > 0.85
+
+
+def test_copies_that_cross_the_groups():
+    rows, y, model = np.tile(X, (2, 1)), np.tile(Y, 2), KNeighborsClassifierCV(**NEAREST)
+    assert model.fit(rows, y, np.arange(200) // 10).best_score_ < 0.65
+    assert model.fit(rows, y, np.arange(200)).best_score_ == 1
+
+
+def test_copies_are_not_taken_for_leaks():
+    rows, y = X.repeat(10, axis=0), Y.repeat(10)
+    assert KNeighborsClassifierCV(**NEAREST).fit(rows, y).leaks_ == {}
+    assert TableEncoder().fit(rows, y).leaks_ == {}
 
 
 def test_a_digest_depends_only_on_the_values():

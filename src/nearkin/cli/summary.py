@@ -10,6 +10,7 @@ from nearkin.selection.dataset import Dataset
 from nearkin.selection.importance import importance_lines
 from nearkin.selection.leaks import leak_warnings
 from nearkin.selection.repeats import copies_note
+from nearkin.selection.scoring import OF_ONE_CLASS, positive_class
 from nearkin.selection.tables import TestScore
 from nearkin.selection.tuning import TuningResult
 from nearkin.support.arrays import Array
@@ -116,9 +117,15 @@ def _scores(result: TuningResult) -> list[str]:
         f"Expected accuracy on new rows: {expected:.3f} (95% interval {low:.3f} to {high:.3f})",
         f"Baseline, always guessing {commonest!r}: {sizes.max() / rows:.3f}",
     ]
-    if (scoring := result.tuning.options["scoring"]) not in (None, "accuracy"):
-        score, (low, high) = result.tuning.expected
-        lines.append(f"Expected {scoring}: {score:.3f} ({low:.3f} to {high:.3f})")
+    score, (low, high) = result.tuning.expected
+    figures, scoring = f"{score:.3f} ({low:.3f} to {high:.3f})", result.tuning.options["scoring"]
+    if (baseline := result.weighted_baseline) is not None:
+        lines.append(f"Expected accuracy by class weight: {figures}; baseline {baseline:.3f}")
+    elif scoring not in (None, "accuracy"):
+        classes, of = result.data.labels.classes, ""
+        if scoring in OF_ONE_CLASS and len(classes) == 2:
+            of = f" for {str(classes[positive_class(result.data.labels)])!r}"
+        lines.append(f"Expected {scoring}{of}: {figures}")
     return lines
 
 

@@ -19,10 +19,9 @@ from nearkin.support.arrays import Array
 RESAMPLES = 500
 CONFIDENCE, NORMAL_QUANTILE = 0.95, 1.96
 
-# A resample leaves out only 37% of the rows, so their scores spread 1 / 0.76 times too widely. But
-# neighbours' errors are correlated, which widens the true spread. The benchmark checks this.
-# Log loss, which rare zeros dominate, needs all of the width.
-NARROWING = 0.85
+# Neighbours tend to be wrong together, so the held-out rows are worth only this share of as many
+# independent ones. Judging on the 37% that a resample leaves out has the same effect.
+INDEPENDENT_SHARE = 0.58
 
 # Beyond this many, rows are resampled in random bundles, which gives the same spread sooner.
 MOST_UNITS = 512
@@ -126,8 +125,8 @@ def _expectation(
     expected = float(np.clip(scores[best] - luck, lowest, scores[best]))
     ends = np.quantile(judged - noise.mean(), [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]).tolist()
     if rated.limits == (0, 1):
-        ends = [expected + NARROWING * (end - expected) for end in ends]
-        ends += _wilson(expected, units.sizes.sum())  # Resampling sees no doubt in 30 right of 30.
+        # Resampling sees no doubt in 30 right of 30.
+        ends += _wilson(expected, INDEPENDENT_SHARE * units.sizes.sum())
     reach = _student_quantile(units) * rated.error(best)
     ends += [expected - reach, expected + reach]
     high = max(ends) + units.handicap * (highest - expected)

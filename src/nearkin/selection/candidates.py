@@ -91,7 +91,7 @@ def checked_grid(options: TuningOptions, splitter: LeaveOneOut) -> ParameterGrid
         data = splitter.data
         raise ValueError(
             f"There are too few rows to choose settings: n_samples = {len(data.rows)}"
-            f"{', all in one group' * (len(data.groups) > 1)}, so a split has no training rows."
+            f"{', all in one group' * data.has_given_groups}, so a split has no training rows."
         )
     if options.n_neighbors is None:
         # Past half of the rows, a vote is little more than a count of the classes.

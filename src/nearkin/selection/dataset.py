@@ -29,7 +29,9 @@ class Dataset:
     # Rows of one group are held out together.
     groups: Array = field(default_factory=lambda: NO_GROUPS)
     origin: TableOrigin | None = None  # If they were read from a table.
-    groups_are_copies: bool = False  # If so, the groups were found, and not given.
+    # If copies are held out together, for each row the one that stands for it and its copies.
+    originals: Array | None = None
+    has_found_groups: bool = False  # Whether the groups are only those sets of copies.
     # `shuffled` sets the rest. Samples and folds are taken in `order`, so they are the same rows
     # however the table is sorted.
     seed: int = 0
@@ -44,7 +46,13 @@ class Dataset:
 
     @property
     def has_given_groups(self) -> bool:
-        return bool(len(self.groups)) and not self.groups_are_copies
+        return bool(len(self.groups)) and not self.has_found_groups
+
+    @property
+    def copy_count(self) -> int:
+        """How many rows are held out with another row that stands for them."""
+        rows = np.arange(len(self.rows))
+        return 0 if self.originals is None else int(np.count_nonzero(self.originals != rows))
 
     def shuffled(self, seed: int, thread_count: int = 1) -> Dataset:
         """With a random order of the rows, which only their contents and the seed decide."""
@@ -63,6 +71,13 @@ class Dataset:
         else:
             taken = self.rows[rows]
         return Dataset(taken, labels, groups, self.origin, seed=self.seed)
+
+    def first_rows(self, order: Array, most: int) -> Array:
+        """The first `most` of `order`, and enough more for rare classes to have a tenth in all."""
+        codes = self.labels.codes[order]
+        sizes = np.bincount(codes).clip(1)
+        factors = (len(order) / (10 * len(sizes) * sizes)).clip(1)
+        return order[np.arange(len(order)) < most * factors[codes]]
 
     def sample(self, most: int) -> Dataset:
         """Up to `most` evenly spaced rows, in memory and in their order."""

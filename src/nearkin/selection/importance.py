@@ -36,7 +36,8 @@ def importances(splitter: LeaveOneOut, space: Space, vote: VoteSettings) -> Arra
     data = splitter.data
     if isinstance(data.rows, SparseRows):
         return None
-    sample = data.part(data.order[: min(MOST_VOTERS, MOST_CELLS // data.rows.shape[1] + 100)])
+    taken = data.first_rows(data.order, min(MOST_VOTERS, MOST_CELLS // data.rows.shape[1] + 100))
+    sample = data.part(np.random.default_rng(data.seed).permutation(taken))
     rows, held = np.asarray(sample.rows), len(sample.rows) // 5 + 1
     if rows.shape[1] > MOST_COLUMNS:
         effects = _between_classes(as_dense(splitter.transform(space).apply(rows)), sample)

@@ -9,6 +9,7 @@ import numpy as np
 
 from nearkin.model.tuning import Tuning
 from nearkin.selection.dataset import Dataset
+from nearkin.selection.repeats import find_originals
 from nearkin.support.arrays import Array
 from nearkin.support.sparse import SparseRows
 
@@ -34,9 +35,14 @@ def find_leaks(
 
     The columns are those of the table or the schema if there is one, and otherwise the rows' own.
     """
-    if isinstance(data.rows, SparseRows) or len(data.rows) < FEWEST_ROWS:
+    if isinstance(data.rows, SparseRows):
         return {}
     sample, schema = data.sample(MOST_ROWS), data.origin.schema if data.origin else schema
+    # A copy would vouch for every value of its original.
+    if (originals := find_originals(sample.shuffled(0))) is not None:
+        sample = sample.part(np.unique(originals))
+    if len(sample.rows) < max(FEWEST_ROWS, 2 * len(np.unique(sample.labels.codes))):
+        return {}
     assert isinstance(sample.rows, np.ndarray)
     # The rows are shuffled, since a file that is sorted by class would make ties look like a leak.
     order = np.random.default_rng(0).permutation(len(sample.rows))

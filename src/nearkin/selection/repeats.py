@@ -28,42 +28,59 @@ EXCESS, FEWEST_REPEATS, LEAST_SHARE = 3, 5, 0.01
 # A table with fewer distinct rows than this is a list of a few kinds of case.
 FEWEST_DISTINCT = 20
 
-# Copies have one label. If more sets of equal rows than this differ in it, they are separate cases.
-MOST_DISAGREEING = 0.1
+# Copies mostly have one label. If more sets of equal rows than this differ in it, they may well be
+# separate cases, and only rows that are VERY_RARE count as evidence.
+MOST_DISAGREEING, VERY_RARE = 0.1, 1e-4
+
+# A set that differs in label and is this many times the usual size, such as rows of all zeros, is
+# taken to be a common case.
+OUTSIZED = 3
 
 
 def with_copies_grouped(data: Dataset) -> Dataset:
-    """Makes a group of each set of copies, unless chance explains them or there are groups."""
-    if len(data.groups):
+    """Puts each set of copies into one group: a new one, or else the group of one of them.
+
+    To give every row a group of its own is to say that there are no copies.
+    """
+    if len(data.groups) and data.groups.max() + 1 == len(data.groups):
         return data
-    _, sets, sizes = threads.interruptible(np.unique)(
-        data.digests, return_inverse=True, return_counts=True
+    if (originals := find_originals(data)) is None:
+        return data
+    if not len(data.groups):  # They are numbered in the shuffled order, as if named by content.
+        groups = np.unique(data.order.argsort()[originals], return_inverse=True)[1]
+        return replace(
+            data, groups=groups.astype(np.int32), originals=originals, has_found_groups=True
+        )
+    if (data.groups[originals] == data.groups).all():
+        return data
+    return replace(data, groups=data.groups[originals], originals=originals)
+
+
+def find_originals(data: Dataset) -> Array | None:
+    """For each row, one row that stands for all its copies. None if chance explains any repeats."""
+    _, firsts, sets, sizes = threads.interruptible(np.unique)(
+        data.digests[data.order], return_index=True, return_inverse=True, return_counts=True
     )
-    is_repeated = sizes[sets] > 1
-    if len(sizes) < FEWEST_DISTINCT or is_repeated.mean() < LEAST_SHARE:
-        return data
-    one_label = np.empty(len(sizes), np.int32)
-    one_label[sets] = data.labels.codes
-    is_unanimous = np.bincount(sets, data.labels.codes != one_label[sets]) == 0
-    if (~is_unanimous[sizes > 1]).mean() > MOST_DISAGREEING:
-        return data
-    if not _is_beyond_chance(data, is_repeated):
-        return data
-    # Rows that differ in label stay on their own. They are numbered by content, as the sets are.
-    keys = np.where(is_unanimous[sets], sets, len(sizes) + data.order.argsort())
-    groups = np.unique(keys, return_inverse=True)[1].astype(np.int32)
-    return replace(data, groups=groups, groups_are_copies=True)
+    if len(sizes) < FEWEST_DISTINCT or sizes[sizes > 1].sum() < max(LEAST_SHARE * len(sets), 1):
+        return None
+    codes = data.labels.codes[data.order]
+    disagrees = np.bincount(sets, codes != codes[firsts][sets]) > 0
+    rare = VERY_RARE if disagrees[sizes > 1].mean() > MOST_DISAGREEING else RARE
+    if not _is_beyond_chance(data, sizes[sets] > 1, rare):
+        return None
+    is_common = disagrees & (sizes > OUTSIZED * np.median(sizes[sizes > 1]))
+    originals = np.empty_like(data.order)
+    originals[data.order] = np.where(is_common[sets], data.order, data.order[firsts][sets])
+    return originals
 
 
-def _is_beyond_chance(data: Dataset, is_repeated: Array) -> bool:
+def _is_beyond_chance(data: Dataset, is_repeated: Array, rare: float) -> bool:
+    """`is_repeated` is in the shuffled order."""
     is_sparse = isinstance(data.rows, SparseRows)
     most = MOST_ROWS if is_sparse else min(MOST_ROWS, MOST_CELLS // data.rows.shape[1] + 100)
-    sample = data.order[:most]
-    twins = len(data.rows) * _chances(data.part(sample).rows)
-    is_rare = twins < RARE
-    found = np.count_nonzero(is_repeated[sample][is_rare])
-    expected = twins[is_rare].sum()
-    return bool(found >= max(EXCESS * expected + FEWEST_REPEATS, LEAST_SHARE * len(sample)))
+    twins = len(data.rows) * _chances(data.part(data.order[:most]).rows)
+    found, expected = np.count_nonzero(is_repeated[:most][twins < rare]), twins[twins < rare].sum()
+    return bool(found >= max(EXCESS * expected + FEWEST_REPEATS, LEAST_SHARE * len(twins)))
 
 
 def _chances(rows: Any) -> Array:

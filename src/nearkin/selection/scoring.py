@@ -24,6 +24,8 @@ from nearkin.voting.targets import ClassTargets
 # As in scikit-learn, a probability of 0 counts as this.
 LOWEST_PROBABILITY = 2.0**-52
 
+OF_ONE_CLASS = ("f1", "average_precision")  # Of two classes, these rate only the positive one.
+
 
 class Rating(NamedTuple):
     """Each setting's score, and each row's influence on it."""
@@ -228,7 +230,7 @@ def scorers_for(options: TuningOptions, labels: Labels) -> Scorers:
         raise ValueError(
             f"f1 needs 2 classes, but there are {len(labels.classes):,}. Use f1_macro."
         )
-    if scorer.name in ("f1", "average_precision"):
+    if scorer.name in OF_ONE_CLASS:
         scorer = _given(scorer, positive=positive_class(labels))
     elif scorer.needs_shares and options.calibrate:
         scorer = scorer._replace(rate=partial(_rate_calibrated, scorer, targets.class_weights))

@@ -164,13 +164,7 @@ class LeaveOneOut:
         """A sample of these rows or of all, in a fixed order. Rare classes keep more than most."""
         order, most = self.data.order, min(FITTED_ROWS, FITTED_CELLS // self.data.rows.shape[1])
         order = order if rows is None else order[np.isin(order, rows, kind="table")]
-        if len(order) <= most:
-            return order
-        codes = self.data.labels.codes[order]
-        sizes = np.bincount(codes).clip(1)
-        # Taking a class's rows from the first so many times `most` multiplies its share.
-        factors = (len(order) / (10 * len(sizes) * sizes)).clip(1)
-        return order[np.arange(len(order)) < most * factors[codes]]
+        return self.data.first_rows(order, most)
 
 
 class GivenSplits(LeaveOneOut):
@@ -181,14 +175,15 @@ class GivenSplits(LeaveOneOut):
     ) -> None:
         super().__init__(data, run, class_weight)
         every = np.arange(len(data.rows))
-        self.splits = [(every[train], every[test]) for train, test in splits if len(test)]
-        if not self.splits:
-            raise ValueError("cv gave no split with test rows.")
-        if data.groups_are_copies:
+        self.splits = [(every[train], every[test]) for train, test in splits]
+        if data.originals is not None:  # A copy goes where its original goes.
             self.splits = [
-                (train[~np.isin(data.groups[train], data.groups[test])], test)
+                (every[np.isin(data.originals, train)], every[np.isin(data.originals, test)])
                 for train, test in self.splits
             ]
+        self.splits = [(train, test) for train, test in self.splits if len(test)]
+        if not self.splits:
+            raise ValueError("cv gave no split with test rows.")
         self.tested = np.concatenate([test for _, test in self.splits])
         self.fewest_rows = min(len(train) for train, _ in self.splits)
 

@@ -75,6 +75,14 @@ class TuningResult:
         return np.bincount(self.data.labels.codes)
 
     @property
+    def weighted_baseline(self) -> float | None:
+        """The best constant guess's accuracy by class weight, if that is the score shown."""
+        weights = ClassTargets(self.data.labels, self._splitter.class_weight).class_weights
+        if self.tuning.options["scoring"] or not len(weights):
+            return None
+        return float((weights * self.class_sizes).max() / (weights * self.class_sizes).sum())
+
+    @property
     def recalls(self) -> Array:
         """For each class, the share of its held-out rows that were right, or NaN if it has none."""
         classes = len(self.data.labels.classes)
@@ -135,7 +143,7 @@ def tune(
     result = choose(splitter, options, progress)
     result.tuning = result.tuning._replace(
         leaks=leaks.find_leaks(data, column_names),
-        copies=len(data.rows) - int(data.groups.max()) - 1 if data.groups_are_copies else 0,
+        copies=data.copy_count,
         importances=importances(splitter, result.tuning.winner.space, result.vote),
     )
     result.importances = by_name(result.tuning.importances, data, column_names)
