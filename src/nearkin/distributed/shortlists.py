@@ -16,7 +16,14 @@ from nearkin.kernels.compiling import kernel
 from nearkin.metrics.definitions import Metric
 from nearkin.search.batches import Search
 from nearkin.search.collector import Collector, compact, consider
-from nearkin.search.duplicates import NONE, Duplicates, RowWeights, look_up, row_by_row
+from nearkin.search.duplicates import (
+    NONE,
+    Duplicates,
+    RowWeights,
+    are_withheld,
+    look_up,
+    row_by_row,
+)
 from nearkin.search.planner import Plan, Planner
 from nearkin.search.request import Request
 from nearkin.search.results import Neighbourhoods, collected
@@ -68,11 +75,11 @@ _NO_CLASS_COUNTS = ClassCounts(np.zeros(1, np.int64), np.empty(0, np.int32), np.
 
 
 def _row_by_row(search: Search, found: Neighbourhoods, held_out: Array) -> Neighbourhoods:
-    """Replaces each duplicate group by its rows, apart from the one that is withheld."""
+    """Replaces each duplicate group by its rows, apart from those that are withheld."""
     rows, entries = DuplicateMembers(search.row_weights, search.row_count).expand(found.rows)
     queries = np.searchsorted(found.starts, entries, "right") - 1
     order = np.lexsort((rows, queries))
-    order = order[rows[order] != held_out[queries[order]]]
+    order = order[~are_withheld(search.row_weights, rows[order], held_out[queries[order]])]
     starts = np.searchsorted(queries[order], np.arange(search.count + 1))
     return Neighbourhoods(starts, found.measures[entries[order]], rows[order])
 

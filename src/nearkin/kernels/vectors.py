@@ -71,10 +71,13 @@ class Vector:
         multiply = self.builder.fmul if self.is_float else self.builder.mul
         return self._new(multiply(self.value, self._operand(other)))
 
+    def __truediv__(self, other: Vector) -> Vector:
+        return self._new(self.builder.fdiv(self.value, other.value))
+
     def __or__(self, other: Vector) -> Vector:
         return self._new(self.builder.or_(self.value, other.value))
 
-    def __and__(self, other: int) -> Vector:
+    def __and__(self, other: Vector | int) -> Vector:
         return self._new(self.builder.and_(self.value, self._operand(other)))
 
     def __rshift__(self, bits: int) -> Vector:

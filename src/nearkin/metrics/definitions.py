@@ -44,6 +44,7 @@ class Metric:
     exponent: float = 1.0  # The distance that users see is the measure to this power.
     resolution: float = 0.0  # Measures that differ by no more than this are tied, however small.
     pairwise: pairwise.Pairwise | None = None  # If given, it is used in place of the formula.
+    bits: str | None = None  # Its name in `BIT_FRACTIONS`, if that gives it for rows of bits.
     is_precomputed: bool = False  # Whether a query is its own list of distances to the rows.
     calls_python: bool = False  # Whether it runs the user's code, which may not be thread-safe.
     allows_nan: bool = False
@@ -126,7 +127,9 @@ def cosine(columns: int) -> Metric:
 
 
 def hamming(columns: int) -> Metric:
-    return Metric(Formula(formulas.HAMMING, columns=columns), 0.0, gain=float(columns))
+    return Metric(
+        Formula(formulas.HAMMING, columns=columns), 0.0, gain=float(columns), bits="hamming"
+    )
 
 
 def haversine(columns: int) -> Metric:
@@ -148,8 +151,10 @@ def blockwise(pairwise: pairwise.Pairwise, *, calls_python: bool = False) -> Met
 
 def from_scipy(name: str, params: dict[str, Array]) -> Metric:
     resolution = formulas.COSINE_RESOLUTION if name in pairwise.ANGULAR else 0.0
+    measure = partial(pairwise.by_scipy, name, params)
+    bits = name if name in pairwise.BOOLEAN and not params else None
     return Metric(
-        _UNUSED, None, pairwise=partial(pairwise.by_scipy, name, params), resolution=resolution
+        _UNUSED, None, column_cost=10.0, resolution=resolution, pairwise=measure, bits=bits
     )
 
 

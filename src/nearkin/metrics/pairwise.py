@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nearkin.kernels.bits import Fraction
 from nearkin.metrics.formulas import COSINE_RESOLUTION
 from nearkin.support.arrays import Array
 from nearkin.support.sparse import Rows, SparseRows, as_dense, as_sparse
@@ -12,8 +13,19 @@ from nearkin.support.sparse import Rows, SparseRows, as_dense, as_sparse
 # (queries, training rows) -> a matrix of distances
 Pairwise = Callable[[Rows, Rows], Array]
 
+# The distances between rows of bits, each as a numerator and a denominator. The arguments count the
+# bits that are set in both rows (a), in only one or only the other (b, c), and in neither (d).
+BIT_FRACTIONS: dict[str, Fraction] = {
+    "dice": lambda a, b, c, d: (b + c, a * 2 + b + c),
+    "hamming": lambda a, b, c, d: (b + c, a + b + c + d),
+    "jaccard": lambda a, b, c, d: (b + c, a + b + c),
+    "rogerstanimoto": lambda a, b, c, d: ((b + c) * 2, a + d + (b + c) * 2),
+    "russellrao": lambda a, b, c, d: (b + c + d, a + b + c + d),
+    "sokalsneath": lambda a, b, c, d: ((b + c) * 2, a + (b + c) * 2),
+    "yule": lambda a, b, c, d: (b * c * 2, a * d + b * c),
+}
 # These see only whether a value is zero.
-BOOLEAN = frozenset({"dice", "jaccard", "rogerstanimoto", "russellrao", "sokalsneath", "yule"})
+BOOLEAN = BIT_FRACTIONS.keys() - {"hamming"}
 SCIPY_NAMES = BOOLEAN | {"braycurtis", "canberra", "correlation"}
 ANGULAR = ("cosine", "correlation")
 

@@ -4,6 +4,7 @@ A searcher may hand a query back. With RETRY it runs again in a smaller batch wi
 when many rows are tied. With ABANDONED it goes on to the planner's next searcher.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from nearkin.search.collector import (
     new_collector,
     short_slots,
 )
-from nearkin.search.duplicates import NO_GROUPS, NONE, RowWeights, find_duplicates
+from nearkin.search.duplicates import NONE, Duplicates, RowWeights, find_duplicates
 from nearkin.search.planner import Planner, without_index
 from nearkin.search.request import Request
 from nearkin.search.searcher import Points, Searcher
@@ -32,6 +33,8 @@ BATCH_ENTRIES = 2**19
 
 # With fewer queries than this, looking for equal ones would not pay.
 FEWEST_TO_POOL = 2048
+# Equal queries are handed over at least this many at a time, so that they can share one vote.
+FEWEST_IN_PART = 32
 
 TOO_FEW_FOUND = "A search found fewer neighbours than there are. This is a fault in nearkin."
 
@@ -67,6 +70,7 @@ class Search:
         self.request, self.metric = request, unindexed.metric
         self.unindexed = without_index(unindexed) if len(unindexed.rows) else None
         self.row_count = unindexed.values.shape[0]
+        self.is_sparse = isinstance(unindexed.values, SparseRows)
         self.queries = unindexed.values if queries is None else queries
         self.held_out = np.arange(len(self.queries)) if queries is None else None
         if request.only is not None:
@@ -82,73 +86,103 @@ class Search:
         # Sparse queries for dense rows are made dense a batch at a time.
         self.densifies = self.metric.has_formula and isinstance(unindexed.values, np.ndarray)
         self.initial_capacity = initial_capacity(request.k, self.row_count)
+        self.pools_rest = False
 
     def row_numbers(self, rows: Array) -> Array:
         """The numbers that users know a collector's rows by."""
         return rows
 
-    def run(self, consume: Consumer) -> None:
-        """Calls `consume` with each query once, on any thread and in any order."""
+    def run(self, consume: Consumer, *, pools_rest: bool = False) -> None:
+        """Calls `consume` with each query once, on any thread and in any order.
+
+        `pools_rest` says that it can count a REST entry (see `collector`).
+        """
         waiting = np.arange(self.count)
+        self.pools_rest = pools_rest and not self.unindexed
         if self.unindexed and not self.planner.covered:
-            if len(self._run_searcher(self.unindexed, waiting, consume)):
+            if len(self._run_searcher(self.unindexed, waiting, consume)[0]):
                 raise RuntimeError(TOO_FEW_FOUND)
             return
-        if self._may_repeat():
-            waiting, consume = self._without_repeats(consume)
+        # Looking for equal queries among all of them is likely to pay only if rows repeat too.
+        if self.count >= FEWEST_TO_POOL and len(self.duplicates.representatives):
+            waiting, consume = self._without_repeats(waiting, consume)
         position = -1
         while len(waiting):
             if not any(self.planner.plans[position + 1 :]):
                 raise RuntimeError(TOO_FEW_FOUND)
             position, searcher = self.planner.choose(position + 1, len(waiting))
-            waiting = self._run_searcher(searcher, waiting, consume)
+            waiting, consume = self._without_repeats(
+                *self._run_searcher(searcher, waiting, consume)
+            )
 
-    def _may_repeat(self) -> bool:
-        """Whether to deduplicate the queries, which is likely to pay only if rows repeat too."""
+    def _without_repeats(self, queries: Array, consume: Consumer) -> tuple[Array, Consumer]:
+        """The distinct ones of some queries, and a consumer that passes their results on to all."""
         is_alike = self.held_out is None and not isinstance(self.request.radius, np.ndarray)
-        is_many = self.count >= FEWEST_TO_POOL and isinstance(self.queries, np.ndarray)
-        return is_alike and is_many and len(self.duplicates.representatives) > 0
-
-    def _without_repeats(self, consume: Consumer) -> tuple[Array, Consumer]:
-        """The distinct queries, and a consumer that passes their results on to all."""
-        values = as_dense(self.queries)
+        if not (is_alike and isinstance(self.queries, np.ndarray) and len(queries) > 3):
+            return queries, consume
+        is_all = len(queries) == self.count
+        queries = np.arange(self.count) if is_all else queries
+        values = self.queries if is_all else self.queries[queries]
         values = np.ascontiguousarray(values, np.result_type(values, np.float32))
-        every = np.arange(self.count, dtype=np.int32)
-        distinct, duplicates = find_duplicates(values, every, NO_GROUPS, self.thread_count)
+        every = np.arange(len(queries), dtype=np.int32)
+        distinct, found = find_duplicates(values, every, self.thread_count)
+        if not len(found.representatives):
+            return queries, consume
+        links = np.full(self.count, NONE, np.int32)
+        links[queries] = np.where(found.next_duplicate == NONE, NONE, queries[found.next_duplicate])
+        duplicates = Duplicates(next_duplicate=links)
 
         def consume_all(batch: Batch) -> None:
             slots, queries = duplicates.with_members(batch.slots, batch.queries)
-            for part in threads.split(len(slots), BATCH_ENTRIES // batch.collector.rows.shape[1]):
+            most = max(BATCH_ENTRIES // batch.collector.rows.shape[1], FEWEST_IN_PART)
+            for part in threads.split(len(slots), most):
                 consume(Batch(batch.collector, slots[part], queries[part]))
 
-        return distinct.astype(np.intp), consume_all if len(duplicates.representatives) else consume
+        return queries[distinct], consume_all
 
-    def _run_searcher(self, searcher: Searcher, waiting: Array, consume: Consumer) -> Array:
-        """Runs the waiting queries through one searcher, and returns those that it abandons."""
+    def _run_searcher(
+        self, searcher: Searcher, waiting: Array, consume: Consumer
+    ) -> tuple[Array, Consumer]:
+        """Runs queries through one searcher. Returns those that it abandons, and their consumer.
+
+        A query that has to run again is costly, so equal ones do so only once.
+        """
         if not isinstance(self.queries, SparseRows):
             waiting = searcher.in_visiting_order(self.queries, waiting, self.thread_count)
         statuses = np.empty(self.count, np.int8)
-        is_failing = False
+        foregone = DONE  # If most of a batch has failed in one way, the others do so untried.
 
         def run_batch(queries: Array) -> None:
-            nonlocal is_failing
-            if is_failing:  # It has abandoned most of a batch, so the others skip it.
-                statuses[queries] = ABANDONED
+            nonlocal foregone
+            if foregone:
+                statuses[queries] = foregone
                 return
             collector = self._collect(searcher, queries, capacity)
             statuses[queries] = reached = collector.states["status"]
             (slots,) = (reached == DONE).nonzero()
             consume(Batch(collector, slots, queries[slots]))
             if len(slots) < len(queries):
-                is_failing |= bool(np.mean(reached == ABANDONED) > 0.5)
+                foregone = foregone or self._common_failure(reached)
 
         capacity, unfinished = self.initial_capacity, waiting
         while len(unfinished):
             threads.run_each(
                 run_batch, self._batches(searcher, unfinished, capacity), self.thread_count
             )
-            capacity, unfinished = capacity * 8, unfinished[statuses[unfinished] == RETRY]
-        return waiting[statuses[waiting] == ABANDONED]
+            foregone = ABANDONED if foregone == ABANDONED else DONE
+            retried = unfinished[statuses[unfinished] == RETRY]
+            capacity, (unfinished, consume) = capacity * 8, self._without_repeats(retried, consume)
+        return waiting[statuses[waiting] == ABANDONED], consume
+
+    def _common_failure(self, statuses: Array) -> int:
+        """The status that the next queries are likely to get too, or DONE."""
+        if np.mean(statuses == ABANDONED) > 0.5:
+            return ABANDONED
+        # One radius holds about as many rows for one query as for another.
+        is_too_wide = (
+            self.request.k == math.inf and len(statuses) > 3 and (statuses == RETRY).mean() > 0.5
+        )
+        return RETRY if is_too_wide else DONE
 
     def _batches(self, searcher: Searcher, queries: Array, capacity: int) -> list[Array]:
         most = max(1, min(searcher.batch_size, BATCH_ENTRIES // capacity))
@@ -174,7 +208,9 @@ class Search:
             capacity,
             self.metric.resolution,
         )
-        collector = collector._replace(is_first_try=capacity == self.initial_capacity)
+        collector = collector._replace(
+            is_first_try=capacity == self.initial_capacity, pools_rest=self.pools_rest
+        )
         points = take_float64(self.queries, queries)
         points = as_dense(points) if self.densifies else points
         searcher.collect(points, collector)

@@ -8,6 +8,10 @@ Searchers call `offer`, which appends an entry, and now and then `compact`, whic
 drops those that can no longer matter and lowers the limit. A searcher may rule a row out only if it
 is strictly beyond the limit.
 
+Under the cosine distance, all the sparse rows that share no column with a query are tied at 1. If
+the collector `pools_rest`, a searcher may end the entries with one whose row is REST. It stands for
+every row that is neither listed nor held out.
+
 The file has three parts: the record and the functions that work on a whole batch, the compiled
 functions that work on one query, and the sort that `compact` uses.
 """
@@ -41,10 +45,20 @@ DONE, RETRY, ABANDONED = range(3)
 # Rows are measured this many at a time and then offered, so neither loop waits for the other.
 OFFER_BATCH = 32
 
+REST = -2
+
 # The state of a query slot. The first `compacted` of its `count` entries have been through
-# `compact`. `held_out` is the training row that the query must not find, or NONE.
+# `compact`. `held_out` is the training row that the query must not find, or NONE. `rest` is the
+# number of rows that a REST entry stands for, or 0 if there is none.
 STATE = np.dtype(
-    [("limit", "f8"), ("count", "i8"), ("compacted", "i8"), ("held_out", "i4"), ("status", "i4")]
+    [
+        ("limit", "f8"),
+        ("count", "i8"),
+        ("compacted", "i8"),
+        ("held_out", "i4"),
+        ("status", "i4"),
+        ("rest", "i8"),
+    ]
 )
 
 
@@ -59,6 +73,7 @@ class Collector(NamedTuple):
     row_weights: RowWeights
     resolution: float  # See `Metric.resolution`.
     is_first_try: bool = True
+    pools_rest: bool = False
 
 
 def initial_capacity(k: float, row_count: int) -> int:
@@ -92,6 +107,12 @@ def clear_slots(collector: Collector, slots: Array) -> None:
 def give_up_slots(collector: Collector, slots: Array, status: int) -> None:
     """Marks some queries to be searched again, with the status RETRY or ABANDONED."""
     collector.states["limit"][slots], collector.states["status"][slots] = -math.inf, status
+
+
+def withheld_groups(collector: Collector) -> Array:
+    """For each query the group that it must not find, or NONE. The rows must have groups."""
+    held_out = collector.states["held_out"]
+    return np.where(held_out == NONE, np.int32(NONE), collector.row_weights.groups[held_out])
 
 
 def short_slots(collector: Collector, least: float) -> Array:

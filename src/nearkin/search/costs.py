@@ -96,6 +96,12 @@ def scan(points: Points, columns: int, tile: Tile, candidate_ratio: float = 2.0)
     )
 
 
+def bit_scan(points: Points) -> Cost:
+    rows, columns = len(points.rows), points.values.shape[1]
+    query = select_time(points) + rows * (0.4 + 0.002 * columns)
+    return Cost(100_000 + rows * (15 + 0.4 * columns), 50_000, query)
+
+
 def tree(points: Points, steps: float) -> Cost:
     """The cost of a k-d tree in which a query visits `steps` nodes and leaves."""
     rows, columns = len(points.rows), points.values.shape[1]

@@ -15,13 +15,16 @@ import numpy as np
 
 from nearkin.kernels import accurate
 from nearkin.kernels.accurate import UNWEIGHTED, Sum, add_by_key, weight_of
-from nearkin.kernels.compiling import inlined, kernel, signed, unsigned
+from nearkin.kernels.compiling import inlined, kernel, routine, signed, unsigned
 from nearkin.kernels.vectors import prefetch
 from nearkin.support import threads
 from nearkin.support.arrays import Array, evenly_spaced
 
 NONE = -1
 _NO_ROWS = np.empty(0, np.int32)
+
+# This is all that sets -0.0 apart from 0.0, which it equals. The hash skips it.
+SIGN_BIT = np.uint32(2**31)
 
 
 class Duplicates(NamedTuple):
@@ -75,32 +78,24 @@ def look_up(links: Array, row: int) -> int:
     return links[unsigned(row)] if unsigned(row) < unsigned(len(links)) else NONE
 
 
-def find_duplicates(
-    values: Array, rows: Array, groups: Array, thread_count: int
-) -> tuple[Array, Duplicates]:
+def find_duplicates(values: Array, rows: Array, thread_count: int) -> tuple[Array, Duplicates]:
     """Returns the distinct rows among the ascending `rows`, and the groups that they represent.
 
-    Rows in different `groups`, which may be empty, are not duplicates. If a sample shows few
-    repeats, every row is treated as distinct.
+    If a sample shows few repeats, every row is treated as distinct.
     """
-    words = values.view(np.uint32)
-    if not _has_many_repeats(words):
+    if not _has_many_repeats(values.view(np.uint32)):
         return rows, Duplicates()
-    return _distinct(words, rows, groups, thread_count)
+    return _distinct(values, rows, thread_count)
 
 
 @threads.interruptible
-def _distinct(
-    words: Array, rows: Array, groups: Array, thread_count: int
-) -> tuple[Array, Duplicates]:
-    if len(groups):
-        words = np.column_stack([words, groups.view(np.uint32)])
-    hashes = _hashes(words, thread_count)
+def _distinct(values: Array, rows: Array, thread_count: int) -> tuple[Array, Duplicates]:
+    hashes = _hashes(values.view(np.uint32), thread_count)
     representative_of = np.empty(len(rows), np.int32)
     table = np.zeros(1 << (2 * len(rows)).bit_length(), np.uint64)
-    if not _find_representatives(words, hashes, rows, table, representative_of):
+    if not _find_representatives(values, hashes, rows, table, representative_of):
         return rows, Duplicates()
-    sizes = len(words), len(words), len(rows) // 2
+    sizes = len(values), len(values), len(rows) // 2
     duplicates = Duplicates(*(np.full(size, NONE, np.int32) for size in sizes))
     dup_groups = _link(rows, representative_of, duplicates)
     return rows[representative_of == rows], duplicates._replace(
@@ -139,14 +134,15 @@ def _hash_rows(words: Array, factors: Array, out: Array) -> None:
     for row in range(len(words)):
         total = unsigned(0)
         for j in range(len(factors)):
-            total += unsigned(words[row, j]) * unsigned(factors[j])
+            word = words[row, j]
+            total += unsigned(np.uint32(0) if word == SIGN_BIT else word) * unsigned(factors[j])
         total ^= total >> unsigned(29)
         out[row] = total * unsigned(0x9E3779B97F4A7C15) >> unsigned(32)
 
 
 @kernel
 def _find_representatives(
-    words: Array, hashes: Array, rows: Array, table: Array, representative_of: Array
+    values: Array, hashes: Array, rows: Array, table: Array, representative_of: Array
 ) -> int:
     """Fills `representative_of`, and returns the number of rows that repeat an earlier one.
 
@@ -160,7 +156,7 @@ def _find_representatives(
         cell = code & mask
         while table[cell] and representative == row:
             other = np.int32(table[cell]) - 1
-            if table[cell] >> shift == code and _same(words[row], words[other]):
+            if table[cell] >> shift == code and _same(values[row], values[other]):
                 representative = other
             cell = (cell + unsigned(1)) & mask
         if representative == row:
@@ -174,7 +170,7 @@ def _find_representatives(
 def _same(first: Array, second: Array) -> bool:
     differences = 0
     for j in range(len(first)):
-        differences |= first[j] ^ second[j]
+        differences += first[j] != second[j]
     return differences == 0
 
 
@@ -201,6 +197,7 @@ def _link(rows: Array, representative_of: Array, duplicates: Duplicates) -> int:
 
 
 NO_GROUPS = np.empty(0, np.int32)
+NO_OVERLAPS = np.empty((0, 5))
 
 # Weights this close to k, relative to it, have reached it: ten weights of 0.1 make one row.
 WEIGHT_TOLERANCE = 1e-12
@@ -215,6 +212,7 @@ class RowWeights(NamedTuple):
     dup_group_weights: Array  # (duplicate groups, 2): accurate sums.
     groups: Array = NO_GROUPS  # For each row, the user's group. A group is held out as a whole.
     unit: float = 1.0  # The weight that counts as one of the k neighbours.
+    overlaps: Array = NO_OVERLAPS  # See `overlaps_of`.
 
 
 def row_by_row(duplicates: Duplicates, weights: Array) -> RowWeights:
@@ -224,10 +222,45 @@ def row_by_row(duplicates: Duplicates, weights: Array) -> RowWeights:
     )
 
 
-def pooled(duplicates: Duplicates, weights: Array) -> RowWeights:
+def pooled(duplicates: Duplicates, weights: Array, groups: Array = NO_GROUPS) -> RowWeights:
     """Row weights under which a representative is one entry with its whole group's weight."""
     weight = sums_by_dup_group(duplicates, weights, UNWEIGHTED)
-    return RowWeights(weights, Duplicates().next_duplicate, duplicates.dup_group_of, weight)
+    overlaps = overlaps_of(duplicates, weights, groups)
+    return RowWeights(weights, _NO_ROWS, duplicates.dup_group_of, weight, overlaps=overlaps)
+
+
+def overlaps_of(
+    duplicates: Duplicates, weights: Array, groups: Array, labels: Array | None = None
+) -> Array:
+    """The weight that each of the user's groups has in each duplicate group, by label if given.
+
+    Each row of the result is a duplicate group, a group, a label or 0, and an accurate sum. The
+    rows are sorted, for `overlap`.
+    """
+    if not (len(groups) and len(duplicates.representatives)):
+        return NO_OVERLAPS
+    (rows,) = (duplicates.dup_group_of != NONE).nonzero()
+    codes = np.zeros_like(rows) if labels is None else labels[rows]
+    keys = np.column_stack([duplicates.dup_group_of[rows], groups[rows], codes])
+    order = threads.interruptible(np.lexsort)(keys.T[::-1])
+    is_first = np.append(True, np.diff(keys[order], axis=0).any(axis=1))
+    sums = np.zeros((np.count_nonzero(is_first), 2))
+    amounts = weights[rows[order]] if len(weights) else UNWEIGHTED
+    add_by_key(is_first.cumsum(dtype=np.int32) - 1, amounts, UNWEIGHTED, sums)
+    return np.hstack([keys[order[is_first]], sums])
+
+
+@routine
+def overlap(overlaps: Array, dup_group: int, group: int, label: int) -> Sum:
+    """Looks up one weight of `overlaps_of`, by bisection."""
+    low, high, wanted = 0, len(overlaps), (float(dup_group), float(group), float(label))
+    while low < high:
+        middle = (low + high) // 2
+        key = overlaps[middle, 0], overlaps[middle, 1], overlaps[middle, 2]
+        if key == wanted:
+            return overlaps[middle, 3], overlaps[middle, 4]
+        low, high = (middle + 1, high) if key < wanted else (low, middle)
+    return accurate.ZERO
 
 
 def sums_by_dup_group(duplicates: Duplicates, weights: Array, amounts: Array) -> Array:
@@ -247,16 +280,20 @@ def all_count_one(row_weights: RowWeights) -> bool:
 @inlined
 def effective_weight(row_weights: RowWeights, row: int, held_out: int) -> Sum:
     """Returns the weight that a row stands for when `held_out` (a row or NONE) is left out."""
-    if (
-        len(row_weights.groups)
-        and held_out != NONE
-        and row_weights.groups[row] == row_weights.groups[held_out]
-    ):
-        return accurate.ZERO  # Its duplicates are all in the same held-out group.
-    dup_group = look_up(row_weights.dup_group_of, row)
+    dup_group, group = look_up(row_weights.dup_group_of, row), look_up(row_weights.groups, held_out)
     if dup_group == NONE:
-        return (0.0 if row == held_out else weight_of(row_weights.weights, row)), 0.0
+        is_out = row == held_out or (group != NONE and row_weights.groups[row] == group)
+        return (0.0 if is_out else weight_of(row_weights.weights, row)), 0.0
     weight = accurate.read(row_weights.dup_group_weights, dup_group)
+    if group != NONE:
+        return accurate.subtract(weight, overlap(row_weights.overlaps, dup_group, group, 0))
     if look_up(row_weights.dup_group_of, held_out) == dup_group:
         return accurate.add(weight, (-weight_of(row_weights.weights, held_out), 0.0))
     return weight
+
+
+def are_withheld(row_weights: RowWeights, rows: Array, held_out: Array) -> Array:
+    """For each of `rows`, whether it is left out with the matching row (or NONE) of `held_out`."""
+    if not len(groups := row_weights.groups):
+        return rows == held_out
+    return (held_out != NONE) & (groups[rows] == groups[held_out])

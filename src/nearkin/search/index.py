@@ -265,7 +265,7 @@ class LocalIndex:
         chosen = self._planner_for(count, request.k, thread_count)
         unindexed = Points(self.rows, self.live_rows(chosen.covered), self.metric)
         weights = self.weights if request.weighted else UNWEIGHTED
-        row_weights = chosen.row_weights(weights, request.keep_ties)._replace(groups=self.groups)
+        row_weights = chosen.row_weights(weights, self.groups, request.keep_ties)
         return Search(chosen, unindexed, row_weights, queries, request, thread_count)
 
     def live_rows(self, start: int) -> Array:
@@ -276,7 +276,7 @@ class LocalIndex:
     def _planner_for(self, query_count: int, k: float, thread_count: int) -> Planner:
         """Charges these queries with measuring the unindexed rows, and builds once that pays."""
         count, columns = self.rows.shape
-        if self._planner.covered < count and self.metric.has_formula:
+        if self._planner.covered < count and (self.metric.has_formula or self.metric.bits):
             column_cost = self.metric.column_cost
             if isinstance(self.rows, SparseRows):
                 columns, column_cost = len(self.rows.cells.values) // count, SPARSE_CELL_COST
@@ -293,8 +293,8 @@ class LocalIndex:
         if isinstance(self.rows, SparseRows):
             strategy = planner.sparse
         else:
-            rows, duplicates = find_duplicates(self.rows, rows, self.groups, thread_count)
-        points = Points(self.rows, rows, self.metric, duplicates)
+            rows, duplicates = find_duplicates(self.rows, rows, thread_count)
+        points = Points(self.rows, rows, self.metric, duplicates, groups=self.groups)
         points = points._replace(k=k) if k < math.inf else points
         plans = self._gpu_plans(points, thread_count) + strategy(points, thread_count)
         self._planner = Planner(duplicates, plans, covered=len(self.rows))

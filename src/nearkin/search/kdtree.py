@@ -51,6 +51,7 @@ from nearkin.search.collector import (
     clear_slots,
     give_up_slots,
     new_collector,
+    withheld_groups,
 )
 from nearkin.search.duplicates import NONE, Duplicates
 from nearkin.search.quantize import FloatQuantizer
@@ -61,6 +62,7 @@ from nearkin.support.arrays import Array, aligned_empty, ceil_div, empty_beside,
 from nearkin.support.sparse import as_dense, take_float64
 
 LEAF = -1
+MIXED = -2  # In place of a group, for rows of several.
 # With more rows than this, cutting the root takes too long for Ctrl-C to wait.
 MANY_ROWS = 2**24
 
@@ -217,6 +219,8 @@ class Traversal(NamedTuple):
 
     nodes: Nodes
     group_sizes: Array  # `Duplicates.group_sizes` for each row slot.
+    slot_groups: Array  # For each row slot, the user's group or MIXED. Empty without groups.
+    child_groups: Array  # The same for all the rows under each child of each node.
     family: int  # The kind of norm, from `terms.family_of`.
     p: float
     margin: int  # Added to the k-th lowest estimate to guess the cutoff.
@@ -237,6 +241,7 @@ class Stack(NamedTuple):
 def shortlist(
     traversal: Traversal,
     codes: Array,
+    withheld: Array,
     query_slots: Array,
     rank: int,
     stack: Stack,
@@ -246,8 +251,8 @@ def shortlist(
     """Lists each query's candidates in `found`, aiming for the `rank` lowest estimates.
 
     It sets `complete_below[query]` so that every row with a lower estimate is on the list, or to 0
-    if the list overflowed. Returns how many of `query_slots` it has done, and the number of nodes
-    and leaves visited.
+    if the list overflowed. The rows of the group `withheld[query]` are skipped. Returns how many of
+    `query_slots` it has done, and the number of nodes and leaves visited.
     """
     done = steps = 0
     while done < len(query_slots) and steps <= traversal.most_steps:
@@ -257,7 +262,13 @@ def shortlist(
         for position in range(len(keys) if is_sorted else 0):
             keys[position] = NO_KEY
         cutoff, listed, visited = _descend(
-            traversal, codes[query], signed(found.thresholds[query]), rank, stack, keys
+            traversal,
+            codes[query],
+            withheld[query],
+            signed(found.thresholds[query]),
+            rank,
+            stack,
+            keys,
         )
         for position in range(len(keys) if is_sorted else 0):
             listed += estimate_of(keys[position]) <= cutoff
@@ -268,7 +279,7 @@ def shortlist(
 
 @inlined
 def _descend(
-    traversal: Traversal, code: Array, cutoff: int, rank: int, stack: Stack, keys: Array
+    traversal: Traversal, code: Array, group: int, cutoff: int, rank: int, stack: Stack, keys: Array
 ) -> tuple[int, int, int]:
     """Traverses the tree for one query, and writes its candidates to `keys`.
 
@@ -285,6 +296,8 @@ def _descend(
             continue
         steps += 1
         node = unsigned(stack.nodes[unsigned(depth)])
+        if group != NONE and traversal.child_groups[node, unsigned(child)] == group:
+            continue
         below = nodes.children[node, unsigned(child)]
         if below != LEAF:
             depth += 1
@@ -297,6 +310,9 @@ def _descend(
         survivors = screen_leaf(
             nodes.leaves, start, size, code, traversal.family, traversal.p, cutoff, stack.leaf
         )
+        if survivors and group != NONE:
+            for lane in range(size):
+                survivors &= ~(signed(traversal.slot_groups[start + lane] == group) << lane)
         if survivors and len(keys) <= LONGEST_SORTED:
             cutoff = min(cutoff, _insert_survivors(traversal, keys, rank, survivors, stack, start))
         elif survivors:
@@ -425,7 +441,15 @@ class Tree(Searcher):
         margin = _margin(points.metric.norm, norm, screen.sample.shape[1])
         group_sizes, family = points.duplicates.group_sizes(self.row_in_slot), terms.family_of(norm)
         most_steps = int(costs.LONGEST_CALL / costs.tree_step(points))
-        self.traversal = Traversal(nodes, group_sizes, family, norm, margin, most_steps)
+        self.traversal = Traversal(
+            nodes,
+            group_sizes,
+            *_groups_in(points, self.row_in_slot, nodes),
+            family,
+            norm,
+            margin,
+            most_steps,
+        )
         self.batch_size = min(3072, costs.largest_batch(points))
 
     def collect(self, queries: Array, collector: Collector) -> None:
@@ -444,6 +468,11 @@ class Tree(Searcher):
             collector,
             RerankStep(0),
         )
+        withheld = (
+            withheld_groups(collector)
+            if len(self.traversal.slot_groups)
+            else np.full(count, NONE, np.int32)
+        )
         at_zero = min(bound.errors.min(), 1.0) ** bound.outer + bound.offsets[0]
         traversal = self.traversal._replace(
             lowest_guess=int(np.float32(4 * at_zero).view(np.int32))
@@ -452,7 +481,9 @@ class Tree(Searcher):
         def search(query_slots: Array, rank: int, length: int) -> tuple[Array, int]:
             """Returns the query slots whose lists turn out too short, and the steps taken."""
             found = Candidates(aligned_empty((count, length), np.int64), counts, thresholds)
-            steps = _shortlist_all(traversal, codes, query_slots, rank, found, complete_below)
+            steps = _shortlist_all(
+                traversal, codes, withheld, query_slots, rank, found, complete_below
+            )
             rerank(reranker, found, collector, RerankStep(length))
             return query_slots[thresholds[query_slots] >= complete_below[query_slots]], steps
 
@@ -493,9 +524,24 @@ class Tree(Searcher):
         return waiting.take(np.argsort(regions, kind="stable"))
 
 
+def _groups_in(points: Points, row_in_slot: Array, nodes: Nodes) -> tuple[Array, Array]:
+    """The `slot_groups` and the `child_groups` of a `Traversal`."""
+    if not len(points.groups):
+        return np.empty(0, np.int32), np.empty((0, FANOUT), np.int32)
+    groups, (dup_group_of, _, representatives) = points.groups.copy(), points.duplicates
+    (members,) = (dup_group_of != NONE).nonzero()
+    theirs = representatives[dup_group_of[members]]
+    groups[theirs[groups[theirs] != groups[members]]] = MIXED
+    by_slot = groups[row_in_slot]
+    changes = np.append(0, np.diff(by_slot) != 0).cumsum()
+    first, last = nodes.cuts[:, :-1].clip(max=len(by_slot) - 1), nodes.cuts[:, 1:] - 1
+    return by_slot, np.where(changes[first] == changes[last], by_slot[first], np.int32(MIXED))
+
+
 def _shortlist_all(
     traversal: Traversal,
     codes: Array,
+    withheld: Array,
     query_slots: Array,
     rank: int,
     found: Candidates,
@@ -505,7 +551,9 @@ def _shortlist_all(
     stack, steps = _new_stack(traversal.nodes.depth), 0
     while len(query_slots):
         threads.raise_if_cancelled()
-        done, taken = shortlist(traversal, codes, query_slots, rank, stack, found, complete_below)
+        done, taken = shortlist(
+            traversal, codes, withheld, query_slots, rank, stack, found, complete_below
+        )
         query_slots, steps = query_slots[done:], steps + taken
     return steps
 

@@ -5,9 +5,9 @@ holds a list of plans and picks the cheapest for each search. A query that one s
 goes on to a later plan, and the last plan never abandons a query.
 
 After those two classes come the strategies, which list the plans for some rows. The full order is
-k-d tree, projected 8-bit scan, 8-bit scan, float32 scan, brute force. The rest of the file makes
-the plans of the scans, including the GPU's. Some of them first *calibrate* on a sample, to choose a
-projection or an 8-bit grid and to sharpen the forecast.
+bit scan, k-d tree, projected 8-bit scan, 8-bit scan, float32 scan, brute force. The rest of the
+file makes the plans of the scans, including the GPU's. Some of them first *calibrate* on a sample,
+to choose a projection or an 8-bit grid and to sharpen the forecast.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ import numpy as np
 
 from nearkin.kernels.tiles import PORTABLE_TILES, Tile, TileSet, fastest_tiles
 from nearkin.search import costs, duplicates, projection
+from nearkin.search.bits import bit_scan
 from nearkin.search.bounds import SAMPLE_ROWS, Screen
 from nearkin.search.brute import Blockwise, Exhaustive, Precomputed
 from nearkin.search.costs import Cost
@@ -101,14 +102,14 @@ class Planner:
             later.searcher, later.forgone_savings = None, 0.0
         plan.searcher = made
 
-    def row_weights(self, weights: Array, keep_ties: bool) -> RowWeights:
+    def row_weights(self, weights: Array, groups: Array, keep_ties: bool) -> RowWeights:
         """Returns the row weights for a search. Duplicates are pooled if ties are kept."""
         if not keep_ties:
-            return duplicates.row_by_row(self.duplicates, weights)
+            return duplicates.row_by_row(self.duplicates, weights)._replace(groups=groups)
         is_weighted = len(weights) > 0
         if is_weighted not in self._pooled:
-            self._pooled[is_weighted] = duplicates.pooled(self.duplicates, weights)
-        return self._pooled[is_weighted]._replace(weights=weights)
+            self._pooled[is_weighted] = duplicates.pooled(self.duplicates, weights, groups)
+        return self._pooled[is_weighted]._replace(weights=weights, groups=groups)
 
 
 Strategy = Callable[[Points, int], list[Plan]]  # (points, threads)
@@ -146,20 +147,24 @@ def exhaustive(points: Points, thread_count: int) -> list[Plan]:
 
 def automatic(points: Points, thread_count: int) -> list[Plan]:
     """The default strategy, in which the tree and the scans compete on cost."""
-    if points.metric.norm is None:
-        return exhaustive(points, thread_count)
+    plans = []
+    if points.metric.bits:  # This one is withdrawn if the rows turn out not to be bits.
+        plans.append(Plan(partial(bit_scan, points, thread_count), costs.bit_scan(points)))
+    if points.metric.norm is not None:
+        plans.append(_tree_plan(points, thread_count))
+    return plans + scan(points, thread_count)
+
+
+def _tree_plan(points: Points, thread_count: int) -> Plan:
     make, cost = partial(Tree, points, thread_count), costs.tree(points, fewest_steps(points))
     if points.values.shape[1] <= FEW_COLUMNS:
-        return [Plan(make, cost), *scan(points, thread_count)]
+        return Plan(make, cost)
 
     def probe() -> Plan:
         return Plan(make, costs.tree(points, expected_steps(points)))
 
     # A probe usually rules the tree out, so it waits until it is a small part of the time spent.
-    return [
-        Plan(probe, cost._replace(build=cost.build + 4 * probing_time(points))),
-        *scan(points, thread_count),
-    ]
+    return Plan(probe, cost._replace(build=cost.build + 4 * probing_time(points)))
 
 
 def tree(points: Points, thread_count: int) -> list[Plan]:

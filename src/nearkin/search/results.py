@@ -5,8 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearkin.kernels.compiling import kernel, signed, unsigned
 from nearkin.search.batches import Batch, Search
-from nearkin.support.arrays import Array, ranges
+from nearkin.support import threads
+from nearkin.support.arrays import Array
+
+NO_KEY = np.iinfo(np.int64).max  # It sorts last.
 
 
 def nearest(search: Search) -> tuple[Array, Array]:
@@ -44,31 +48,62 @@ class Neighbourhoods(NamedTuple):
 def collected(search: Search, by_distance: bool) -> Neighbourhoods:
     """Runs the search, and returns every entry that the collector keeps."""
     counts = np.empty(search.count, np.intp)
-    parts: list[tuple[Array, Array, Array]] = []
+    parts: list[tuple[Array, Neighbourhoods]] = []
 
     def keep(batch: Batch) -> None:
         counts[batch.queries] = batch.collector.states["count"][batch.slots]
-        parts.append((batch.queries, *_in_order(batch, by_distance)))
+        parts.append((batch.queries, _in_order(batch, by_distance)))
 
     search.run(keep)
+    whole = _blank(counts)
+    threads.run_each(lambda _: _move(*parts.pop(), whole), range(len(parts)), search.thread_count)
+    return whole
+
+
+def _blank(counts: Array) -> Neighbourhoods:
     starts = np.concatenate([[0], counts.cumsum()])
-    measures, rows = np.empty(starts[-1]), np.empty(starts[-1], np.intp)
-    while parts:
-        part_queries, part_measures, part_rows = parts.pop()
-        cells = ranges(starts[part_queries], counts[part_queries])
-        measures[cells], rows[cells] = part_measures, part_rows
-    return Neighbourhoods(starts, measures, rows)
+    return Neighbourhoods(starts, np.empty(starts[-1]), np.empty(starts[-1], np.intp))
 
 
-def _in_order(batch: Batch, by_distance: bool) -> tuple[Array, Array]:
-    """The measures and rows of one query after the other."""
-    collector, sizes = batch.collector, batch.collector.states["count"][batch.slots]
-    places = np.arange(sizes.max(initial=0))
-    is_entry = places < sizes[:, None]
-    rows = np.where(is_entry, collector.rows[batch.slots, : len(places)], np.iinfo(np.int32).max)
-    keys = np.sort(rows.astype(np.int64) << 32 | places, axis=1)
-    cells = (keys & 0xFFFFFFFF) + batch.slots[:, None] * collector.rows.shape[1]
+@kernel
+def _move(queries: Array, part: Neighbourhoods, whole: Neighbourhoods) -> None:
+    for position in range(len(queries)):
+        shift = whole.starts[queries[position]] - part.starts[position]
+        for entry in range(part.starts[position], part.starts[position + 1]):
+            whole.measures[unsigned(entry + shift)] = part.measures[unsigned(entry)]
+            whole.rows[unsigned(entry + shift)] = part.rows[unsigned(entry)]
+
+
+def _in_order(batch: Batch, by_distance: bool) -> Neighbourhoods:
+    """The entries of one query after the other, by row, or by distance and then by row."""
+    sizes = batch.collector.states["count"][batch.slots]
+    keys, part = np.empty((len(sizes), sizes.max(initial=0)), np.int64), _blank(sizes)
+    _write_keys(batch, keys)
+    keys.sort()
     if by_distance:
-        measures = np.where(is_entry, collector.measures.take(cells), np.inf)
-        cells = np.take_along_axis(cells, measures.argsort(axis=1, kind="stable"), axis=1)
-    return collector.measures.take(cells[is_entry]), collector.rows.take(cells[is_entry])
+        cells = np.minimum(keys & 0xFFFFFFFF, keys.shape[1] - 1)
+        measures = np.where(
+            keys == NO_KEY, np.inf, batch.collector.measures[batch.slots[:, None], cells]
+        )
+        keys = np.take_along_axis(keys, measures.argsort(axis=1, kind="stable"), axis=1)
+    _read_keys(batch, keys, part)
+    return part
+
+
+@kernel
+def _write_keys(batch: Batch, keys: Array) -> None:
+    """A key is an entry's row in the high half, and its place in the query slot in the low one."""
+    for position in range(len(keys)):
+        slot = batch.slots[position]
+        rows, count = batch.collector.rows[slot], batch.collector.states[slot].count
+        for entry in range(keys.shape[1]):
+            keys[position, entry] = signed(rows[entry]) << 32 | entry if entry < count else NO_KEY
+
+
+@kernel
+def _read_keys(batch: Batch, keys: Array, part: Neighbourhoods) -> None:
+    for position in range(len(keys)):
+        measures, start = batch.collector.measures[batch.slots[position]], part.starts[position]
+        for entry in range(part.starts[position + 1] - start):
+            key, place = keys[position, entry], unsigned(start + entry)
+            part.rows[place], part.measures[place] = key >> 32, measures[unsigned(key & 0xFFFFFFFF)]

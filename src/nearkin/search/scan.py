@@ -66,9 +66,11 @@ class Scan(Searcher):
         )
         # The candidate lists are still empty, so this only sets the first thresholds.
         rerank(reranker, scan_pass.found, collector, RerankStep(0))
-        for stop, after in self._schedule(
-            rank, collector.is_first_try and collector.k < math.inf, capacity
-        ):
+        if collector.k == math.inf:  # The limit cannot fall, so no candidate need go first.
+            schedule = [(self.panel_count, RerankStep(capacity))]
+        else:
+            schedule = self._schedule(rank, collector.is_first_try, capacity)
+        for stop, after in schedule:
             while not scan_pass.scan_to(stop):
                 rerank(
                     reranker, scan_pass.found, collector, after._replace(most_left=capacity // 2)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from nearkin.metrics.definitions import Metric
 from nearkin.search.collector import Collector
-from nearkin.search.duplicates import Duplicates
+from nearkin.search.duplicates import NO_GROUPS, Duplicates
 from nearkin.support.arrays import Array
 
 
@@ -16,6 +16,7 @@ class Points(NamedTuple):
     metric: Metric
     duplicates: Duplicates = Duplicates()
     k: float = 10  # The k that queries are expected to ask for. It affects only speed.
+    groups: Array = NO_GROUPS  # The user's, for each training row.
 
 
 class Searcher:

@@ -14,7 +14,8 @@ from nearkin.kernels.sums import smallest
 from nearkin.metrics.embeddings import EPSILON, normalise_cells
 from nearkin.metrics.formulas import COSINE, Formula, measure, running_sums
 from nearkin.search.bounds import Bound, uncapped_cutoff
-from nearkin.search.collector import Collector, compact, consider
+from nearkin.search.collector import REST, Collector, compact, consider
+from nearkin.search.duplicates import NONE, all_count_one
 from nearkin.search.searcher import Points, Searcher
 from nearkin.support import threads
 from nearkin.support.arrays import Array
@@ -108,6 +109,8 @@ def _measure_all(pairs: PairBuffers, rows: Array, collector: Collector) -> None:
 # Estimates are examined in runs of this many, so that most runs are skipped at vector speed.
 RUN = 64
 
+CLEARLY_BELOW_1 = 1 - 1e-9  # A cosine distance up to this is not tied with 1.
+
 
 class InvertedLists(NamedTuple):
     """For each column, the rows that use it and their values, as in a CSC matrix."""
@@ -117,6 +120,7 @@ class InvertedLists(NamedTuple):
     values: Array
     sizes: Array  # For each row, padded to whole runs. Infinite for a row that is not searched.
     is_squared: bool
+    has_every_row: bool  # Whether none is left out for its weight of 0.
 
 
 class Scratch(NamedTuple):
@@ -156,7 +160,14 @@ class InvertedIndex(Searcher):
         by_row = SparseRows(self._renumbered(cells), width).to_scipy()
         by_column = threads.interruptible(lambda matrix: matrix.tocsc())(by_row)
         starts, rows = by_column.indptr.astype(np.int64), by_column.indices.astype(np.int32)
-        self.lists = InvertedLists(starts, rows, by_column.data, sizes, points.metric.norm == 2)
+        self.lists = InvertedLists(
+            starts,
+            rows,
+            by_column.data,
+            sizes,
+            points.metric.norm == 2,
+            len(points.rows) == len(points.values),
+        )
 
     def _embedded(self, table: SparseRows) -> tuple[CsrArrays, Array]:
         """Returns the cells, normalised if the metric is cosine, and each row's lowered size."""
@@ -166,6 +177,10 @@ class InvertedIndex(Searcher):
             normalise_cells(table.cells, cells.values)
         sizes = np.empty(len(table))
         _add_sizes(cells, self.points.metric.norm == 2, sizes)
+        if self.points.metric.formula.kind == COSINE:
+            sizes[sizes == 0] = (
+                1  # A row of zeros is as far from the others as one at a right angle.
+            )
         return cells, sizes * (1 - self.slack)
 
     def _renumbered(self, cells: CsrArrays) -> CsrArrays:
@@ -206,6 +221,10 @@ def _search(
 ) -> None:
     """Measures rows in the order of their estimates, until the next is beyond the cutoff."""
     for query in range(len(collector.states)):
+        if _has_few_overlaps(lists, queries, query, pairs, collector):
+            if _collect_by_overlap(lists, queries, query, pairs, collector):
+                continue
+            collector.states[query].count = 0
         _estimate(lists, queries, query, scratch.estimates)
         count = _heap_of_runs(scratch)
         while count:
@@ -219,6 +238,72 @@ def _search(
                 scratch.heap[0] = scratch.heap[count]
             _sift_down(scratch, 0, count)
         compact(collector, query)
+
+
+@inlined
+def _has_few_overlaps(
+    lists: InvertedLists, queries: CsrArrays, query: int, pairs: PairBuffers, collector: Collector
+) -> bool:
+    """Whether the k-th cosine distance may be 1, where all rows that share no column are tied."""
+    row_weights, columns = (
+        collector.row_weights,
+        queries.columns[queries.starts[query] : queries.starts[query + 1]],
+    )
+    if pairs.formula.kind != COSINE or collector.k == math.inf or len(row_weights.groups):
+        return False
+    longest = 0
+    for column in columns:
+        longest = max(longest, lists.starts[column + 1] - lists.starts[column])
+    is_countable = collector.pools_rest or not collector.keep_ties
+    return (
+        longest <= collector.k
+        and is_countable
+        and lists.has_every_row
+        and all_count_one(row_weights)
+    )
+
+
+@routine
+def _collect_by_overlap(
+    lists: InvertedLists,
+    queries: CsrArrays,
+    query: int,
+    pairs: PairBuffers,
+    collector: Collector,
+) -> bool:
+    """Collects the rows that share a column, and then the others unmeasured, which are at 1.
+
+    Returns False, with the entries to be cleared, unless the first are too few and clearly nearer.
+    """
+    state, entries = collector.states[query], collector.rows[query]
+    for column in queries.columns[queries.starts[query] : queries.starts[query + 1]]:
+        for row in lists.rows[lists.starts[column] : lists.starts[column + 1]]:
+            if row != state.held_out and not _is_among(row, entries[: state.count]):
+                distance = measure_pair(pairs, row, query)
+                if state.count + 1 >= collector.k or distance > CLEARLY_BELOW_1:
+                    return False
+                collector.measures[query, state.count], entries[state.count] = distance, row
+                state.count += 1
+    overlapping, row_count = state.count, len(pairs.rows.starts) - 1
+    compact(collector, query)
+    if collector.keep_ties:
+        collector.measures[query, overlapping], entries[overlapping] = 1.0, REST
+        state.rest = row_count - overlapping - (state.held_out != NONE)
+        state.count, state.compacted, state.limit = overlapping + 1, overlapping + 1, 1.0
+        return True
+    for row in range(min(int(collector.k) + 1, row_count)):  # The lowest numbers win a tie.
+        if not _is_among(row, entries[:overlapping]):
+            consider(collector, query, 1.0, row)
+    compact(collector, query)
+    return True
+
+
+@inlined
+def _is_among(row: int, rows: Array) -> bool:
+    matches = 0
+    for position in range(len(rows)):
+        matches += rows[position] == row
+    return matches > 0
 
 
 @inlined

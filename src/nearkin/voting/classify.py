@@ -36,6 +36,7 @@ def classify(
     labels. The settings may differ only in their weights.
     """
     jobs = []
+    pools_rest = search.is_sparse and not any(callable(settings.weights) for settings in votes)
     for settings in votes:
         vote_weights, prefer_nearest = (
             vote_weights_for(search, settings),
@@ -52,8 +53,10 @@ def classify(
                 column.class_weights,
                 settings.prior_share,
             )
+            if pools_rest:
+                inputs = inputs._replace(class_sizes=column.class_sizes)
             jobs.append((inputs, blank_outcome(search.count, len(ks), len(classes), outputs)))
-    search.run(lambda batch: _count(batch, jobs))
+    search.run(lambda batch: _count(batch, jobs), pools_rest=pools_rest)
     for _, outcome in jobs:
         if outcome.winners.min(initial=0) == NO_WINNER:
             raise no_votes_error(int(outcome.winners.argmin()) // len(ks))

@@ -14,11 +14,21 @@ import numpy as np
 
 from nearkin.kernels import accurate
 from nearkin.kernels.accurate import ZERO, Sum, weight_of
-from nearkin.kernels.compiling import inlined, kernel, signed, unsigned
+from nearkin.kernels.compiling import inlined, kernel, routine, signed, unsigned
 from nearkin.kernels.vectors import prefetch
 from nearkin.search.batches import Batch
-from nearkin.search.collector import Collector, tie_margin
-from nearkin.search.duplicates import NONE, Duplicates, RowWeights, all_count_one, look_up
+from nearkin.search.collector import REST, Collector, tie_margin
+from nearkin.search.duplicates import (
+    NO_GROUPS,
+    NO_OVERLAPS,
+    NONE,
+    Duplicates,
+    RowWeights,
+    all_count_one,
+    look_up,
+    overlap,
+    overlaps_of,
+)
 from nearkin.support.arrays import Array
 from nearkin.support.threads import interruptible
 from nearkin.voting.rules import NO_BOUNDARY, VoteWeights, find_boundary, tie_factors, weigh
@@ -41,7 +51,7 @@ class Accumulator(NamedTuple):
     classes: Array  # The classes voted for so far, nearest first.
     scores: Array  # The score of each class in `classes`.
     weights: Array  # For each entry, the weight that its distance gives it.
-    label_counts: Array  # For each class, its number of neighbours. Only `_count_labels` uses it.
+    label_counts: Array  # For each class, a count of neighbours. It is all 0 between uses.
 
 
 def new_accumulator(class_count: int, entries: int) -> Accumulator:
@@ -93,11 +103,16 @@ class ClassCounts(NamedTuple):
     starts: Array
     classes: Array
     weight_sums: Array  # Accurate sums.
+    overlaps: Array = NO_OVERLAPS  # The part of them in each of the user's groups.
 
 
 @interruptible
 def class_counts_of(
-    duplicates: Duplicates, labels: Array, weights: Array, class_count: int
+    duplicates: Duplicates,
+    labels: Array,
+    weights: Array,
+    class_count: int,
+    groups: Array = NO_GROUPS,
 ) -> ClassCounts:
     """Adds up the row weights of each duplicate group by class."""
     capacity = min(len(duplicates.dup_group_of), len(duplicates.representatives) * class_count)
@@ -105,7 +120,7 @@ def class_counts_of(
     class_counts = ClassCounts(starts, np.empty(capacity, np.int32), np.empty((capacity, 2)))
     if capacity:
         _pool(duplicates, labels, weights, new_accumulator(class_count, 0), class_counts)
-    return class_counts
+    return class_counts._replace(overlaps=overlaps_of(duplicates, weights, groups, labels))
 
 
 @kernel
@@ -146,8 +161,14 @@ def class_count_at(
     item: int,
     held_out: int,
 ) -> Sum:
-    """Returns the weight of one item of `class_counts`, less the held-out row's share of it."""
-    weight = accurate.read(class_counts.weight_sums, item)
+    """Returns the weight of one item of `class_counts`, less what is withheld of it."""
+    weight, group = (
+        accurate.read(class_counts.weight_sums, item),
+        look_up(row_weights.groups, held_out),
+    )
+    if group != NONE:
+        label = class_counts.classes[item]
+        return accurate.subtract(weight, overlap(class_counts.overlaps, dup_group, group, label))
     if (
         look_up(row_weights.dup_group_of, held_out) == dup_group
         and labels[held_out] == class_counts.classes[item]
@@ -157,6 +178,7 @@ def class_count_at(
 
 
 NO_WINNER = -1
+NO_SIZES = np.empty(0, np.int64)
 
 
 class VoteInputs(NamedTuple):
@@ -169,6 +191,7 @@ class VoteInputs(NamedTuple):
     class_counts: ClassCounts
     class_weights: Array
     prior_share: float
+    class_sizes: Array = NO_SIZES  # In rows. Only a REST entry needs them.
 
 
 class Outcome(NamedTuple):
@@ -197,24 +220,29 @@ def count_votes(
     """Counts the votes of a batch's queries for every k, and writes the results to `outcome`."""
     collector, vote_weights = batch.collector, inputs.vote_weights
     is_plain = _is_plain(collector, inputs) and not len(outcome.truth)
-    # Equal queries share a query slot. If only winners are wanted, they can be copied.
-    winners_only = (
-        len(outcome.probabilities) + len(outcome.truth) == 0
-        and vote_weights.weighting.kind != BY_RANK
-    )
+    # Equal queries share a query slot. Unless something of their own enters, so does the vote.
+    is_shared = len(outcome.truth) == 0 and vote_weights.weighting.kind != BY_RANK
     for position in range(len(batch.slots)):
         _prefetch_labels(collector, batch.slots[min(position + 2, len(batch.slots) - 1)], inputs)
         slot, query = batch.slots[position], batch.queries[position]
-        if winners_only and position and slot == batch.slots[position - 1]:
-            previous = batch.queries[position - 1]
-            for column in range(len(inputs.ks)):
-                outcome.winners[query, column] = outcome.winners[previous, column]
-        elif is_plain and collector.states[slot].count == inputs.ks[0]:
+        state = collector.states[slot]
+        if is_shared and position and slot == batch.slots[position - 1]:
+            _copy_outcome(outcome, batch.queries[position - 1], query)
+        elif is_plain and state.count == inputs.ks[0] and not state.rest:
             _count_labels(
                 collector.rows[slot, : inputs.ks[0]], inputs.labels, accumulator, outcome, query
             )
         else:
             _count_each_k(collector, slot, inputs, accumulator, outcome, query)
+
+
+@inlined
+def _copy_outcome(outcome: Outcome, source: int, query: int) -> None:
+    probabilities = outcome.probabilities
+    for column in range(outcome.winners.shape[1]):
+        outcome.winners[query, column] = outcome.winners[source, column]
+        for label in range(probabilities.shape[2] if len(probabilities) else 0):
+            probabilities[query, column, label] = probabilities[source, column, label]
 
 
 @inlined
@@ -309,6 +337,8 @@ def _add_entry(
     row_weights, labels, class_counts = collector.row_weights, inputs.labels, inputs.class_counts
     row = collector.rows[unsigned(slot), unsigned(entry)]
     distance = collector.measures[unsigned(slot), unsigned(entry)]
+    if row == REST:
+        return _add_rest(collector, slot, inputs, accumulator, seen)
     dup_group = look_up(row_weights.dup_group_of, row)
     if dup_group == NONE:
         votes = accurate.times((weight_of(row_weights.weights, row), 0.0), vote)
@@ -319,6 +349,27 @@ def _add_entry(
         weight = class_count_at(row_weights, labels, class_counts, dup_group, item, held_out)
         if accurate.value(weight) > 0:
             seen = add_vote(accumulator, sums, seen, label, accurate.times(weight, vote), distance)
+    return seen
+
+
+@routine
+def _add_rest(
+    collector: Collector, slot: int, inputs: VoteInputs, accumulator: Accumulator, seen: int
+) -> int:
+    """Adds the rows that are neither listed nor held out. They are always the tied entries."""
+    state, labels, counts = collector.states[slot], inputs.labels, accumulator.label_counts
+    for entry in range(state.count - 1):
+        counts[labels[collector.rows[slot, entry]]] += 1
+    if state.held_out != NONE:
+        counts[labels[state.held_out]] += 1
+    distance = collector.measures[slot, state.count - 1]
+    for label in range(len(counts)):
+        left = inputs.class_sizes[label] - counts[label]
+        if left:
+            seen = add_vote(
+                accumulator, accumulator.tied, seen, label, (float(left), 0.0), distance
+            )
+        counts[label] = 0
     return seen
 
 

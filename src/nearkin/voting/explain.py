@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from nearkin.search.batches import Batch, Search
-from nearkin.search.duplicates import NONE, RowWeights
+from nearkin.search.duplicates import NONE, RowWeights, are_withheld
 from nearkin.support.arrays import Array, ranges
 from nearkin.voting.rules import Shares, VoteSettings, no_votes_error, share_out, vote_weights_for
 from nearkin.voting.targets import ClassTargets
@@ -93,7 +93,9 @@ def _votes_by_row(
     rows, taken = members.expand(collector.rows[slots, entries])
     owners = np.arange(len(counts)).repeat(counts)[taken]
     slots, entries = slots[taken], entries[taken]
-    votes = shares.votes[slots, entries] * (rows != collector.states["held_out"][slots])
+    votes = shares.votes[slots, entries] * ~are_withheld(
+        search.row_weights, rows, collector.states["held_out"][slots]
+    )
     if len(sample_weights := search.row_weights.weights):
         votes *= sample_weights[rows]
     if len(targets.class_weights):

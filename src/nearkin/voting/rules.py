@@ -12,7 +12,7 @@ from nearkin.kernels import accurate
 from nearkin.kernels.accurate import ZERO, Sum
 from nearkin.kernels.compiling import inlined, kernel, unsigned
 from nearkin.search.batches import Batch, Search
-from nearkin.search.collector import Collector, tie_margin
+from nearkin.search.collector import REST, Collector, tie_margin
 from nearkin.search.duplicates import WEIGHT_TOLERANCE, all_count_one, effective_weight
 from nearkin.search.request import Request
 from nearkin.support.arrays import Array
@@ -85,7 +85,10 @@ NO_BOUNDARY = KthBoundary(0, -1, ZERO, 0, 0, ZERO, 0.0)
 def entry_weight(collector: Collector, slot: int, entry: int) -> Sum:
     """The sample weight of the row or the duplicate group, without what is withheld."""
     row = collector.rows[unsigned(slot), unsigned(entry)]
-    return effective_weight(collector.row_weights, row, collector.states[unsigned(slot)].held_out)
+    state = collector.states[unsigned(slot)]
+    if row == REST:
+        return float(state.rest), 0.0
+    return effective_weight(collector.row_weights, row, state.held_out)
 
 
 @inlined
@@ -93,7 +96,7 @@ def find_boundary(collector: Collector, slot: int, k: int, fewer: KthBoundary) -
     """The boundary for k, found by going on from that for a smaller k or from NO_BOUNDARY."""
     distances, count = collector.measures[slot], collector.states[slot].count
     kth, reached = fewer.kth, fewer.reached
-    if all_count_one(collector.row_weights):
+    if all_count_one(collector.row_weights) and not collector.states[slot].rest:
         kth = min(k, count) - 1
         reached = (kth + 1.0, 0.0)
     enough = k * collector.row_weights.unit * (1 - WEIGHT_TOLERANCE)

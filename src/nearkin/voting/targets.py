@@ -51,6 +51,10 @@ class ClassTargets:
         """The parameter, as it was given."""
         return "balanced" if self.weight_sums is not None else self.named_weights
 
+    @property
+    def class_sizes(self) -> Array:
+        return np.bincount(self.labels.codes, minlength=len(self.labels.classes))
+
     def with_codes(self, codes: Array) -> ClassTargets:
         """The same classes and class weights for other rows."""
         other = copy.copy(self)
@@ -102,7 +106,8 @@ class ClassTargets:
         pooled, duplicates, weights = self._pooled, search.duplicates, search.row_weights.weights
         if pooled is None or pooled[0] is not duplicates:
             codes, classes = self.labels.codes, len(self.labels.classes)
-            self._pooled = pooled = duplicates, class_counts_of(duplicates, codes, weights, classes)
+            counts = class_counts_of(duplicates, codes, weights, classes, search.row_weights.groups)
+            self._pooled = pooled = duplicates, counts
         return pooled[1]
 
 
