@@ -157,7 +157,9 @@ class Search:
             if foregone:
                 statuses[queries] = foregone
                 return
-            collector = self._collect(searcher, queries, capacity)
+            collector = self._collect(
+                searcher, queries, capacity, self.thread_count // len(batches)
+            )
             statuses[queries] = reached = collector.states["status"]
             (slots,) = (reached == DONE).nonzero()
             consume(Batch(collector, slots, queries[slots]))
@@ -166,9 +168,8 @@ class Search:
 
         capacity, unfinished = self.initial_capacity, waiting
         while len(unfinished):
-            threads.run_each(
-                run_batch, self._batches(searcher, unfinished, capacity), self.thread_count
-            )
+            batches = self._batches(searcher, unfinished, capacity)
+            threads.run_each(run_batch, batches, self.thread_count)
             foregone = ABANDONED if foregone == ABANDONED else DONE
             retried = unfinished[statuses[unfinished] == RETRY]
             capacity, (unfinished, consume) = capacity * 8, self._without_repeats(retried, consume)
@@ -188,12 +189,19 @@ class Search:
         most = max(1, min(searcher.batch_size, BATCH_ENTRIES // capacity))
         if len(queries) <= min(most, searcher.fewest_to_share):
             return [queries]
+        # Each batch holds the GIL for a while, so the best number of threads grows only as the
+        # square root of the work.
+        sharing = min(
+            self.thread_count, int(math.sqrt(3 * len(queries) / searcher.fewest_to_share)) + 1
+        )
         # As many batches for every thread, so that they finish together.
-        count = ceil_div(len(queries), most * self.thread_count) * self.thread_count
+        count = ceil_div(len(queries), most * sharing) * sharing
         size = max(ceil_div(len(queries), count), min(searcher.smallest_batch, most))
         return [queries[part] for part in threads.split(len(queries), size)]
 
-    def _collect(self, searcher: Searcher, queries: Array, capacity: int) -> Collector:
+    def _collect(
+        self, searcher: Searcher, queries: Array, capacity: int, thread_count: int
+    ) -> Collector:
         request = self.request
         radius = (
             request.radius[queries] if isinstance(request.radius, np.ndarray) else request.radius
@@ -213,7 +221,9 @@ class Search:
         )
         points = take_float64(self.queries, queries)
         points = as_dense(points) if self.densifies else points
-        searcher.collect(points, collector)
+        (searcher.on_threads(thread_count) if thread_count > 1 else searcher).collect(
+            points, collector
+        )
         if self.unindexed and searcher is not self.unindexed:
             self.unindexed.collect(points, collector)
         # Whatever has gone wrong, a short result goes to the next searcher and never to a consumer.

@@ -49,6 +49,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.kernels.compiling import inlined, unsigned
+from nearkin.kernels.reorder import gathered
 from nearkin.metrics import embeddings
 from nearkin.metrics.embeddings import EPSILON, Stage
 from nearkin.search.searcher import Points
@@ -148,7 +149,7 @@ class Screen:
 
         def encode_block(block: slice) -> float:
             block = slice(block.start * multiple, min(block.stop * multiple, len(rows)))
-            codes, errors = self.encode(values.take(rows[block], axis=0), as_query=False)
+            codes, errors = self.encode(gathered(values, rows[block]), as_query=False)
             store(block, codes)
             return float(errors.max())
 

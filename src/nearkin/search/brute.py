@@ -1,15 +1,17 @@
-"""Searchers that look at every row, with no screen.
+"""Searchers that look at every row, with no index.
 
 `Exhaustive` uses the metric's compiled formula, `Blockwise` calls SciPy or the user's function, and
 `Precomputed` reads distances that the user has supplied.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
+from nearkin.kernels import few_queries
 from nearkin.kernels.compiling import inlined, kernel
-from nearkin.metrics.formulas import Formula
+from nearkin.metrics.formulas import Formula, measure
 from nearkin.search import costs
 from nearkin.search.collector import (
     OFFER_BATCH,
@@ -26,23 +28,72 @@ from nearkin.support.sparse import CsrArrays, Rows, SparseRows, take_float64
 
 # The batch size is at least this, so that several queries share the cost of fetching each row.
 SHARED_FETCH = 4
+# Where rows are sifted, a batch has up to this many queries, and the first rows set their limits.
+SIFTED_BATCH, FIRST_ROWS = 32, 512
 
 
 class Exhaustive(Searcher):
-    """Measures every dense row with the metric's formula."""
+    """Measures every dense row with the metric's formula.
 
-    def __init__(self, points: Points) -> None:
-        self.points = points
+    Many rows are first *sifted*, which drops those beyond every query's limit so far. Sifting does
+    not touch the collector, so threads can share the rows when the queries are too few to share.
+    """
+
+    def __init__(self, points: Points, thread_count: int = 1) -> None:
+        self.points, self.thread_count = points, thread_count
         columns = points.values.shape[1] * points.metric.column_cost
         self.query_time = costs.exhaustive(len(points.rows), columns).query
         self.fewest_to_share = int(costs.WORTH_SHARING / self.query_time) + 1
         self.batch_size = max(self.fewest_to_share, SHARED_FETCH)
+        self.uses_lanes = costs.sifts_in_lanes(len(points.rows), points.metric)
+        if self.uses_lanes:
+            self.batch_size = self.fewest_to_share = self.smallest_batch = SIFTED_BATCH
+
+    def on_threads(self, thread_count: int) -> Searcher:
+        is_long = self.query_time > costs.WORTH_SHARING
+        return Exhaustive(self.points, thread_count) if is_long or self.uses_lanes else self
 
     def collect(self, queries: Array, collector: Collector) -> None:
         values, rows, metric, *_ = self.points
-        share = costs.LONGEST_CALL / (self.query_time * len(queries))
-        for some in threads.steps(len(rows), int(share * len(rows))):
-            measure_all(values, rows[some], metric.formula, queries, collector)
+        sifts = self.uses_lanes or self.thread_count > 1
+        row_time = self.query_time * len(queries) / max(len(rows), 1)
+        start = 0
+        while start < len(rows):
+            stop = max(8 * start, FIRST_ROWS) if sifts else len(rows)
+            some, limits = rows[start:stop], collector.states["limit"].copy()
+            if sifts and limits.max() < math.inf:
+                some = self._sifted(some, queries, limits, row_time)
+            for part in threads.steps(len(some), int(costs.LONGEST_CALL / row_time)):
+                measure_all(values, some[part], metric.formula, queries, collector)
+            start = stop
+
+    def _sifted(self, rows: Array, queries: Array, limits: Array, row_time: float) -> Array:
+        values = self.points.values
+        sift = partial(_list_within_limits, self.points.metric.formula, queries, limits, values)
+        # Wide rows fill the lanes by themselves, which is quicker for one query.
+        if self.uses_lanes and (len(queries) > 1 or values.shape[1] <= 32):
+            lanes = few_queries.in_lanes(queries, limits, values.dtype)
+            sift = partial(few_queries.list_near_rows, *lanes, values)
+
+        def sift_part(part: slice) -> Array:
+            out = np.empty_like(rows[part])
+            return out[: sift(rows[part], out)]
+
+        parts = threads.split(len(rows), int(4 * costs.WORTH_SHARING / row_time))
+        return np.concatenate(threads.run_each(sift_part, parts, self.thread_count))
+
+
+@kernel
+def _list_within_limits(
+    formula: Formula, queries: Array, limits: Array, values: Array, rows: Array, out: Array
+) -> int:
+    count = 0
+    for position in range(len(rows)):
+        out[count], is_within = rows[position], False
+        for query in range(len(queries)):
+            is_within |= measure(formula, values[rows[position]], queries[query]) <= limits[query]
+        count += is_within
+    return count
 
 
 @kernel

@@ -8,6 +8,8 @@ import math
 from typing import NamedTuple
 
 from nearkin.kernels.tiles import NARROW_RUN, Tile
+from nearkin.metrics.definitions import Metric
+from nearkin.metrics.formulas import EUCLIDEAN
 from nearkin.search.searcher import Points
 
 # The time spent in Python by one search of a tree, and of a scan.
@@ -18,6 +20,8 @@ SORT_TIME = 130  # For each of a query's neighbours.
 
 # For less work than this, waking a second thread does not pay.
 WORTH_SHARING = 1_000_000
+# A batch holds the GIL for about a third of a millisecond, which is small beside this.
+BATCH_TIME = 40_000_000
 # One call of a kernel should take about this long at most, as Ctrl-C has to wait for it.
 LONGEST_CALL = 50_000_000
 
@@ -38,11 +42,24 @@ def exhaustive(rows: int, columns: float) -> Cost:
     return Cost(query=1000 + rows * (3 + 0.16 * columns))
 
 
+def sifts_in_lanes(rows: int, metric: Metric) -> bool:
+    """Whether brute force on dense rows uses `kernels.few_queries`."""
+    return rows >= 16_384 and metric.has_formula and metric.formula.kind == EUCLIDEAN
+
+
+def dense_exhaustive(rows: int, columns: int, metric: Metric) -> Cost:
+    if sifts_in_lanes(rows, metric):
+        return Cost(
+            call=150_000 + rows * 0.25 * columns, query=15_000 + rows * (0.1 + 0.032 * columns)
+        )
+    return exhaustive(rows, columns * metric.column_cost)
+
+
 def brute_force(points: Points) -> Cost:
-    """`exhaustive`, and the sorting. With no guess at the limit, k * log(rows / k) rows enter."""
-    rows, columns = len(points.rows), points.values.shape[1] * points.metric.column_cost
-    sorting = SORT_TIME * points.k * math.log2(1 + rows / points.k)
-    return Cost(query=exhaustive(rows, columns).query + sorting)
+    """The measuring and the sorting. With no guess at the limit, k * log(rows / k) rows enter."""
+    cost = dense_exhaustive(len(points.rows), points.values.shape[1], points.metric)
+    sorting = SORT_TIME * points.k * math.log2(1 + len(points.rows) / points.k)
+    return cost._replace(query=cost.query + sorting)
 
 
 def any_index(rows: int, columns: int) -> float:

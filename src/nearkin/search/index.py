@@ -277,10 +277,11 @@ class LocalIndex:
         """Charges these queries with measuring the unindexed rows, and builds once that pays."""
         count, columns = self.rows.shape
         if self._planner.covered < count and (self.metric.has_formula or self.metric.bits):
-            column_cost = self.metric.column_cost
+            unindexed = count - self._planner.covered
+            cost = costs.dense_exhaustive(unindexed, columns, self.metric)
             if isinstance(self.rows, SparseRows):
-                columns, column_cost = len(self.rows.cells.values) // count, SPARSE_CELL_COST
-            cost = costs.exhaustive(count - self._planner.covered, columns * column_cost)
+                columns = len(self.rows.cells.values) // count
+                cost = costs.exhaustive(unindexed, columns * SPARSE_CELL_COST)
             with self._locks.own():
                 self._spent_unindexed += cost.of_search(query_count)
                 if self._spent_unindexed > costs.any_index(count, columns):

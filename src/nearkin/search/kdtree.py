@@ -18,6 +18,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nearkin.kernels import terms
 from nearkin.kernels.accurate import UNWEIGHTED
@@ -41,6 +42,7 @@ from nearkin.kernels.keys import (
     make_key,
     slot_of,
 )
+from nearkin.kernels.reorder import counting_sort
 from nearkin.kernels.vectors import lowest_bit
 from nearkin.search import costs, duplicates
 from nearkin.search.bounds import Screen
@@ -63,8 +65,11 @@ from nearkin.support.sparse import as_dense, take_float64
 
 LEAF = -1
 MIXED = -2  # In place of a group, for rows of several.
-# With more rows than this, cutting the root takes too long for Ctrl-C to wait.
+# With more rows than this, cutting one of the root's children may take too long for Ctrl-C to wait.
 MANY_ROWS = 2**24
+# A thread cuts about this many rows at a time.
+TASK_ROWS = 2**15
+ROOT_SAMPLE = 4096
 
 
 class Nodes(NamedTuple):
@@ -104,24 +109,65 @@ def build_nodes(codes: Array, order: Array, thread_count: int) -> Nodes:
 
 def _cut_levels(codes: Array, order: Array, thread_count: int) -> list[Array]:
     """Returns the cuts of each level. Its nodes share no rows, so they are cut in parallel."""
-    levels = []
-    spare = np.empty_like(order)
-    starts, stops = np.array([0]), np.array([len(order)])
-    while len(starts):
-        cuts = np.empty((len(starts), FANOUT + 1), np.int32)
-        cuts[:, 0], cuts[:, 1:] = starts, stops[:, None]
-        levels.append(cuts)
-        nodes_per_task = 2**15 * len(cuts) // int((stops - starts).sum())
+    levels = [_cut_root(codes, order, thread_count)]
+    while (is_node := np.diff(levels[-1]) > LEAF_ROWS).any():
+        starts, stops = levels[-1][:, :-1][is_node], levels[-1][:, 1:][is_node]
+        levels.append(_uncut(starts, stops))
         threads.run_each(
-            lambda part: cut_nodes(
-                codes, order, spare, levels[-1][part], np.empty((2, codes.shape[1]))
-            ),
-            threads.split(len(cuts), nodes_per_task),
+            lambda part: _cut_some(codes, order, levels[-1][part]),
+            threads.split(len(starts), TASK_ROWS * len(starts) // int((stops - starts).sum())),
             thread_count,
         )
-        is_node = np.diff(cuts) > LEAF_ROWS
-        starts, stops = cuts[:, :-1][is_node], cuts[:, 1:][is_node]
     return levels
+
+
+def _uncut(starts: ArrayLike, stops: ArrayLike) -> Array:
+    """The cuts of nodes whose rows are all in their first child."""
+    return np.column_stack([starts, *[stops] * FANOUT]).astype(np.int32)
+
+
+def _cut_some(codes: Array, order: Array, cuts: Array) -> Array:
+    """Cuts some nodes. Returns the last one's planes, each as (child, column, value)."""
+    spare = np.empty((cuts[:, -1] - cuts[:, 0]).max(), order.dtype)
+    planes = np.zeros((FANOUT - 1, 3))
+    cut_nodes(codes, order, spare, cuts, np.empty((2, codes.shape[1])), planes)
+    return planes
+
+
+def _cut_root(codes: Array, order: Array, thread_count: int) -> Array:
+    """One thread would have to cut a large root alone, so a sample is cut and the rows follow."""
+    if len(order) < 2 * TASK_ROWS:
+        _cut_some(codes, order, cuts := _uncut([0], [len(order)]))
+        return cuts
+    sample = order[evenly_spaced(len(order), ROOT_SAMPLE)]
+    planes = _cut_some(codes, sample, _uncut([0], [len(sample)]))
+    children = np.empty(len(order), np.uint16)
+    threads.run_each(
+        lambda part: _place_rows(
+            codes, order[part], planes, np.empty(256, codes.dtype), children[part]
+        ),
+        threads.split(len(order), TASK_ROWS),
+        thread_count,
+    )
+    order[:], starts = counting_sort(order, children, FANOUT, thread_count)
+    return np.append(starts, len(order)).astype(np.int32)[None]
+
+
+@kernel
+def _place_rows(codes: Array, rows: Array, planes: Array, buffer: Array, children: Array) -> None:
+    """Writes the child that each row falls into, by making the same cuts in the same order."""
+    for start in range(0, len(rows), len(buffer)):
+        some, places = rows[start : start + len(buffer)], children[start : start + len(buffer)]
+        for position in range(len(some)):
+            places[position] = 0
+        for plane in range(len(planes)):
+            child, column = np.uint16(planes[plane, 0]), unsigned(planes[plane, 1])
+            value = codes.dtype.type(planes[plane, 2])
+            for position in range(len(some)):
+                buffer[position] = codes[unsigned(some[position]), column]
+            for position in range(len(some)):
+                is_above = (places[position] == child) & (buffer[position] >= value)
+                places[position] += (places[position] > child) | is_above
 
 
 @kernel
@@ -147,7 +193,9 @@ def _fill(codes: Array, order: Array, nodes: Nodes, first: int, stop: int) -> No
 
 
 @kernel
-def cut_nodes(codes: Array, order: Array, spare: Array, cuts: Array, moments: Array) -> None:
+def cut_nodes(
+    codes: Array, order: Array, spare: Array, cuts: Array, moments: Array, planes: Array
+) -> None:
     """Cuts each node's largest child in two, until it has FANOUT children or only leaves."""
     for node in range(len(cuts)):
         edges = cuts[node]
@@ -161,13 +209,15 @@ def cut_nodes(codes: Array, order: Array, spare: Array, cuts: Array, moments: Ar
                 break
             for child in range(children, largest, -1):
                 edges[child + 1] = edges[child]
-            edges[largest + 1] = start + _cut(codes, order[start:stop], spare[start:stop], moments)
+            column, mean = _widest_column(codes, order[start:stop], moments)
+            edges[largest + 1] = start + _cut(codes, order[start:stop], spare, column, mean)
+            plane = planes[children - 1]
+            plane[0], plane[1], plane[2] = largest, column, mean
 
 
 @inlined
-def _cut(codes: Array, order: Array, spare: Array, moments: Array) -> int:
-    """Partitions the rows at the mean of the column that varies most. Returns the split point."""
-    column, mean = _widest_column(codes, order, moments)
+def _cut(codes: Array, order: Array, spare: Array, column: int, mean: float) -> int:
+    """Partitions the rows at the mean of a column. Returns the split point."""
     for position in range(len(order)):
         # This loop is separate because on some CPUs a load waits for every earlier store's address.
         spare[position] = codes[unsigned(order[position]), unsigned(column)] < mean
@@ -427,7 +477,7 @@ class Tree(Searcher):
         self.screen = screen = Screen(points, norm)
         floats = FloatQuantizer(screen.sample, norm, screen.sample.dtype, centred=False)
         screen.add(floats)
-        if len(screen.stages) == 1 and floats.changes_nothing(points.values):
+        if len(screen.stages) == 1 and floats.changes_nothing(points.values, thread_count):
             self.row_in_slot = points.rows.copy()
             nodes = build_nodes(points.values, self.row_in_slot, thread_count)
         else:
@@ -450,7 +500,7 @@ class Tree(Searcher):
             margin,
             most_steps,
         )
-        self.batch_size = min(3072, costs.largest_batch(points))
+        self.batch_size = min(6144, costs.largest_batch(points))
 
     def collect(self, queries: Array, collector: Collector) -> None:
         self.collect_counting_steps(queries, collector)
@@ -521,7 +571,7 @@ class Tree(Searcher):
         threads.run_each(
             place, threads.row_blocks(len(waiting), 2 * queries.shape[1]), thread_count
         )
-        return waiting.take(np.argsort(regions, kind="stable"))
+        return counting_sort(waiting, regions, 2 * cells + 2, thread_count)[0]
 
 
 def _groups_in(points: Points, row_in_slot: Array, nodes: Nodes) -> tuple[Array, Array]:

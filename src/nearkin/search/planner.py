@@ -164,7 +164,8 @@ def _tree_plan(points: Points, thread_count: int) -> Plan:
         return Plan(make, costs.tree(points, expected_steps(points)))
 
     # A probe usually rules the tree out, so it waits until it is a small part of the time spent.
-    return Plan(probe, cost._replace(build=cost.build + 4 * probing_time(points)))
+    # The other threads are idle meanwhile.
+    return Plan(probe, cost._replace(build=cost.build + (2 + thread_count) * probing_time(points)))
 
 
 def tree(points: Points, thread_count: int) -> list[Plan]:

@@ -90,8 +90,8 @@ def _leading_space(rows: Array, rounds: int) -> Array:
     """Returns an orthonormal basis near the leading principal components, by subspace iteration."""
     basis = rows[np.arange(_most_directions(rows.shape[1])) % len(rows)].T
     for _ in range(rounds):
-        basis = orthonormal_rows(product(rows.T, product(rows, basis)).T).T
-    return basis
+        basis = product(rows.T, product(rows, basis))
+    return orthonormal_rows(basis.T).T
 
 
 @functools.cache

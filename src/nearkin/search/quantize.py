@@ -7,6 +7,7 @@ uses that forecast to pick the grid on which queries are fastest.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,9 @@ from nearkin.kernels.tiles import NARROW_RUN, Tile
 from nearkin.metrics import embeddings
 from nearkin.metrics.embeddings import column_medians, row_norms, sorted_columns
 from nearkin.search.searcher import Points
+from nearkin.support import threads
 from nearkin.support.arrays import Array
+from nearkin.support.validation import is_within
 
 # Clipping to this only shortens differences, and keeps every estimate finite in float32.
 LARGEST_CODE = 2.0**50
@@ -50,10 +53,12 @@ class FloatQuantizer:
         if norm > 0:
             self.gain *= 1 + embeddings.stretch(norm, self.row_rounding)
 
-    def changes_nothing(self, values: Array) -> bool:
+    def changes_nothing(self, values: Array, thread_count: int) -> bool:
         """Whether the rows are their own codes, and so need no copy."""
-        is_plain = self.scale == 1 and self.row_rounding == 0
-        return is_plain and max(-float(values.min()), float(values.max())) <= LARGEST_CODE
+        if self.scale != 1 or self.row_rounding:
+            return False
+        blocks = [values[block] for block in threads.row_blocks(*values.shape)]
+        return all(threads.run_each(partial(is_within, limit=LARGEST_CODE), blocks, thread_count))
 
     def apply(self, values: Array, *, as_query: bool) -> tuple[Array, Array]:
         codes = np.empty(values.shape, self.dtype)

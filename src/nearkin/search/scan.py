@@ -48,7 +48,9 @@ class Scan(Searcher):
         self.screen, self.tile, self.panel_rows = screen, tile, panel_rows
         points = screen.points
         # Shuffled, so that the first rows give a fair limit even if the user's rows are sorted.
-        self.row_in_slot = points.rows[evenly_spaced(len(points.rows), len(points.rows))]
+        self.row_in_slot = evenly_spaced(len(points.rows), len(points.rows)).astype(np.int32)
+        if len(points.rows) < len(points.values):
+            self.row_in_slot = points.rows.take(self.row_in_slot)
         self.panel_count = ceil_div(len(points.rows), panel_rows)
         # Measuring more rows than this would cost more than scanning them with a finer screen.
         self.most_measured = costs.rescan_time(points, tile) / costs.measure_time(points) * points.k
@@ -134,9 +136,9 @@ class CpuScan(Scan):
         self.panels = packing.empty_panels(points.values, rows, code_bytes, screen.norm, tile, run)
         query_time = costs.scan(points, screen.sample.shape[1], tile).query
         self.fewest_to_share = max(int(costs.WORTH_SHARING / query_time), TILE_QUERIES)
-        # A batch must be large enough to amortise fetching the rows. If the rows are few it must be
-        # larger still, to amortise the time spent in Python.
-        groups = 80 if self.panels.words.nbytes > 2**18 else 320
+        # A batch must be large enough to amortise fetching the rows and the time spent in Python.
+        # Too large a one loses its queries' lists from the cache.
+        groups = min(max(int(costs.BATCH_TIME / query_time) // TILE_QUERIES, 80), 320)
         self.batch_size = min(groups * TILE_QUERIES, costs.largest_batch(points))
         self.panel_time = costs.scan_time(points, screen.sample.shape[1], tile, run) / count
         store = partial(packing.store_rows, self.panels, tile)

@@ -30,6 +30,10 @@ class Searcher:
         """Offers every row within each query's limit and compacts, or gives the query up."""
         raise NotImplementedError
 
+    def on_threads(self, thread_count: int) -> "Searcher":
+        """This searcher, or one that shares the work of each batch among that many threads."""
+        return self
+
     def in_visiting_order(self, queries: Array, waiting: Array, thread_count: int) -> Array:
         """Returns the query numbers in `waiting`, in an order that makes good use of the cache."""
         return waiting

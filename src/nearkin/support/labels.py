@@ -52,7 +52,7 @@ def encode_labels(column: Array) -> Labels:
     if column.dtype.kind in "iu":
         lowest, highest = int(column.min()), int(column.max())
         if lowest >= 0 and highest <= len(column):
-            return _encode_small_integers(column)
+            return _encode_small_integers(column, highest)
     elif column.dtype.kind in "fc":
         _require_whole(as_numbers(column, "y"))
     elif column.dtype.kind in "mM" and np.isnat(column).any():
@@ -66,10 +66,12 @@ def _encode_by_sorting(column: Array) -> Labels:
     return Labels(classes, np.searchsorted(classes, column).astype(np.int32))
 
 
-def _encode_small_integers(column: Array) -> Labels:
+def _encode_small_integers(column: Array, highest: int) -> Labels:
     """Counting is several times faster than sorting."""
     positions = column.astype(np.intp, copy=False)
-    is_used = np.bincount(positions) > 0
+    is_used = np.bincount(positions[:: len(column) // 4096 + 1], minlength=highest + 1) > 0
+    if not is_used.all():  # A sample usually shows that no number is left out.
+        is_used = np.bincount(positions) > 0
     classes = is_used.nonzero()[0].astype(column.dtype)
     if is_used.all():
         return Labels(classes, column.astype(np.int32))

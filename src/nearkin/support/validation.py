@@ -99,7 +99,7 @@ def _place(position: tuple[int, ...]) -> str:
     )
 
 
-def _within(values: Array, limit: float) -> bool:
+def is_within(values: Array, limit: float) -> bool:
     if values.dtype.kind != "f" or values.size == 0:
         return True
     if values.size <= 64 and sum(map(abs, values.ravel().tolist())) <= limit:
@@ -108,7 +108,7 @@ def _within(values: Array, limit: float) -> bool:
 
 
 def require_finite(values: Array, name: str, limit: float = LARGEST_VALUE) -> None:
-    if not _within(values, limit):
+    if not is_within(values, limit):
         _explain_bad_value(values, name, limit)
 
 
@@ -160,7 +160,7 @@ def _as_sparse_rows(given: Any, name: str) -> SparseRows:
         raise ValueError(f"{name} has {given.shape[1]:,} columns; the limit is 2**31 - 1.")
     rows = sparse.from_scipy(given)
     starts, columns, values = rows.cells
-    if not _within(values, LARGEST_VALUE):
+    if not is_within(values, LARGEST_VALUE):
         cell = np.argmin(abs(values) <= LARGEST_VALUE)
         place = _place((int(np.searchsorted(starts, cell, "right")) - 1, int(columns[cell])))
         _refuse_value(values[cell], name, place, LARGEST_VALUE)
@@ -207,7 +207,7 @@ def as_training_rows(
         if lent is None:
             with np.errstate(over="ignore"):
                 rows[block] = table[block]
-        return table.dtype.kind != "f" or _within(rows[block], LARGEST_VALUE)
+        return table.dtype.kind != "f" or is_within(rows[block], LARGEST_VALUE)
 
     if not all(threads.run_each(copy, threads.row_blocks(*table.shape), thread_count)):
         require_finite(_without_nan(table) if allow_nan else table, name)
