@@ -29,6 +29,7 @@ def main():
     from benchmarks import (
         accuracy,
         cases,
+        cliffs,
         cluster,
         commands,
         figures,
@@ -39,12 +40,15 @@ def main():
         report,
         resources,
         selection,
+        serial,
         tables,
         timing,
     )
 
     studies = {
+        "cliffs": cliffs.lines,
         "cluster": cluster.lines,
+        "serial": serial.lines,
         "interfaces": interfaces.lines,
         "commands": commands.lines,
         "resources": resources.lines,

@@ -113,3 +113,12 @@ def test_the_tree_skips_the_querys_own_region(monkeypatch):
     assert sum(steps) < 200 * len(X)  # A region has 20,000 rows.
     others = LocalIndex(X[groups == 1], definitions.minkowski(2.0))
     assert_array_equal(distances[groups == 0], nearest_rows(others, X[groups == 0], 5, 1)[0])
+
+
+def test_equal_queries_share_an_explanation():
+    random = np.random.default_rng(0)
+    X, queries = random.integers(2, size=(20_000, 3)), random.integers(2, size=(300, 3))
+    explanations = KNeighborsClassifier().fit(X, np.arange(20_000) % 3).explain(queries)
+    assert len({id(one) for one in explanations}) == 8
+    for query, one in zip(queries, explanations, strict=True):
+        assert_array_equal(one.rows, (query == X).all(axis=1).nonzero()[0])

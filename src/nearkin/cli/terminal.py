@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from nearkin.cli import precompile
 from nearkin.cli.options import say
 from nearkin.kernels.devices import checked_device, device_name
 from nearkin.kernels.numba_internals import announcing_compilation
@@ -26,8 +27,13 @@ CONNECT_SECONDS = 10
 
 def start_progress() -> Progress:
     """Announces any compiling from now on, and shows progress once a command has run a while."""
-    notice = announcing_compilation(lambda: say("Compiling for this CPU, once...", err=True))
-    click.get_current_context().with_resource(notice)
+    context = click.get_current_context()
+
+    def announce() -> None:
+        say("Compiling for this CPU, once...", err=True)
+        context.with_resource(precompile.in_another_process())
+
+    context.with_resource(announcing_compilation(announce))
     return Progress(QUIET_SECONDS)
 
 

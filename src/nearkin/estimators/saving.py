@@ -15,6 +15,7 @@ from nearkin.estimators.tuned import KNeighborsClassifierCV
 from nearkin.kernels.devices import device_name
 from nearkin.model import archive, file
 from nearkin.model.file import Step
+from nearkin.model.model import Model
 
 # For each kind of estimator, the attribute that holds what it has fitted.
 FITTED = {
@@ -40,14 +41,17 @@ def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     file.write(path, [_step(*pair) for pair in named], is_pipeline)
 
 
-def load(path: str | os.PathLike[str]) -> BaseEstimator:
+def load(path: str | os.PathLike[str], *, warm: bool = False) -> BaseEstimator:
     """Reads what `save` or `nearkin fit` wrote. No code in the file is run.
 
     The command's models come back as a Pipeline of a TableEncoder and a KNeighborsClassifierCV.
+    With `warm`, the index is built and the kernels are compiled now, and not by the first queries.
     """
     steps, is_pipeline = file.read(path)
     with archive.checking_parts(path):
         named = [(step.name, _estimator(step)) for step in steps]
+    if warm and isinstance(model := getattr(named[-1][1], "_model", None), Model):
+        model.warm()
     return Pipeline(named) if is_pipeline else named[0][1]
 
 

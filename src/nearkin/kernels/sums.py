@@ -24,43 +24,61 @@ from nearkin.kernels.vectors import (
     broadcast_scalar,
     constant,
     fold,
+    joined,
     primitive,
 )
 
 LANES = 8
+# Rows that are measured side by side share the last steps, and wait for memory at the same time.
+TOGETHER = 4
 
 
-def _over_columns(
+def _reduced(
+    argument_lists: list[list[Any]],
     term: Callable[..., Vector],
     combine: Callable[[Vector, Vector], Vector] = operator.add,
     start: float = 0.0,
-) -> Any:
-    """Makes a function that reduces `term` over the columns of equally long 1-D arrays.
+) -> Vector:
+    """Reduces `term` over the columns, for several lists of arguments. Each gets one lane.
 
-    Any argument but the first may be a float64, which is then the same for every column.
+    An argument is a row. Any but the first may be a float64, which is the same for every column.
     """
+    builder, columns = argument_lists[0][0].builder, argument_lists[0][0].shape[-1]
+    count = len(argument_lists)
+
+    def values(arguments: list[Any], index: ir.Value, lanes: int) -> list[Vector]:
+        return [
+            given.at(index, lanes).load(lanes)
+            if isinstance(given, Memory)
+            else broadcast_scalar(builder, given, lanes)
+            for given in arguments
+        ]
+
+    def add_block(index: ir.Value, totals: list[Vector]) -> list[Vector]:
+        return [
+            combine(total, term(*(part.convert(F64) for part in values(arguments, index, LANES))))
+            for total, arguments in zip(totals, argument_lists, strict=True)
+        ]
+
+    def add_column(index: ir.Value, totals: list[Vector]) -> list[Vector]:
+        each = zip(*(values(arguments, index, 1) for arguments in argument_lists), strict=True)
+        return [combine(totals[0], term(*(joined(parts).convert(F64) for parts in each)))]
+
+    blocks = builder.udiv(columns, I64(LANES))
+    merged = cgutils.alloca_once_value(builder, constant(builder, F64, count, start).value)
+    with builder.if_then(builder.icmp_unsigned("!=", blocks, I64(0))):
+        running = fold(I64(0), blocks, [constant(builder, F64, LANES, start)] * count, add_block)
+        builder.store(joined(running).merge_pairs(combine, count).value, merged)
+    rest = builder.mul(blocks, I64(LANES))
+    return fold(rest, columns, [Vector(builder, builder.load(merged))], add_column)[0]
+
+
+def _over_columns(*reduction: Any) -> Any:
+    """Makes a function that does a reduction of `_reduced` for equally long 1-D arrays."""
 
     @primitive(types.float64)
     def reduce_columns(builder: ir.IRBuilder, *arrays: Any) -> ir.Value:
-        def step(index: ir.Value, totals: list[Vector]) -> list[Vector]:
-            lanes = totals[0].lanes
-            values = (
-                array.at(index, lanes).load(lanes).convert(F64)
-                if isinstance(array, Memory)
-                else broadcast_scalar(builder, array, lanes)
-                for array in arrays
-            )
-            return [combine(totals[0], term(*values))]
-
-        columns = arrays[0].shape[0]
-        blocks = builder.udiv(columns, I64(LANES))
-        merged = cgutils.alloca_once_value(builder, constant(builder, F64, 1, start).value)
-        with builder.if_then(builder.icmp_unsigned("!=", blocks, I64(0))):
-            (running,) = fold(I64(0), blocks, [constant(builder, F64, LANES, start)], step)
-            builder.store(running.merge_pairs(combine).value, merged)
-        rest = builder.mul(blocks, I64(LANES))
-        (total,) = fold(rest, columns, [Vector(builder, builder.load(merged))], step)
-        return total.first()
+        return _reduced([list(arrays)], *reduction).first()
 
     return reduce_columns
 
@@ -69,7 +87,27 @@ def _square(value: Vector) -> Vector:
     return value * value
 
 
-sum_of_squared_differences = _over_columns(lambda x, y: _square(x - y))
+def _squared_difference(x: Vector, y: Vector) -> Vector:
+    return _square(x - y)
+
+
+@primitive(types.none)
+def euclidean_distances(
+    builder: ir.IRBuilder, table: Memory, rows: Memory, first: ir.Value, y: Memory, out: Memory
+) -> None:
+    """The roots of `sum_of_squared_differences` for TOGETHER of `table[rows]`, from `first` on.
+
+    Past the end of `rows` the last one is repeated, so `out` needs room for a multiple of TOGETHER.
+    """
+    last = builder.sub(rows.shape[0], I64(1))
+    places = [builder.add(first, I64(offset)) for offset in range(TOGETHER)]
+    places = [builder.select(builder.icmp_signed("<", at, last), at, last) for at in places]
+    numbers = [rows.at(place).load(1).convert(I64).first() for place in places]
+    pairs = [[table.at(number, table.shape[1]), y] for number in numbers]
+    out.at(first).store(_reduced(pairs, _squared_difference).sqrt())
+
+
+sum_of_squared_differences = _over_columns(_squared_difference)
 sum_of_absolute_differences = _over_columns(lambda x, y: abs(x - y))
 largest_difference = _over_columns(lambda x, y: abs(x - y), Vector.max)
 weighted_sum_of_squared_differences = _over_columns(lambda x, y, w: w * _square(x - y))

@@ -86,6 +86,9 @@ class Vector:
     def __abs__(self) -> Vector:
         return self._generic("fabs") if self.is_float else self.max(self.filled(0) - self)
 
+    def sqrt(self) -> Vector:
+        return self._generic("sqrt")
+
     def times_plus(self, factor: Vector, addend: Vector) -> Vector:
         """self * factor + addend. Only some CPUs fuse it, so an exact distance must not use it."""
         return self._generic("fmuladd", factor, addend)
@@ -156,6 +159,15 @@ def broadcast_scalar(builder: ir.IRBuilder, scalar: ir.Value, lanes: int) -> Vec
     """Broadcasts a run-time scalar to every lane."""
     empty = ir.Constant(ir.VectorType(scalar.type, 1), ir.Undefined)
     return Vector(builder, builder.insert_element(empty, scalar, I32(0))).shuffle([0] * lanes)
+
+
+def joined(parts: Sequence[Vector]) -> Vector:
+    """One vector with the lanes of equally long ones, whose number is a power of two."""
+    if len(parts) == 1:
+        return parts[0]
+    low, high = joined(parts[: len(parts) // 2]), joined(parts[len(parts) // 2 :])
+    every = ir.Constant(ir.VectorType(I32, 2 * low.lanes), list(range(2 * low.lanes)))
+    return Vector(low.builder, low.builder.shuffle_vector(low.value, high.value, every))
 
 
 def call(name: str, result: ir.Type, *arguments: Vector) -> Vector:

@@ -50,12 +50,20 @@ def measure(formula: Formula, x: Array, y: Array) -> float:
 
 @inlined
 def measure_rows(formula: Formula, values: Array, rows: Array, y: Array, out: Array) -> None:
-    """Writes the measure from `y` to each of `values[rows]`.
+    """Writes the measure from `y` to each of `values[rows]`. `out` needs a few spare places.
 
-    Wide rows take longer to load than to measure, so the next one is prefetched.
+    Wide rows take longer to load than to measure, so the next ones are prefetched.
     """
-    is_wide = values.strides[0] > 2 * CACHE_LINE
+    is_wide, is_euclidean = values.strides[0] > 2 * CACHE_LINE, formula.kind == EUCLIDEAN
+    for first in range(0, len(rows) * is_euclidean, sums.TOGETHER):
+        for ahead in range(
+            first + sums.TOGETHER, min(first + 2 * sums.TOGETHER, len(rows)) * is_wide
+        ):
+            prefetch_row(values, rows[unsigned(ahead)], 2, PREFETCHED_LINES // 2)
+        sums.euclidean_distances(values, rows, first, y, out)
     for position in range(len(rows)):
+        if is_euclidean and out[position] > 2 * math.sqrt(SAFE_LOW):
+            continue
         if is_wide and position + 1 < len(rows):
             prefetch_row(values, rows[position + 1], 2, PREFETCHED_LINES)
         out[position] = measure(formula, values[unsigned(rows[position])], y)

@@ -212,6 +212,21 @@ class Model:
         for column in self.class_targets:
             column.refuse_misspelt_classes()
 
+    def warm(self) -> None:
+        """Builds the index and compiles the kernels now, so that the first query need not wait."""
+        index, k = self.index, min(self.vote.n_neighbors if self.vote else 1, self.index.shape[0])
+        assert isinstance(index, LocalIndex)
+        if index.metric.is_precomputed:
+            return
+        if self.transforms:
+            self._transformed(np.zeros((1, self.width)))
+        bare = replace(self, transforms=(), input_width=0)
+        ask = bare.predict if self.targets else partial(bare.kneighbors, k=k)
+        queries = index.rows[np.arange(min(index.shape[0], 4))]
+        ask(queries)  # By brute force, which any searcher may fall back on.
+        index.prepare_for_many(k, checked_threads(self.n_jobs))
+        ask(index.rows[np.arange(min(index.shape[0], 256))])
+
     def kneighbors(self, X: Any, k: int) -> Sequence[Any]:
         """The distances and the numbers of each query's k nearest rows."""
         return self._reduce(Reduction(Request(k), _nearest), self._queries(X))

@@ -104,7 +104,8 @@ class Search:
                 raise RuntimeError(TOO_FEW_FOUND)
             return
         # Looking for equal queries among all of them is likely to pay only if rows repeat too.
-        if self.count >= FEWEST_TO_POOL and len(self.duplicates.representatives):
+        is_costly = self.count >= FEWEST_TO_POOL or self.request.names_rows
+        if is_costly and len(self.duplicates.representatives):
             waiting, consume = self._without_repeats(waiting, consume)
         position = -1
         while len(waiting):
@@ -177,7 +178,7 @@ class Search:
 
     def _common_failure(self, statuses: Array) -> int:
         """The status that the next queries are likely to get too, or DONE."""
-        if np.mean(statuses == ABANDONED) > 0.5:
+        if 2 * np.count_nonzero(statuses == ABANDONED) > len(statuses):
             return ABANDONED
         # One radius holds about as many rows for one query as for another.
         is_too_wide = (

@@ -46,6 +46,8 @@ STRATEGIES: dict[str, Strategy] = {
 # Measuring a stored cell of a sparse row costs as much as this many dense columns.
 SPARSE_CELL_COST = 40
 
+MANY_QUERIES = 10**7
+
 
 class SearchSettings(NamedTuple):
     """The distance, and where to start looking, under scikit-learn's names."""
@@ -300,6 +302,12 @@ class LocalIndex:
         plans = self._gpu_plans(points, thread_count) + strategy(points, thread_count)
         self._planner = Planner(duplicates, plans, covered=len(self.rows))
         self._spent_unindexed = 0.0
+
+    def prepare_for_many(self, k: float, thread_count: int) -> None:
+        """Builds now the searcher that a long run of queries would come to."""
+        planner = self._planner_for(MANY_QUERIES, k, thread_count)
+        if planner.covered:
+            planner.choose(0, MANY_QUERIES)
 
     def _gpu_plans(self, points: Points, thread_count: int) -> list[Plan]:
         if self.device == CPU or self.is_sparse:

@@ -500,7 +500,7 @@ class Tree(Searcher):
             margin,
             most_steps,
         )
-        self.batch_size = min(6144, costs.largest_batch(points))
+        self.batch_size = min(4096, costs.largest_batch(points))
 
     def collect(self, queries: Array, collector: Collector) -> None:
         self.collect_counting_steps(queries, collector)

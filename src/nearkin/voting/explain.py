@@ -11,6 +11,7 @@ from nearkin.search.duplicates import NONE, RowWeights, are_withheld
 from nearkin.support.arrays import Array, ranges
 from nearkin.voting.rules import Shares, VoteSettings, no_votes_error, share_out, vote_weights_for
 from nearkin.voting.targets import ClassTargets
+from nearkin.voting.weights import BY_RANK
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +21,7 @@ class Explanation:
     Attributes
     ----------
     rows, distances, labels, shares : ndarrays with an entry for each voter
-        With ties there may be more than k voters.
+        With ties there may be more than k voters. Equal queries may share these arrays.
     prior_share : float
         The part of the vote that a calibrated model spreads evenly over the classes. A class's part
         of it and the shares of its voters add up to its probability.
@@ -77,7 +78,13 @@ def explain(search: Search, targets: ClassTargets, settings: VoteSettings) -> Ar
         for query, (start, stop) in zip(batch.queries, itertools.pairwise(edges), strict=True):
             found[query] = with_prior(*(column[start:stop] for column in columns))
 
-    search.run(describe)
+    def describe_once(batch: Batch) -> None:
+        """Equal queries share a query slot, and so one explanation, which may list many rows."""
+        slots, first, inverse = np.unique(batch.slots, return_index=True, return_inverse=True)
+        describe(Batch(batch.collector, slots, batch.queries[first]))
+        found[batch.queries] = found[batch.queries[first[inverse]]]
+
+    search.run(describe if vote_weights.weighting.kind == BY_RANK else describe_once)
     return found
 
 

@@ -1,0 +1,65 @@
+"""Compiles the kernels that larger tables need, while a first command compiles those that it needs.
+
+Numba compiles on one thread, so this is done by a second process, which fills the same disk cache.
+The user then waits once, and for little longer than a small table would take alone.
+"""
+
+import contextlib
+import gc
+import subprocess
+import sys
+from collections.abc import Iterator
+
+import numpy as np
+
+from nearkin.model.model import Model
+from nearkin.search.index import RunOptions, SearchSettings
+from nearkin.voting.rules import VoteSettings
+
+# Jobs that use every searcher between them, as (rows, columns, p, algorithm, queries).
+JOBS = (
+    (80_000, 3, 2, "kd_tree", 8000),
+    (6000, 64, 2, "brute", 6000),
+    (800, 8, 2, "brute", 800),
+    (6000, 64, 1, "brute", 6000),
+    (800, 8, 1, "brute", 800),
+    (20_000, 3, 2, "brute", 2),
+)
+# Compiling makes millions of objects, and Python's collector would take a fifth of the time.
+RARE_COLLECTIONS = 1_000_000
+
+
+@contextlib.contextmanager
+def in_another_process() -> Iterator[None]:
+    """Starts that process. At the end this one takes the jobs too, from the other end."""
+    quiet, thresholds = subprocess.DEVNULL, gc.get_threshold()
+    # With -P, no file in the user's folder is mistaken for a module.
+    command = [sys.executable, "-P", "-m", __name__]
+    with subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet) as process:
+        try:
+            gc.set_threshold(RARE_COLLECTIONS)
+            yield
+            for job in reversed(JOBS):
+                run(*job, votes=True)
+        except BaseException:
+            process.kill()
+            raise
+        finally:
+            gc.set_threshold(*thresholds)
+
+
+def run(rows: int, columns: int, p: float, algorithm: str, queries: int, *, votes: bool) -> None:
+    X = np.random.default_rng(0).random((rows, min(columns, 8))).repeat(max(columns // 8, 1), 1)
+    X[::8] = X[0]
+    search, run_options = SearchSettings(p, algorithm=algorithm), RunOptions(1)
+    model = Model.classifier(X, np.arange(rows) % 2, search, VoteSettings(5), run_options)
+    if votes:
+        model.predict(X[:queries])
+    else:
+        model.kneighbors(X[:queries], 5)
+
+
+if __name__ == "__main__":
+    gc.set_threshold(RARE_COLLECTIONS)
+    for job in JOBS:
+        run(*job, votes=False)  # The first process is compiling the vote.
