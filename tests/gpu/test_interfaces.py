@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -122,3 +123,15 @@ def test_missing_hardware_is_named(monkeypatch, cuda, count, capability, name, m
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda number: "Tesla T4")
     with pytest.raises(ValueError, match=message):
         KNeighborsClassifier(device=name).fit(X, Y)
+
+
+@pytest.mark.parametrize(
+    ("missing", "message"), [("compiler", "a C compiler"), ("headers", "Python.h")]
+)
+def test_missing_build_tools_are_named(monkeypatch, tmp_path, missing, message):
+    monkeypatch.setattr(devices, "is_interpreted", lambda: False)
+    monkeypatch.setattr(devices, "_hardware_obstacle", lambda number: "")
+    monkeypatch.setenv("CC", "no-such-program" if missing == "compiler" else sys.executable)
+    monkeypatch.setattr(devices.sysconfig, "get_path", lambda *_: str(tmp_path))
+    with pytest.raises(ValueError, match=message):
+        KNeighborsClassifier(device="cuda").fit(X, Y)

@@ -11,7 +11,7 @@ from nearkin.search.brute import Exhaustive
 from nearkin.search.duplicates import Duplicates
 from nearkin.search.kdtree import Tree
 from nearkin.search.planner import Planner
-from nearkin.search.scan import CpuScan
+from nearkin.search.scan import Scan
 from nearkin.search.searcher import Points
 from tests import awkward
 from tests.paths import built, nearest_rows
@@ -39,7 +39,7 @@ def test_the_choice_follows_the_data_and_not_the_column_count():
     random = np.random.default_rng(0)
     flat = random.standard_normal((30_000, 2)) @ random.standard_normal((2, 40))
     assert isinstance(first_searcher(flat), Tree)
-    assert isinstance(first_searcher(random.standard_normal((30_000, 16))), CpuScan)
+    assert isinstance(first_searcher(random.standard_normal((30_000, 16))), Scan)
 
 
 @pytest.mark.usefixtures("planned_for_each_isa")

@@ -25,27 +25,22 @@ JOBS = (
     (800, 8, 1, "brute", 800),
     (20_000, 3, 2, "brute", 2),
 )
-# Compiling makes millions of objects, and Python's collector would take a fifth of the time.
-RARE_COLLECTIONS = 1_000_000
 
 
 @contextlib.contextmanager
 def in_another_process() -> Iterator[None]:
     """Starts that process. At the end this one takes the jobs too, from the other end."""
-    quiet, thresholds = subprocess.DEVNULL, gc.get_threshold()
+    quiet = subprocess.DEVNULL
     # With -P, no file in the user's folder is mistaken for a module.
     command = [sys.executable, "-P", "-m", __name__]
     with subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet) as process:
         try:
-            gc.set_threshold(RARE_COLLECTIONS)
             yield
             for job in reversed(JOBS):
                 run(*job, votes=True)
         except BaseException:
             process.kill()
             raise
-        finally:
-            gc.set_threshold(*thresholds)
 
 
 def run(rows: int, columns: int, p: float, algorithm: str, queries: int, *, votes: bool) -> None:
@@ -60,6 +55,6 @@ def run(rows: int, columns: int, p: float, algorithm: str, queries: int, *, vote
 
 
 if __name__ == "__main__":
-    gc.set_threshold(RARE_COLLECTIONS)
+    gc.disable()  # It would take a fifth of the compiler's time.
     for job in JOBS:
         run(*job, votes=False)  # The first process is compiling the vote.

@@ -19,7 +19,7 @@ from nearkin.distributed.shortlists import Shortlist, ShortlistSearch, Shortlist
 from nearkin.kernels.accurate import UNWEIGHTED
 from nearkin.metrics.definitions import Metric
 from nearkin.search.duplicates import NO_GROUPS
-from nearkin.search.index import LocalIndex, Reduction, RunOptions, SearchSettings
+from nearkin.search.index import LocalIndex, Reduction, RunOptions, SearchSettings, checked_queries
 from nearkin.search.request import NO_WEIGHT, Request, Totals, added_up
 from nearkin.support import threads
 from nearkin.support.arrays import Array, on_disk
@@ -184,6 +184,9 @@ class ShardedIndex:
         while len(parts) > FAN_IN:
             parts = [task(merge, *parts[some]) for some in threads.split(len(parts), FAN_IN)]
         return parts
+
+    def checked_queries(self, X: Any) -> Any:
+        return checked_queries(self.metric, X)
 
     def on(self, device: Any) -> ShardedIndex:
         """The shards keep the device that they were fitted with."""

@@ -1,12 +1,21 @@
 """Checks whether a GPU can be used. PyTorch and Triton are imported only once one is asked for."""
 
+import os
 import re
+import shutil
+import sysconfig
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 CPU = "cpu"
 # Triton's 8-bit products need the tensor cores of Ampere or later.
 OLDEST_CAPABILITY = (8, 0)
+
+OUT_OF_MEMORY = (
+    "The GPU has too little free memory to search for even one query. Free some, as with "
+    "torch.cuda.empty_cache() in other programs, or use the device 'cpu'."
+)
 
 
 def checked_device(given: Any) -> str:
@@ -34,7 +43,28 @@ def obstacle_to(name: str) -> str:
             f"needs {' and '.join(missing)}, from the gpu extra. In nearkin's folder, on Linux, "
             "run: pip install '.[gpu]'"
         )
-    return "" if is_interpreted() else _hardware_obstacle(int(name.partition(":")[2] or 0))
+    if is_interpreted():
+        return ""
+    return _hardware_obstacle(int(name.partition(":")[2] or 0)) or _build_tools_obstacle()
+
+
+def _build_tools_obstacle() -> str:
+    """At its first use Triton builds a small C module, with a compiler that it finds so."""
+    if not (
+        shutil.which(os.environ["CC"])
+        if "CC" in os.environ
+        else shutil.which("gcc") or shutil.which("clang")
+    ):
+        return (
+            "needs a C compiler, for Triton. Install gcc (on Debian, apt install gcc), or name "
+            "one in the variable CC."
+        )
+    if not Path(folder := sysconfig.get_path("include", "posix_prefix"), "Python.h").exists():
+        return (
+            f"needs Python's headers, for Triton, and {folder} has no Python.h. Install them (on "
+            "Debian, apt install python3-dev)."
+        )
+    return ""
 
 
 def _hardware_obstacle(number: int) -> str:

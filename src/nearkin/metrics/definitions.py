@@ -56,6 +56,10 @@ class Metric:
     def has_formula(self) -> bool:
         return self.pairwise is None and not self.is_precomputed
 
+    @property
+    def runs_on_gpu(self) -> bool:
+        return self.has_formula and formulas.runs_on_gpu(self.formula)
+
     def distances(self, measures: Array) -> Array:
         """Converts measures to the distances that users see."""
         with np.errstate(over="ignore"):

@@ -92,10 +92,14 @@ class ColumnScaling:
 
     def apply(self, values: Array, *, as_query: bool) -> tuple[Array, Array]:
         scaled = _centre_and_scale(values, self.centre, self.scales)
+        largest = abs(scaled).max(axis=1) if as_query else np.zeros(len(values))
+        return scaled, self.errors(largest, as_query=as_query)
+
+    def errors(self, largest: Array, *, as_query: bool) -> Array:
+        """For rows whose scaled values are up to this large."""
         if not as_query:
-            return scaled, np.zeros(len(values))
-        rounding = 2 * EPSILON * abs(scaled).max(axis=1) + 1e-300
-        return scaled, 2 * longest(self.p, len(self.scales), rounding)
+            return np.zeros(len(largest))
+        return 2 * longest(self.p, len(self.scales), 2 * EPSILON * largest + 1e-300)
 
 
 @dataclass(frozen=True)
@@ -113,8 +117,11 @@ class Factoring:
 
     def apply(self, values: Array, *, as_query: bool) -> tuple[Array, Array]:
         scaled = _centre_and_scale(values, self.centre, self.scales)
-        sizes = abs(scaled).max(axis=1) * len(self.scales) ** 0.5
-        return product(scaled, self.factor), self.error_rate * sizes + 1e-300
+        return product(scaled, self.factor), self.errors(abs(scaled).max(axis=1), as_query=as_query)
+
+    def errors(self, largest: Array, *, as_query: bool) -> Array:
+        """For rows whose scaled values are up to this large, whatever the product's order."""
+        return self.error_rate * (largest * len(self.scales) ** 0.5) + 1e-300
 
 
 # A pole that was rounded to float32 lies a little beyond pi / 2.
@@ -135,7 +142,10 @@ class UnitNorm:
     def apply(self, values: Array, *, as_query: bool) -> tuple[Array, Array]:
         units = np.empty(values.shape, np.float32)
         _normalise_rows(values, units)
-        return units, np.full(len(values), 2.0**-23 + values.shape[1] * EPSILON)
+        return units, np.full(len(values), self.error(values.shape[1]))
+
+    def error(self, columns: int) -> float:
+        return 2.0**-23 + columns * EPSILON
 
 
 @kernel

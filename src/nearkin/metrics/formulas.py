@@ -14,6 +14,8 @@ EUCLIDEAN, MINKOWSKI, QUADRATIC, SQUARED, COSINE, HAMMING, HAVERSINE, NAN_EUCLID
 
 # A sum of powers outside this range may have lost terms to underflow or overflow.
 SAFE_LOW, SAFE_HIGH = 1e-280, 1e300
+# The same for the product of two sums of squares.
+COSINE_LOW, COSINE_HIGH = 1e-140, 1e140
 
 # Cancellation in 1 - cosine leaves an absolute error of up to about this, even near a result of 0.
 COSINE_RESOLUTION = 2.0**-48
@@ -31,6 +33,11 @@ class Formula(NamedTuple):
     weights: Array = np.empty(0)  # One for each column, or none.
     matrix: Array = np.empty((0, 0))
     columns: int = 0  # For Hamming's divisor, since sparse rows arrive without their zeros.
+
+
+def runs_on_gpu(formula: Formula) -> bool:
+    """Whether `gpu_formulas` has it. These are the formulas that a Euclidean norm can screen."""
+    return formula.kind in (EUCLIDEAN, MINKOWSKI, QUADRATIC, SQUARED, COSINE) and formula.p == 2
 
 
 def running_sums(formula: Formula) -> int:
@@ -168,7 +175,7 @@ def unit_scale(x: Array) -> float:
 @inlined
 def _cosine(x: Array, y: Array) -> float:
     xx, yy = sums.sum_of_products(x, x), sums.sum_of_products(y, y)
-    if min(xx, yy) > 1e-140 and max(xx, yy) < 1e140:
+    if min(xx, yy) > COSINE_LOW and max(xx, yy) < COSINE_HIGH:
         xy = sums.sum_of_products(x, y)
     else:
         a, b = unit_scale(x), unit_scale(y)

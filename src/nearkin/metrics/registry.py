@@ -10,6 +10,7 @@ import numpy as np
 from nearkin.metrics import definitions, moments, pairwise, quadratic
 from nearkin.metrics.definitions import Metric
 from nearkin.support.arrays import Array
+from nearkin.support.device_rows import fetched
 from nearkin.support.sparse import Rows, SparseRows
 from nearkin.support.validation import as_numbers, checked_choice, require_finite
 
@@ -60,6 +61,16 @@ def resolve(metric: Any, p: Any, params: Any, rows: Rows, weights: Array) -> Met
     if params:
         raise ValueError(f"Metric {metric!r} does not take the metric_params {list(params)}.")
     return found
+
+
+def may_run_on_gpu(metric: Any, p: Any, params: Any) -> bool:
+    """A guess from the settings alone, which are not yet checked. `Metric.runs_on_gpu` decides."""
+    if not isinstance(metric, str):
+        return False
+    if metric == "minkowski":
+        p = params.get("p", p) if isinstance(params, Mapping) else p
+        return definitions.is_matrix(p) or bool(p == 2)
+    return metric in ("euclidean", "l2", "sqeuclidean", "cosine", "seuclidean", "mahalanobis")
 
 
 def _refuse_sparse(what: str) -> None:
@@ -119,7 +130,7 @@ def _minkowski(p: Any, w: Any, columns: int) -> Metric:
 
 def _standardised(given: Any, rows: Array, weights: Array) -> Metric:
     if given is None:
-        return estimated_standardised(rows, weights)
+        return estimated_standardised(fetched(rows), weights)
     return _dividing_by(_column_numbers(given, rows.shape[1], "V"))
 
 
@@ -133,7 +144,7 @@ def _dividing_by(variances: Array) -> Metric:
 
 def _mahalanobis(inverse: Any, covariance: Any, rows: Array, weights: Array) -> Metric:
     if inverse is None and covariance is None:
-        return estimated_mahalanobis(rows, weights)
+        return estimated_mahalanobis(fetched(rows), weights)
     if inverse is None:
         inverse = moments.precision(quadratic.checked_form(covariance, rows.shape[1], "V"))
     try:

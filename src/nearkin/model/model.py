@@ -31,6 +31,7 @@ from nearkin.search.index import (
     SearchSettings,
     checked_queries,
     checked_rows,
+    rows_on_device,
 )
 from nearkin.search.request import NO_WEIGHT, Request
 from nearkin.support import labels
@@ -301,7 +302,9 @@ class Model:
         if X is None:
             return None
         if not is_lazy(X):
-            return self._transformed(checked_queries(self.index.metric, X))
+            if self.transforms:  # They are applied on the host.
+                return self._transformed(checked_queries(self.index.metric, X))
+            return self._transformed(self.index.checked_queries(X))
         from nearkin.distributed.chunks import Chunks
 
         chunks = Chunks.of_table(X)
@@ -358,6 +361,7 @@ def _local_index(
     X: Any, search: SearchSettings, run: RunOptions, sample_weight: Any = None, groups: Any = None
 ) -> LocalIndex:
     device = checked_device(run.device)
+    X = rows_on_device(X, search, device, run.n_jobs)
     rows, weights = checked_rows(X, sample_weight, search.metric, run.n_jobs)
     if len(weights) and not weights.any():
         raise ValueError(NO_WEIGHT)

@@ -6,7 +6,7 @@ when many rows are tied. With ABANDONED it goes on to the planner's next searche
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from nearkin.search.request import Request
 from nearkin.search.searcher import Points, Searcher
 from nearkin.support import threads
 from nearkin.support.arrays import Array, ceil_div
+from nearkin.support.device_rows import DeviceRows
 from nearkin.support.sparse import Rows, SparseRows, as_dense, take_float64
 
 # Entries that one batch may hold. This, not the number of tied rows, bounds the memory.
@@ -83,8 +84,7 @@ class Search:
             groups = np.concatenate([groups, request.groups])
         self.row_weights = row_weights._replace(unit=request.unit, groups=groups)
         self.thread_count = 1 if self.metric.calls_python else thread_count
-        # Sparse queries for dense rows are made dense a batch at a time.
-        self.densifies = self.metric.has_formula and isinstance(unindexed.values, np.ndarray)
+        self.is_on_device = isinstance(unindexed.values, DeviceRows)
         self.initial_capacity = initial_capacity(request.k, self.row_count)
         self.pools_rest = False
 
@@ -200,6 +200,13 @@ class Search:
         size = max(ceil_div(len(queries), count), min(searcher.smallest_batch, most))
         return [queries[part] for part in threads.split(len(queries), size)]
 
+    def _points(self, queries: Array) -> Any:
+        """Some queries, as the searchers take them. Sparse ones are made dense for dense rows."""
+        if self.is_on_device:  # It converts them faster, and from fewer bytes.
+            return as_dense(self.queries[queries])
+        points = take_float64(self.queries, queries)
+        return as_dense(points) if self.metric.has_formula and not self.is_sparse else points
+
     def _collect(
         self, searcher: Searcher, queries: Array, capacity: int, thread_count: int
     ) -> Collector:
@@ -220,8 +227,7 @@ class Search:
         collector = collector._replace(
             is_first_try=capacity == self.initial_capacity, pools_rest=self.pools_rest
         )
-        points = take_float64(self.queries, queries)
-        points = as_dense(points) if self.densifies else points
+        points = self._points(queries)
         (searcher.on_threads(thread_count) if thread_count > 1 else searcher).collect(
             points, collector
         )

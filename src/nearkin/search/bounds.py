@@ -30,7 +30,7 @@ differences, so they add no error.
 Stages compose: gains multiply, and earlier errors are multiplied by later gains. Let G be the total
 gain, E the largest error of a training row, and e the error of the query and the metric together.
 Then every row within the query's limit L has codes within `G * L**power + E + e` of the query's.
-`Screen.encode_queries` widens that for the rounding of the estimate, of the exact formula and of
+`Screen.bound` widens that for the rounding of the estimate, of the exact formula and of
 the bound itself.
 
 A searcher rejects a row only if its estimate is strictly above the resulting cutoff, so ties
@@ -55,6 +55,7 @@ from nearkin.metrics.embeddings import EPSILON, Stage
 from nearkin.search.searcher import Points
 from nearkin.support import threads
 from nearkin.support.arrays import Array, ceil_div, evenly_spaced
+from nearkin.support.device_rows import fetched
 
 SAMPLE_ROWS = 64
 
@@ -78,6 +79,14 @@ class Bound(NamedTuple):
     errors: Array
     offsets: Array
     scale: float = 1.0
+
+
+def for_products(bound: Bound, offsets: Array) -> Bound:
+    """Adapts a bound to a product tile, which estimates half a squared distance plus an offset."""
+    root_half = math.sqrt(0.5)
+    return bound._replace(
+        gain=bound.gain * root_half, errors=bound.errors * root_half, offsets=offsets
+    )
 
 
 @inlined
@@ -118,7 +127,7 @@ class Screen:
         self.stages: list[Stage] = []
         self.row_error = 0.0
         # Some training rows, mapped by the stages so far. The next stage is fitted to them.
-        self.sample = points.values[points.rows[evenly_spaced(len(points.rows), sample_rows)]]
+        self.sample = fetched(points.values[points.rows[evenly_spaced(len(points.rows), sample_rows)]])
         if points.metric.embedding:
             self.add(points.metric.embedding.fit(self.sample))
 
@@ -159,17 +168,21 @@ class Screen:
     def encode_queries(self, queries: Array) -> tuple[Array, Bound]:
         """Returns the queries' codes, and their bound against the training rows encoded so far."""
         codes, errors = self.encode(queries, as_query=True)
-        metric, columns = self.points.metric, codes.shape[1]
+        return codes, self.bound(errors, codes.shape[1], is_float=codes.dtype.kind == "f")
+
+    def bound(self, errors: Array, columns: int, *, is_float: bool) -> Bound:
+        """The bound for queries whose codes have these errors, and this many columns."""
+        metric, width = self.points.metric, self.points.values.shape[1]
         *others, scale = sorted(stage.gain for stage in self.stages)
         gain = math.prod(others)
         # The slack covers rounding in the exact formula, in this bound and in a float32 estimate.
-        slack = 1 + (queries.shape[1] + 64) * 16 * EPSILON
-        if codes.dtype.kind == "f":
+        slack = 1 + (width + 64) * 16 * EPSILON
+        if is_float:
             slack += (columns + 8) * 2.0**-22
-        underflow = np.full(len(queries), columns * 2.0**-120)
+        underflow = np.full(len(errors), columns * 2.0**-120)
         # Each term of the exact formula may also underflow.
-        formula_error = metric.error + (queries.shape[1] * math.ulp(0.0)) ** metric.power
+        formula_error = metric.error + (width * math.ulp(0.0)) ** metric.power
         errors = (errors + self.row_error + gain * (scale * formula_error)) * slack
         outer = embeddings.estimate_power(self.norm)
         gain *= metric.gain * slack
-        return codes, Bound(gain, metric.power, outer, errors, underflow, scale)
+        return Bound(gain, metric.power, outer, errors, underflow, scale)

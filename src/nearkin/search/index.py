@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from nearkin.kernels.accurate import UNWEIGHTED
-from nearkin.kernels.devices import CPU, checked_device, obstacle_to
+from nearkin.kernels.devices import CPU, checked_device, obstacle_to, opened
 from nearkin.metrics import registry
 from nearkin.metrics.definitions import Metric
 from nearkin.search import costs, planner
@@ -24,12 +24,15 @@ from nearkin.search.planner import Plan, Planner, Strategy
 from nearkin.search.request import Request, added_up, totals_of
 from nearkin.search.searcher import Points
 from nearkin.support.appending import AppendBuffer, RowAppendBuffer
-from nearkin.support.arrays import Array
+from nearkin.support.arrays import Array, is_mapped
+from nearkin.support.device_rows import DeviceRows, fetched
 from nearkin.support.labels import checked_weights
 from nearkin.support.sparse import Rows, SparseRows, is_sparse
 from nearkin.support.threads import PerProcessLock
 from nearkin.support.validation import (
+    MOST_ROWS,
     as_queries,
+    is_tensor,
     as_training_rows,
     checked_choice,
     checked_threads,
@@ -47,6 +50,7 @@ STRATEGIES: dict[str, Strategy] = {
 SPARSE_CELL_COST = 40
 
 MANY_QUERIES = 10**7
+FEWEST_VALUES_FOR_GPU = 2**20
 
 
 class SearchSettings(NamedTuple):
@@ -105,6 +109,9 @@ class Index(Protocol):
         The results are Dask arrays if the queries are in chunks.
         """
 
+    def checked_queries(self, X: Any) -> Any:
+        """A user's queries as a checked table. They stay on a GPU if the rows are there."""
+
     def on(self, device: Any) -> Index:
         """An index of the same rows that searches on that device."""
 
@@ -128,10 +135,38 @@ def checked_rows(X: Any, sample_weight: Any, metric: Any, n_jobs: Any) -> tuple[
     """A copy of a user's training rows, and their weights or UNWEIGHTED."""
     if metric == "precomputed":
         _require_explicit_zeros(X)
-    rows = as_training_rows(X, checked_threads(n_jobs), allow_nan=metric == "nan_euclidean")
+    rows: Any = X
+    if not isinstance(X, DeviceRows):
+        rows = as_training_rows(X, checked_threads(n_jobs), allow_nan=metric == "nan_euclidean")
     if sample_weight is None:
         return rows, UNWEIGHTED
     return rows, checked_weights(sample_weight, len(rows), "sample_weight")
+
+
+def rows_on_device(X: Any, search: SearchSettings, device: str, n_jobs: Any) -> Any:
+    """A checked copy of X that is only on the GPU, or else X, which then takes the usual way.
+
+    That is so for a tensor on a GPU, and for an array that is large and too wide for a k-d tree.
+    Rows with a fault take the usual way too, where the error is worded.
+    """
+    if device == CPU or not registry.may_run_on_gpu(search.metric, search.p, search.metric_params):
+        return X
+    if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "fiub":
+        is_suited = X.size >= FEWEST_VALUES_FOR_GPU and X.shape[1] > 8 and not is_mapped(X)
+    else:
+        is_suited = _is_table_on(X, opened(device)[0])
+    if not is_suited or len(X) > MOST_ROWS:
+        return X
+    from nearkin.kernels import gpu_memory
+
+    return gpu_memory.resident_rows(X, device, checked_threads(n_jobs)) or X
+
+
+def _is_table_on(X: Any, device: Any) -> bool:
+    """Whether X is a dense tensor of real numbers in rows and columns, on that kind of device."""
+    if not (is_tensor(X) and X.device.type == device.type and str(X.layout) == "torch.strided"):
+        return False
+    return bool(X.ndim == 2 and X.numel() and not X.is_complex())
 
 
 def checked_queries(metric: Metric, X: Any) -> Rows:
@@ -150,7 +185,7 @@ def _require_explicit_zeros(X: Any) -> None:
 
 
 class LocalIndex:
-    """Rows in memory or in a mapped file. They never change; searchers are built as a cache.
+    """Rows in memory, in a mapped file or on a GPU. They never change; searchers are a cache.
 
     Queries use brute force until their total cost reaches that of building a searcher. Small jobs
     therefore build nothing, and the total time is within about twice the best in hindsight.
@@ -186,6 +221,7 @@ class LocalIndex:
         metric = registry.resolve(
             settings.metric, settings.p, settings.metric_params, rows, weights
         )
+        rows = rows if metric.runs_on_gpu else fetched(rows)
         if metric.check_rows:
             metric.check_rows(rows)
         if metric.is_precomputed and len(rows) != rows.shape[1]:
@@ -209,7 +245,8 @@ class LocalIndex:
 
     def __getstate__(self) -> dict[str, Any]:
         # Searchers hold one CPU's layouts, so they are built again where the index is next used.
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        state = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return state | {"rows": fetched(self.rows)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -235,10 +272,24 @@ class LocalIndex:
     def is_sparse(self) -> bool:
         return isinstance(self.rows, SparseRows)
 
+    @property
+    def is_on_device(self) -> bool:
+        """Whether the rows are on a GPU, with no copy on the host."""
+        return isinstance(self.rows, DeviceRows)
+
+    def checked_queries(self, X: Any) -> Any:
+        rows: Any = self.rows
+        if self.is_on_device and _is_table_on(X, rows.tensor.device):
+            from nearkin.kernels import gpu_memory
+
+            if queries := gpu_memory.resident_queries(X, rows):
+                return queries
+        return checked_queries(self.metric, X)
+
     def reduce(
         self, reduction: Reduction, targets: Any, queries: Any, n_jobs: Any
     ) -> Sequence[Any]:
-        if isinstance(queries, np.ndarray | SparseRows | None):
+        if isinstance(queries, np.ndarray | SparseRows | DeviceRows | None):
             search = self.prepare_search(queries, reduction.request, checked_threads(n_jobs))
             return reduction.reduce(search, targets, *reduction.per_query)
         return queries.reduced_by(self, reduction, targets, n_jobs)
@@ -285,8 +336,10 @@ class LocalIndex:
                 columns = len(self.rows.cells.values) // count
                 cost = costs.exhaustive(unindexed, columns * SPARSE_CELL_COST)
             with self._locks.own():
+                if self._planner.covered == count:  # Another thread has just built it.
+                    return self._planner
                 self._spent_unindexed += cost.of_search(query_count)
-                if self._spent_unindexed > costs.any_index(count, columns):
+                if self._spent_unindexed > costs.any_index(count, columns) or self.is_on_device:
                     self.build(thread_count, k)
         return self._planner
 
@@ -295,11 +348,13 @@ class LocalIndex:
         rows, duplicates, strategy = self.live_rows(0), Duplicates(), self.strategy
         if isinstance(self.rows, SparseRows):
             strategy = planner.sparse
-        else:
+        elif not self.is_on_device:
             rows, duplicates = find_duplicates(self.rows, rows, thread_count)
         points = Points(self.rows, rows, self.metric, duplicates, groups=self.groups)
         points = points._replace(k=k) if k < math.inf else points
-        plans = self._gpu_plans(points, thread_count) + strategy(points, thread_count)
+        plans = self._gpu_plans(points, thread_count)
+        if not self.is_on_device:
+            plans += strategy(points, thread_count)
         self._planner = Planner(duplicates, plans, covered=len(self.rows))
         self._spent_unindexed = 0.0
 
@@ -315,15 +370,14 @@ class LocalIndex:
         if obstacle := obstacle_to(self.device):  # The model comes from another machine.
             warnings.warn(f"Searching on the CPU, as {self.device!r} {obstacle}", stacklevel=2)
             return []
-        plan = planner.gpu_scan(points, thread_count, self.device)
-        return [plan] if plan else []
+        return planner.on_gpu(points, thread_count, self.device)
 
     def on(self, device: Any) -> LocalIndex:
         if str(device) == self.device:
             return self
         if str(device) not in self._on_other_devices:
             moved = self._copy()
-            moved.device = checked_device(device)
+            moved.device, moved.rows = checked_device(device), fetched(self.rows)
             moved._start_caches()
             self._on_other_devices[moved.device] = moved
         return self._on_other_devices[str(device)]
@@ -333,7 +387,15 @@ class LocalIndex:
             raise ValueError(
                 "Rows cannot be added to a precomputed matrix; call fit with a new one."
             )
-        return self
+        return self._with_rows_on_host()
+
+    def _with_rows_on_host(self) -> LocalIndex:
+        if not self.is_on_device:
+            return self
+        other = self._copy()
+        other.rows = fetched(self.rows)
+        other._start_caches()
+        return other
 
     def extended(self, rows: Rows, weights: Array) -> LocalIndex:
         """A new index with more checked rows. They are measured one by one until a build pays."""
@@ -354,19 +416,19 @@ class LocalIndex:
         return grown
 
     def gathered(self, targets: Any) -> tuple[LocalIndex, Any]:
-        return self, targets
+        return self._with_rows_on_host(), targets
 
     def training_rows(self) -> Any:
         if isinstance(self.rows, SparseRows):
             return self.rows.to_scipy().copy()
-        return np.broadcast_to(self.rows, self.rows.shape)  # A read-only view.
+        return np.broadcast_to(fetched(self.rows), self.rows.shape)  # A read-only view.
 
     def labels_and_weights(self, targets: Any) -> tuple[Any, Any]:
         weights = self.weights if len(self.weights) else np.ones(len(self.rows))
         return targets[0].labels.codes, weights
 
     def for_single_query(self) -> LocalIndex | None:
-        if self.is_sparse or not self.metric.has_formula:
+        if self.is_sparse or self.is_on_device or not self.metric.has_formula:
             return None
         count, columns = self.rows.shape
         cost = costs.exhaustive(count, columns * self.metric.column_cost)

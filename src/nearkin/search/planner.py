@@ -29,11 +29,12 @@ from nearkin.search.costs import Cost
 from nearkin.search.duplicates import Duplicates, RowWeights
 from nearkin.search.kdtree import Tree, expected_steps, fewest_steps, probing_time
 from nearkin.search.quantize import FloatQuantizer, GridChooser
-from nearkin.search.scan import CpuScan
+from nearkin.search.scan import Scan
 from nearkin.search.searcher import Points, Searcher
 from nearkin.search.sparse import InvertedIndex, SparseExhaustive
 from nearkin.support import threads
 from nearkin.support.arrays import Array
+from nearkin.support.device_rows import DeviceRows
 from nearkin.support.sparse import SparseRows
 
 
@@ -191,11 +192,11 @@ def float_scan(points: Points, thread_count: int, tiles: TileSet) -> Plan:
     """The plan for a scan of float32 codes."""
     tile = tiles.for_floats(_scan_norm(points))
 
-    def make() -> CpuScan:
+    def make() -> Scan:
         screen = Screen(points, _scan_norm(points))
         centred = screen.sample.dtype != np.float32  # Float32 rows are exact as they are.
         screen.add(FloatQuantizer(screen.sample, screen.norm, np.float32, centred=centred))
-        return CpuScan(screen, tile, thread_count)
+        return Scan(screen, tile, thread_count)
 
     return Plan(make, costs.scan(points, points.values.shape[1], tile))
 
@@ -249,29 +250,39 @@ def projected_scan(points: Points, thread_count: int, tiles: TileSet) -> Plan | 
     )
 
 
-def gpu_scan(points: Points, thread_count: int, device: str) -> Plan | None:
-    """The plan for a GPU scan, or None if the GPU cannot screen these rows.
+def on_gpu(points: Points, thread_count: int, device: str) -> list[Plan]:
+    """The plans for a GPU: its scan, and brute force there if the rows are nowhere else.
 
-    It is given no cost and goes first, because the user chose the device.
+    They are given no cost and go first, because the user chose the device.
     """
+    scan = gpu_scan(points, thread_count, device)
+    if not isinstance(points.values, DeviceRows):
+        return [scan] if scan else []
+    from nearkin.search.gpu_scan import GpuExhaustive  # It loads PyTorch.
+
+    return [*filter(None, [scan]), Plan(partial(GpuExhaustive, points, device, thread_count))]
+
+
+def gpu_scan(points: Points, thread_count: int, device: str) -> Plan | None:
+    """The plan for a GPU scan, or None if the GPU cannot screen these rows."""
     tile = PORTABLE_TILES.for_bytes(2, points.values.shape[1])
-    if not tile or points.metric.norm != 2:
+    if not (tile and points.metric.runs_on_gpu):
         return None
 
-    def make() -> Searcher:
-        from nearkin.search.gpu_scan import GpuScan  # It loads PyTorch.
+    def make() -> Searcher | None:
+        from nearkin.search.gpu_scan import gpu_scan_if_room  # It loads PyTorch.
 
         screen = _screen_for_bytes(points)
         unit = _centre(screen)
         chooser = GridChooser(screen.sample, 2.0, tile, unit)
-        if _is_calibrated(points):  # Only the measuring takes the CPU's time.
+        if _is_calibrated(points):  # The grid changes only how many rows are measured.
             codes, _ = chooser.fastest(
                 points, lambda candidate_ratio, _: max(candidate_ratio.mean(), 1.0)
             )
         else:
             codes = chooser.codes(chooser.coarsest_gain())
         screen.add(codes)
-        return GpuScan(screen, tile, thread_count, device)
+        return gpu_scan_if_room(screen, device, thread_count)
 
     return Plan(make)
 
@@ -315,4 +326,4 @@ def _byte_plan(
     else:
         codes = chooser.codes(chooser.coarsest_gain())
     screen.add(codes)
-    return Plan(partial(CpuScan, screen, tile, thread_count, codes.run), cost)
+    return Plan(partial(Scan, screen, tile, thread_count, codes.run), cost)

@@ -113,7 +113,11 @@ class ByteQuantizer:
         codes, errors = packing.round_to_bytes(
             values, self.gain, self.origin, self.norm, self.tile, self.run
         )
-        return codes, errors * (1 + values.shape[1] * 2.0**-23) + self.misplaced
+        return codes, self.errors(errors)
+
+    def errors(self, rounding: Array) -> Array:
+        """For rows whose rounding was computed to have these lengths."""
+        return rounding * (1 + len(self.origin) * 2.0**-23) + self.misplaced
 
 
 # The first rows of a sample are *probes*, which act as queries against the rest of it.

@@ -5,13 +5,10 @@ The scan pauses at growing intervals to rerank its candidates, which tightens th
 rows to come. It visits the rows in a scattered order, so those seen so far are a fair sample, and
 their nearest few give a guess at the final limit. The guess is checked at the end, and about one
 query in 1,000 is searched again without it.
-
-`Scan` holds that schedule, which the GPU shares. `CpuScan` holds the codes for the CPU's kernel.
 """
 
 import math
 from functools import partial
-from typing import Protocol
 
 import numpy as np
 
@@ -20,7 +17,7 @@ from nearkin.kernels.keys import Candidates
 from nearkin.kernels.scan import scan_kernel
 from nearkin.kernels.tiles import NARROW_RUN, TILE_QUERIES, Tile
 from nearkin.search import costs
-from nearkin.search.bounds import Bound, Screen
+from nearkin.search.bounds import Screen, for_products
 from nearkin.search.collector import RETRY, Collector, give_up_slots
 from nearkin.search.rerank import ALL, NOTHING_PASSES, RerankStep, new_reranker, rerank
 from nearkin.search.searcher import Searcher
@@ -31,38 +28,42 @@ from nearkin.support.arrays import Array, ceil_div, evenly_spaced
 GROWTH = 8
 
 
-class Pass(Protocol):
-    """The state of one batch of queries as it is scanned against the rows."""
-
-    bound: Bound
-    found: Candidates
-
-    def scan_to(self, stop: int) -> bool:
-        """Lists the survivors up to panel `stop`. Returns False if it has to pause for a rerank."""
-
-
 class Scan(Searcher):
-    """The base of the scans, which decides when to rerank. A subclass holds and scans the codes."""
+    """The searcher that runs a SIMD kernel over float32 or 8-bit codes."""
 
-    def __init__(self, screen: Screen, tile: Tile, panel_rows: int) -> None:
-        self.screen, self.tile, self.panel_rows = screen, tile, panel_rows
+    def __init__(
+        self, screen: Screen, tile: Tile, thread_count: int, run: int = NARROW_RUN
+    ) -> None:
+        self.screen, self.tile = screen, tile
         points = screen.points
         # Shuffled, so that the first rows give a fair limit even if the user's rows are sorted.
         self.row_in_slot = evenly_spaced(len(points.rows), len(points.rows)).astype(np.int32)
         if len(points.rows) < len(points.values):
             self.row_in_slot = points.rows.take(self.row_in_slot)
-        self.panel_count = ceil_div(len(points.rows), panel_rows)
+        self.panel_count = ceil_div(len(points.rows), tile.panel_rows)
         # Measuring more rows than this would cost more than scanning them with a finer screen.
         self.most_measured = costs.rescan_time(points, tile) / costs.measure_time(points) * points.k
+        self._encode_rows(thread_count, run)
 
-    def start(self, queries: Array, collector: Collector, capacity: int) -> Pass:
-        """Begins a pass. Lists of `capacity` keys are enough if it can pause when one is full."""
-        raise NotImplementedError
+    def _encode_rows(self, thread_count: int, run: int) -> None:
+        screen, tile = self.screen, self.tile
+        points, count = screen.points, self.panel_count
+        rows, code_bytes = len(points.rows), screen.sample[0].nbytes
+        self.panels = packing.empty_panels(points.values, rows, code_bytes, screen.norm, tile, run)
+        query_time = costs.scan(points, screen.sample.shape[1], tile).query
+        self.fewest_to_share = max(int(costs.WORTH_SHARING / query_time), TILE_QUERIES)
+        # A batch must be large enough to amortise fetching the rows and the time spent in Python.
+        # Too large a one loses its queries' lists from the cache.
+        groups = min(max(int(costs.BATCH_TIME / query_time) // TILE_QUERIES, 80), 320)
+        self.batch_size = min(groups * TILE_QUERIES, costs.largest_batch(points))
+        self.panel_time = costs.scan_time(points, screen.sample.shape[1], tile, run) / count
+        store = partial(packing.store_rows, self.panels, tile)
+        screen.encode_rows(self.row_in_slot, store, thread_count, tile.panel_rows)
 
     def collect(self, queries: Array, collector: Collector) -> None:
         rank = int(min(collector.k, collector.rows.shape[1] // 2))
         capacity, is_float = GROWTH * rank + 768, self.tile.code_limit == 0
-        scan_pass = self.start(queries, collector, capacity)
+        scan_pass = _Pass(self, queries, capacity)
         reranker = new_reranker(
             self.screen.points, self.row_in_slot, queries, scan_pass.bound, is_float=is_float
         )
@@ -83,7 +84,7 @@ class Scan(Searcher):
 
     def _schedule(self, rank: int, may_guess: bool, capacity: int) -> list[tuple[int, RerankStep]]:
         """Returns the panels at which the scan pauses, each with the reranking to do there."""
-        total, width, schedule = self.panel_count, self.panel_rows, []
+        total, width, schedule = self.panel_count, self.tile.panel_rows, []
         stop = total
         while True:
             allowance = ALL  # The float32 screen is the last resort, and never abandons a query.
@@ -115,45 +116,14 @@ def empty_lists(query_count: int, capacity: int) -> Candidates:
     return Candidates(keys, counts, np.full(query_count, NOTHING_PASSES, np.int32))
 
 
-def for_products(bound: Bound, codes: Array, tile: Tile) -> Bound:
-    """Adapts a bound to a product tile, which estimates half a squared distance plus an offset."""
-    offsets = packing.product_offsets(codes, tile)
-    root_half = math.sqrt(0.5)
-    return bound._replace(
-        gain=bound.gain * root_half, errors=bound.errors * root_half, offsets=offsets
-    )
+class _Pass:
+    """A batch of queries on its way through the rows, in steps short enough for Ctrl-C."""
 
-
-class CpuScan(Scan):
-    """The scan that runs a SIMD kernel over float32 or 8-bit codes."""
-
-    def __init__(
-        self, screen: Screen, tile: Tile, thread_count: int, run: int = NARROW_RUN
-    ) -> None:
-        super().__init__(screen, tile, tile.panel_rows)
-        points, count = screen.points, self.panel_count
-        rows, code_bytes = len(points.rows), screen.sample[0].nbytes
-        self.panels = packing.empty_panels(points.values, rows, code_bytes, screen.norm, tile, run)
-        query_time = costs.scan(points, screen.sample.shape[1], tile).query
-        self.fewest_to_share = max(int(costs.WORTH_SHARING / query_time), TILE_QUERIES)
-        # A batch must be large enough to amortise fetching the rows and the time spent in Python.
-        # Too large a one loses its queries' lists from the cache.
-        groups = min(max(int(costs.BATCH_TIME / query_time) // TILE_QUERIES, 80), 320)
-        self.batch_size = min(groups * TILE_QUERIES, costs.largest_batch(points))
-        self.panel_time = costs.scan_time(points, screen.sample.shape[1], tile, run) / count
-        store = partial(packing.store_rows, self.panels, tile)
-        screen.encode_rows(self.row_in_slot, store, thread_count, tile.panel_rows)
-
-    def start(self, queries: Array, collector: Collector, capacity: int) -> Pass:
-        return _CpuPass(self, queries, capacity)
-
-
-class _CpuPass:
-    """A `Pass` on the CPU, which calls the kernel in steps short enough for Ctrl-C."""
-
-    def __init__(self, scan: CpuScan, queries: Array, capacity: int) -> None:
+    def __init__(self, scan: Scan, queries: Array, capacity: int) -> None:
         (codes, bound), tile = scan.screen.encode_queries(queries), scan.tile
-        self.bound = for_products(bound, codes, tile) if tile.is_product else bound
+        if tile.is_product:
+            bound = for_products(bound, packing.product_offsets(codes, tile))
+        self.bound = bound
         groups = packing.pack_queries(codes, tile, scan.panels.run)
         count = len(groups.words) * TILE_QUERIES
         self.found = empty_lists(count, capacity)
@@ -161,6 +131,7 @@ class _CpuPass:
         self.reached, self.step = 0, int(costs.LONGEST_CALL / (scan.panel_time * count))
 
     def scan_to(self, stop: int) -> bool:
+        """Lists the survivors up to panel `stop`. Returns False if it has to pause for a rerank."""
         start = self.reached
         for some in threads.steps(stop - start, self.step):
             if not self.run_kernel(start + some.stop):

@@ -11,7 +11,7 @@ from nearkin.support.arrays import Array
 class Points(NamedTuple):
     """The training rows that a searcher covers, and their metric."""
 
-    values: Any  # Every training row: an Array, or for the searchers that take them, SparseRows.
+    values: Any  # Every training row: an Array, or for some searchers SparseRows or DeviceRows.
     rows: Array  # int32: the ones to search.
     metric: Metric
     duplicates: Duplicates = Duplicates()

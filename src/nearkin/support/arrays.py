@@ -30,14 +30,17 @@ def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 
 
-def evenly_spaced(count: int, most: int) -> Array:
-    """Up to `most` different positions below `count`, in an order that spreads over all of them.
-
-    A golden-ratio stride does not resonate with sorted or periodic data.
-    """
+def spreading_stride(count: int) -> int:
+    """A stride that visits every position. The golden ratio resonates with no period of the data."""
     stride = int(count * 0.6180339887498949) or 1
     while math.gcd(stride, count) != 1:
         stride += 1
+    return stride
+
+
+def evenly_spaced(count: int, most: int) -> Array:
+    """Up to `most` different positions below `count`, in an order that spreads over all of them."""
+    stride = spreading_stride(count)
     positions = np.arange(0, min(count, most) * stride, stride, dtype=np.int64)
     return positions - positions // count * count  # NumPy's % is several times slower.
 

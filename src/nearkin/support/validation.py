@@ -23,12 +23,15 @@ LARGEST_VALUE = 1e150
 MOST_ROWS = MOST_SPARSE_COLUMNS = 2**31 - 1
 
 
+def is_tensor(given: Any) -> bool:
+    return "torch" in sys.modules and isinstance(given, sys.modules["torch"].Tensor)
+
+
 def on_host(given: Any) -> Any:
     """Computes a Dask collection, and makes an array of a PyTorch tensor from any device."""
     if is_lazy(given):
         return in_memory(given)[0]
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(given, torch.Tensor):
+    if not is_tensor(given):
         return given
     # NumPy lacks bfloat16 and the 8-bit floats. Float32 holds them exactly.
     is_narrow = given.is_floating_point() and given.element_size() < 4
