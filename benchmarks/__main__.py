@@ -32,6 +32,7 @@ def main():
         cliffs,
         cluster,
         commands,
+        decisions,
         figures,
         growth,
         honesty,
@@ -43,6 +44,7 @@ def main():
         serial,
         tables,
         timing,
+        updates,
     )
 
     studies = {
@@ -54,6 +56,8 @@ def main():
         "resources": resources.lines,
         "selection": selection.lines,
         "accuracy": accuracy.lines,
+        "decisions": decisions.lines,
+        "updates": updates.lines,
         "honesty": honesty.lines,
         "tables": tables.lines,
         "figures": figures.lines,
@@ -87,7 +91,7 @@ def main():
     for name, study in studies.items():
         if options.names and name not in options.names:
             continue
-        option = "tables" if name == "accuracy" else "data"
+        option = "tables" if name in ("accuracy", "decisions") else "data"
         if (folder := getattr(options, option)) is None:
             print(f"{name}: skipped, as it needs --{option}")
             continue

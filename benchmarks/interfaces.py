@@ -57,7 +57,9 @@ def _timings(X, y, folder):
         best(partial(nearkin.leave_one_out, X, y, K)),
         _fastest(peers.self_searches(X, K + 1)),
     )
-    sweep = nearkin.KNeighborsClassifierCV(p=2, scale=None)
+    sweep = nearkin.KNeighborsClassifierCV(
+        range(1, 51), weights=["uniform", "distance"], p=2, scale=None
+    )
     yield "sweep of k = 1..50", best(partial(sweep.fit, X, y)), _fastest(peers.self_searches(X, 51))
     yield (
         "sweep of the default grid",

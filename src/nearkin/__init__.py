@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from nearkin.estimators.neighbors import KNeighborsClassifier as KNeighborsClassifier
     from nearkin.estimators.neighbors import KNeighborsRegressor as KNeighborsRegressor
     from nearkin.estimators.neighbors import NearestNeighbors as NearestNeighbors
+    from nearkin.estimators.pipeline import TablePipeline as TablePipeline
     from nearkin.estimators.saving import load as load
     from nearkin.estimators.saving import save as save
     from nearkin.estimators.tuned import KNeighborsClassifierCV as KNeighborsClassifierCV
@@ -33,6 +34,7 @@ _MODULES = {
     "NearestNeighbors": "estimators.neighbors",
     "Softmax": "voting.weights",
     "TableEncoder": "estimators.encoder",
+    "TablePipeline": "estimators.pipeline",
     "audit": "selection.audit",
     "divergence": "metrics.divergence",
     "leave_one_out": "selection.leave_one_out",

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
+from nearkin.model import updates
 from nearkin.model.model import Model
 from nearkin.search.index import RunOptions, SearchSettings
 from nearkin.voting.rules import VoteSettings
@@ -17,7 +18,7 @@ def test_a_change_makes_a_new_model_and_leaves_the_old_one():
     )
     query = np.array([[0.9]])
     assert model.predict(query) == "a"
-    first, second = model.extended([[1]], ["c"]), model.extended([[1]], ["A"])
+    first, second = (updates.extended(model, [[1]], [label]) for label in "cA")
     wider = model.with_settings(VoteSettings(3), RunOptions())
     assert [one.predict(query)[0] for one in (model, first, second, wider)] == list("acAb")
     with pytest.raises(dataclasses.FrozenInstanceError):

@@ -86,6 +86,23 @@ def test_partial_fit(model, layout, earlier_parts):
 
 
 @pytest.mark.parametrize(
+    "rows", [[3], [13, 20]]
+)  # The one is marked, and the others are copied out.
+def test_remove(rows):
+    def fitted():
+        return nearkin.KNeighborsClassifier(3).fit(np.r_[X, X + 1, X + 2], [*Y, *[5] * 32])
+
+    states = state_of(fitted()), state_of(fitted().remove(rows))
+    for line in itertools.count():
+        model = fitted()
+        was_interrupted = interrupted_at(line, lambda model=model: model.remove(rows))
+        assert state_of(model) in states, line
+        if not was_interrupted:
+            break
+    assert line > 50
+
+
+@pytest.mark.parametrize(
     "model",
     [
         nearkin.KNeighborsClassifier(3),

@@ -39,3 +39,10 @@ def test_small_classes_are_not_all_suspect():
     y = np.arange(200) // 4
     result = audit(np.c_[10 * y + np.arange(200) % 4], y)
     assert (result.suspicion == -1).all()
+
+
+def test_among_equal_suspects_the_one_amid_another_class_comes_first():
+    X = np.r_[np.arange(30), 1000 + np.arange(30), -300, 10.5][:, None]
+    result = audit(X, [0] * 30 + [1] * 32, 3, scale=None)
+    assert result.suspicion[60:].tolist() == [1, 1]
+    assert result.ranking[:2].tolist() == [61, 60]

@@ -93,7 +93,7 @@ def fit(output: str, **given: Any) -> None:
 
 
 @main.command()
-@click.argument("model", type=click.Path(exists=True, dir_okay=False))
+@options.model
 @options.tables
 @click.option(
     "-o",
@@ -104,6 +104,16 @@ def fit(output: str, **given: Any) -> None:
 @click.option("--raw", is_flag=True, help="For programs: put no apostrophe before text like -ve.")
 @click.option("--proba", is_flag=True, help="Add each class's share of the vote.")
 @click.option("--explain", is_flag=True, help="Add the training rows that voted.")
+@click.option(
+    "--reasons",
+    type=click.Path(dir_okay=False),
+    help="Also write a table of each row's ten nearest voters, with their cells.",
+)
+@click.option(
+    "--coverage",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    help="Add a set of classes that holds the true one this often, such as 0.9.",
+)
 @options.reading
 @options.running
 def predict(**given: Any) -> None:
@@ -111,6 +121,49 @@ def predict(**given: Any) -> None:
     from nearkin.cli.predict import predict
 
     predict(given)
+
+
+@main.command()
+@options.model
+@options.tables
+@options.model_label
+@options.scoring
+@options.reading
+@options.device
+@options.as_json
+def score(**given: Any) -> None:
+    """Say how well MODEL classifies the labelled rows of TABLE."""
+    from nearkin.cli import models
+
+    models.score(given)
+
+
+@main.command()
+@options.model
+@options.as_json
+def info(**given: Any) -> None:
+    """Say what MODEL holds, and what to expect of it."""
+    from nearkin.cli import models
+
+    models.info(given)
+
+
+@main.command()
+@options.model
+@click.option("--add", type=options.TABLE, multiple=True, metavar="TABLE", help="Labelled rows.")
+@click.option(
+    "--remove", multiple=True, metavar="ID", help="An id, or else a line. May be repeated."
+)
+@click.option(
+    "-o", "--output", required=True, type=click.Path(dir_okay=False), help="It may be MODEL itself."
+)
+@options.model_label
+@options.reading
+def update(**given: Any) -> None:
+    """Add rows to MODEL or remove some. Its settings and its encoding stay."""
+    from nearkin.cli import models
+
+    models.update(given)
 
 
 @main.command()

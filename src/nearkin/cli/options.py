@@ -73,6 +73,17 @@ def parse_p(text: str) -> Any:
         ) from None
 
 
+def _parse_cost(text: str) -> dict[str, float]:
+    try:
+        pairs = [item.rpartition("=") for item in text.split(",")]
+        costs = {mistake: float(cost) for mistake, _, cost in pairs}
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not costs such as bad:good=5,good:bad=1.") from None
+    if len(costs) < len(pairs):
+        raise click.BadParameter(f"{text!r} gives one mistake two costs.")
+    return costs
+
+
 def _parse_class_weight(text: str) -> str | dict[str, float]:
     if text.casefold() == "balanced":
         return "balanced"
@@ -166,7 +177,9 @@ columns = _together(
         help="Ordered categories, such as size=S,M,L.",
     ),
     click.option("--group", metavar="COLUMN", help="Rows that share it are held out together."),
+    click.option("--id", metavar="COLUMN", help="Names the rows.  [default: their lines]"),
 )
+scoring = click.option("--scoring", type=_choice(SCORES), help="The score to judge by.")
 
 weights = click.option("--weights", type=_choice(WEIGHTS), help="How votes fall off with distance.")
 scale = click.option(
@@ -183,7 +196,14 @@ distance = _together(
 
 choosing = _together(
     weights,
-    click.option("--scoring", type=_choice(SCORES), help="What the choice is judged by."),
+    scoring,
+    click.option("--time", metavar="COLUMN", help="Tests only later rows, each on earlier ones."),
+    click.option(
+        "--cost",
+        type=_parse_cost,
+        metavar="TEXT",
+        help="TRUE:PREDICTED=COST, such as bad:good=5. Other mistakes cost 1.",
+    ),
     click.option(
         "--class-weight",
         type=_parse_class_weight,
@@ -207,8 +227,13 @@ choosing = _together(
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
 
+model = click.argument("model", type=click.Path(exists=True, dir_okay=False))
+model_label = click.option(
+    "--label", metavar="COLUMN", help="The classes.  [default: as in training]"
+)
+device = click.option("--device", default="cpu", metavar="NAME", help="cpu, or cuda for a GPU.")
 running = _together(
-    click.option("--device", default="cpu", metavar="NAME", help="cpu, or cuda for a GPU."),
+    device,
     click.option("--scheduler", metavar="ADDRESS", help="Of a Dask cluster to work on."),
 )
 training = _together(columns, distance, choosing, reading, running, as_json)

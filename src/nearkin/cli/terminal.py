@@ -14,6 +14,7 @@ from nearkin.cli.options import say
 from nearkin.kernels.devices import checked_device, device_name
 from nearkin.kernels.numba_internals import announcing_compilation
 from nearkin.search.index import RunOptions
+from nearkin.support.files import is_stream
 from nearkin.support.progress import Progress
 from nearkin.tables.layout import ReadOptions
 from nearkin.tables.parquet import files_of
@@ -72,3 +73,12 @@ def refuse_overwriting(output: str | None, *inputs: str | None) -> None:
             known = os.fstat(sys.stdin.fileno()) if source == "-" else os.stat(source)
             if os.path.samestat(known, os.stat(output)):
                 raise click.ClickException(f"{output} is an input. Give the output another name.")
+
+
+def check_output(path: str, *, is_model: bool) -> None:
+    """Checks a path before the work starts, so that a bad one fails at once."""
+    folder = Path(path).resolve().parent
+    if path == "-" or not folder.is_dir() or (is_model and is_stream(path)):
+        raise ValueError(f"Cannot write {path}: it must be a file in a folder that exists.")
+    if not (is_stream(path) or os.access(folder, os.W_OK)):
+        raise ValueError(f"Cannot write {path}: its folder is read-only.")

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,13 @@ import click
 
 from nearkin.cli import summary
 from nearkin.cli.options import say
-from nearkin.cli.terminal import reading_options, refuse_overwriting, run_options, start_progress
+from nearkin.cli.terminal import (
+    check_output,
+    reading_options,
+    refuse_overwriting,
+    run_options,
+    start_progress,
+)
 from nearkin.model.file import save_model
 from nearkin.search.index import RunOptions
 from nearkin.selection.audit import audit_dataset
@@ -18,15 +23,14 @@ from nearkin.selection.candidates import LINEAR_SCALES, TuningOptions
 from nearkin.selection.dataset import Dataset
 from nearkin.selection.tables import (
     ColumnOptions,
-    TestRows,
-    TestScore,
     class_weight_by_spelling,
+    cost_by_spelling,
     dataset_of_parquet,
     dataset_of_table,
-    encode_test_table,
 )
+from nearkin.selection.testing import TestRows, TestScore, encode_test_table
 from nearkin.selection.tuning import TuningResult, tune
-from nearkin.support.files import is_stream, replacing
+from nearkin.support.files import replacing
 from nearkin.tables.read import read_table
 
 
@@ -43,7 +47,7 @@ def tune_and_report(given: dict[str, Any], model_path: str | None) -> None:
     test = None
     if model_path or test_rows:
         model = result.fit_model()
-        test = test_rows and test_rows.score(model)
+        test = test_rows and test_rows.score(model, data.labels, given["scoring"])
         if model_path:
             save_model(model, model_path)
     if given["report"]:
@@ -76,7 +80,9 @@ def read_dataset(given: dict[str, Any]) -> Dataset:
             raise ValueError("--skip-rows needs the table in memory: leave out --scheduler.")
         data = dataset_of_parquet(given["tables"], options)
     else:
-        keeps_text = conventions.decimal == "," or bool(conventions.not_na or options.ordinal)
+        keeps_text = conventions.decimal == "," or bool(
+            conventions.not_na or options.ordinal or options.id
+        )
         table = read_table(given["tables"], dataclasses.replace(how, keeps_text=keeps_text))
         try:
             data = dataset_of_table(table, options)
@@ -97,7 +103,7 @@ def _read_test_rows(given: dict[str, Any], data: Dataset) -> TestRows:
         is_same_file = Path(given["test"]).resolve() in [Path(t).resolve() for t in given["tables"]]
         if is_same_file and table.sheet and table.sheet == origin.table.sheet:
             raise ValueError(f"Sheet {table.sheet!r} is the training one. Give --test-sheet.")
-        return encode_test_table(data, table, conventions)
+        return encode_test_table(origin.schema, data.labels.classes, table, conventions)
     except ValueError as error:
         raise ValueError(f"In the test table: {error}") from None
 
@@ -107,6 +113,8 @@ def tuning_options(given: dict[str, Any], data: Dataset) -> TuningOptions:
     fixed = {name: given[name] for name in TuningOptions._fields if given.get(name) is not None}
     if isinstance(fixed.get("class_weight"), dict):
         fixed["class_weight"] = class_weight_by_spelling(fixed["class_weight"], data.labels.classes)
+    if "cost" in fixed:
+        fixed["cost"] = cost_by_spelling(fixed["cost"], data.labels.classes)
     if fixed.get("learn_metric") is True and "scale" in fixed:
         # Single values throughout would name the learned distance alone, and the flag adds it.
         fixed["scale"] = [fixed["scale"]]
@@ -118,11 +126,7 @@ def _check_outputs(given: dict[str, Any], output: str | None) -> None:
     report = given["report"]
     for path in filter(None, [output, report]):
         refuse_overwriting(path, *given["tables"], given["test"])
-        folder = Path(path).resolve().parent
-        if path == "-" or not folder.is_dir() or (path == output and is_stream(path)):
-            raise ValueError(f"Cannot write {path}: it must be a file in a folder that exists.")
-        if not (is_stream(path) or os.access(folder, os.W_OK)):
-            raise ValueError(f"Cannot write {path}: its folder is read-only.")
+        check_output(path, is_model=path == output)
     if output and report and Path(output).resolve() == Path(report).resolve():
         raise ValueError("The model and the report need different names.")
     if given["test_sheet"] and not given["test"]:

@@ -194,7 +194,7 @@ class ShardedIndex:
 
     def appendable(self) -> NoReturn:
         raise ValueError(
-            "partial_fit needs the training rows in memory, but this model has them in chunks."
+            "partial_fit and remove need the rows in memory, but this model has them in chunks."
         )
 
     def gathered(self, targets: Any) -> tuple[LocalIndex, Any]:
@@ -209,6 +209,9 @@ class ShardedIndex:
             rows, self.settings, weights if self.totals.is_weighted else UNWEIGHTED
         )
         return index, tuple(column.with_codes(codes) for column in targets)
+
+    def input_rows(self, numbers: Array) -> None:
+        return None
 
     def training_rows(self) -> Any:
         parts = [task(Shard.dense_rows, shard) for shard in self.shards]

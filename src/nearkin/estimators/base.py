@@ -2,9 +2,12 @@
 
 import functools
 import numbers
+import os
+import threading
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Literal, TypeVar, cast, overload
+from typing import Any, Literal, Self, TypeVar, cast, overload
+from weakref import WeakValueDictionary
 
 from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
@@ -12,31 +15,46 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.estimators import checks
+from nearkin.model import updates
 from nearkin.model.model import Model
+from nearkin.model.reasons import Explanations
 from nearkin.search.index import RunOptions
 from nearkin.support.arrays import Array
+from nearkin.support.ids import RowIds, ids_of
 from nearkin.support.lazy import in_memory
+from nearkin.support.threads import PerProcessLock
 from nearkin.support.types import Device, MatrixLike
 from nearkin.support.validation import on_host
-from nearkin.voting.explain import Explanation
 from nearkin.voting.rules import VoteSettings
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+# A lock lives only while some thread has it in hand, so estimators stay easy to copy and pickle.
+_locks: WeakValueDictionary[tuple[int, int], Any] = WeakValueDictionary()
+_finding_lock = PerProcessLock()
+
+
+def _lock_of(estimator: object) -> Any:
+    with _finding_lock.own():
+        return _locks.setdefault((os.getpid(), id(estimator)), threading.RLock())
 
 
 def atomic(method: F) -> F:
     """Runs a method on a shallow copy, whose attributes the estimator then takes in one assignment.
 
     An error or Ctrl-C at any point leaves the old state or the new one. For that the method must
-    only assign attributes, and never change an object that the estimator already holds.
+    only assign attributes, and never change an object that the estimator already holds. Changes
+    from several threads take turns, so none is lost.
     """
 
     @functools.wraps(method)
     def on_a_copy(self: Any, *arguments: Any, **options: Any) -> Any:
-        draft = object.__new__(type(self))
-        draft.__dict__ = vars(self).copy()
-        result = method(draft, *arguments, **options)
-        self.__dict__ = vars(draft)
+        with _lock_of(self):
+            draft = object.__new__(type(self))
+            draft.__dict__ = vars(self).copy()
+            result = method(draft, *arguments, **options)
+            self.__dict__ = vars(draft)
         return self if result is draft else result
 
     return cast(F, on_a_copy)
@@ -68,6 +86,29 @@ class ModelMixin:
         if X is not None and model.search.metric != "precomputed":
             checks.check_names(self, X)
         return model
+
+    @atomic
+    def _extend(
+        self, X: Any, y: Any, weights: Any = None, classes: Any = None, ids: RowIds | None = None
+    ) -> Self:
+        checks.check_names(self, X)
+        self._adopt(updates.extended(self._model, X, y, weights, classes, ids))
+        return self
+
+    @atomic
+    def remove(self, rows: ArrayLike | None = None, *, ids: Any = None) -> Self:
+        """Removes training rows. Those that are left are numbered from 0 again, and keep their ids.
+
+        Parameters
+        ----------
+        rows : int, array-like of ints, or a boolean mask
+            By their numbers, as `kneighbors` and `explain` give them.
+        ids : an id or a list of them
+            In place of `rows`: every row with one of these in the training frame's index.
+        """
+        check_is_fitted(self)
+        self._adopt(updates.without(self._model, rows, ids))
+        return self
 
     def _default_k(self) -> Any:
         return self._model.vote and self._model.vote.n_neighbors
@@ -156,10 +197,11 @@ class VoteMixin(PredictorMixin):
         """
         return _one_or_list(list(self._model_for(X).predict_proba(X)))
 
-    def explain(self, X: MatrixLike | None) -> list[Explanation] | list[list[Explanation]]:
+    def explain(self, X: MatrixLike | None) -> Explanations | list[Explanations]:
         """For each row of X, an `Explanation`: the training rows that voted, and their shares.
 
-        X may be None, as in `predict`. With several outputs, a list of such lists.
+        The list's `to_frame()` is one table of them, with the voters' ids and cells. X may be None,
+        as in `predict`. With several outputs, a list of such lists.
 
         Examples
         --------
@@ -169,7 +211,14 @@ class VoteMixin(PredictorMixin):
         >>> why.rows.tolist(), why.labels.tolist(), why.shares.tolist()
         ([0, 1, 2], ['a', 'b', 'a'], [0.5, 0.25, 0.25])
         """
-        return _one_or_list([list(found) for found in self._model_for(X).explain(X)])
+        return explanations_of(self._model_for(X), X, getattr(self, "feature_names_in_", None), X)
+
+
+def explanations_of(model: Model, X: Any, names: Any, table: Any) -> Any:
+    """`table` is what the user passed, and X the same rows as the model takes them."""
+    return _one_or_list(
+        [Explanations(one, model, X, names, ids_of(table)) for one in model.explain(X)]
+    )
 
 
 def _one_or_list(outputs: list[Any]) -> Any:

@@ -142,11 +142,15 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     def transform(self, X: TableLike) -> Array:
         """The rows as numbers, with the columns that `get_feature_names_out` names."""
+        numbers = self._numbers(X)
+        return as_dense(self._encoder.transform.apply(numbers))
+
+    def _numbers(self, X: TableLike) -> Array:
+        """The rows before any scaling."""
         if not hasattr(self, "_encoder"):  # Scikit-learn's own check is slow beside one row.
             check_is_fitted(self)
         with _naming_parameters():
-            encoded = self._encoder.schema.encode(as_table(X), self._conventions())
-        return as_dense(self._encoder.transform.apply(encoded.X))
+            return self._encoder.schema.encode(as_table(X), self._conventions()).X
 
     def sum_by_column(self, amounts: ArrayLike) -> dict[str, float]:
         """Adds up a number for each output by the table's own columns, the highest first.

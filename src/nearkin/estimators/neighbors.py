@@ -1,5 +1,6 @@
 """The three estimators that take the place of scikit-learn's."""
 
+from dataclasses import replace
 from typing import Any, Literal, Self, TypeVar, overload
 
 from numpy.typing import ArrayLike
@@ -11,6 +12,7 @@ from nearkin.estimators.base import ModelMixin, PredictorMixin, VoteMixin, atomi
 from nearkin.model.model import Model, checked_radius
 from nearkin.search.index import SearchSettings
 from nearkin.support.arrays import Array
+from nearkin.support.ids import ids_of
 from nearkin.support.lazy import in_memory
 from nearkin.support.sparse import is_sparse
 from nearkin.support.types import ClassWeight, Device, MatrixLike, MetricLike, PowerOrForm
@@ -107,12 +109,7 @@ class SearchParametersMixin(ModelMixin):
     def _finish_fit(self, model: Model, X: Any) -> Self:
         checks.check_settings(self, X)
         checks.check_names(self, X, reset=True)
-        self._adopt(model)
-        return self
-
-    def _extend(self, X: Any, *arguments: Any) -> Self:
-        checks.check_names(self, X)
-        self._adopt(self._model.extended(X, *arguments))
+        self._adopt(replace(model, ids=ids) if (ids := ids_of(X)) else model)
         return self
 
     def _adopt(self, model: Model) -> None:
@@ -132,7 +129,7 @@ class SearchParametersMixin(ModelMixin):
     def _fit_X(self) -> Any:
         """Scikit-learn's `kneighbors_graph` and `radius_neighbors_graph` read this."""
         check_is_fitted(self)
-        return self._model.index.training_rows()
+        return self._model.compacted.index.training_rows()
 
 
 @documented

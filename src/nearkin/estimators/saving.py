@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from nearkin.estimators.encoder import TableEncoder
 from nearkin.estimators.learner import MetricLearner
 from nearkin.estimators.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
+from nearkin.estimators.pipeline import TablePipeline
 from nearkin.estimators.tuned import KNeighborsClassifierCV
 from nearkin.kernels.devices import device_name
 from nearkin.model import archive, file
@@ -36,7 +37,7 @@ def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     """
     if isinstance(model, str | os.PathLike):
         raise ValueError("save takes the model first, and then the path.")
-    is_pipeline = type(model) is Pipeline
+    is_pipeline = type(model) in (Pipeline, TablePipeline)
     named = model.steps if is_pipeline else [("", model)]
     file.write(path, [_step(*pair) for pair in named], is_pipeline)
 
@@ -44,7 +45,7 @@ def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str], *, warm: bool = False) -> BaseEstimator:
     """Reads what `save` or `nearkin fit` wrote. No code in the file is run.
 
-    The command's models come back as a Pipeline of a TableEncoder and a KNeighborsClassifierCV.
+    The command's models are a TablePipeline of a TableEncoder and a KNeighborsClassifierCV.
     With `warm`, the index is built and the kernels are compiled now, and not by the first queries.
     """
     steps, is_pipeline = file.read(path)
@@ -52,7 +53,7 @@ def load(path: str | os.PathLike[str], *, warm: bool = False) -> BaseEstimator:
         named = [(step.name, _estimator(step)) for step in steps]
     if warm and isinstance(model := getattr(named[-1][1], "_model", None), Model):
         model.warm()
-    return Pipeline(named) if is_pipeline else named[0][1]
+    return TablePipeline(named) if is_pipeline else named[0][1]
 
 
 def _step(name: str, estimator: Any) -> Step:

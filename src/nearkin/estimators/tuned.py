@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +21,7 @@ from nearkin.selection.leaks import leak_warnings
 from nearkin.selection.repeats import copies_note
 from nearkin.selection.splits import Split
 from nearkin.selection.tuning import tune
+from nearkin.support.arrays import Array
 from nearkin.support.lazy import is_lazy
 from nearkin.support.progress import Progress
 from nearkin.support.types import (
@@ -77,6 +78,10 @@ class KNeighborsClassifierCV(VoteMixin, ClassifierMixin, BaseEstimator):
         In place of leave-one-out. The splits' predictions are pooled and scored together.
     ties, tie_break, class_weight, n_jobs, device
         As in `KNeighborsClassifier`.
+    cost : matrix or dict, optional
+        `cost[true, predicted]`, in the order of `classes_`. In a dict, a key is such a pair of
+        labels, or one label for every mistake on its rows, and other mistakes cost 1. `predict`
+        then gives the class of least expected cost.
     random_state : int, RandomState or None, default=0
         For the samples, the folds, the learner and the bootstrap.
     verbose : bool, default=False
@@ -93,6 +98,10 @@ class KNeighborsClassifierCV(VoteMixin, ClassifierMixin, BaseEstimator):
         What to expect on new data, with the luck of the choice taken out.
     expected_interval_ : tuple of two floats
         A 95% interval for it.
+    expected_cost_, expected_cost_interval_, baseline_cost_
+        With `cost`, the same for the cost of a row, and that of the best constant guess. Else None.
+    n_changed_rows_ : int
+        How many rows have been added or removed since. The figures here are older than those.
     cv_results_ : dict
         "params", "param_<name>", "mean_test_score" and "rank_test_score", for every setting. If the
         Brier score chose, the ranks are by "mean_test_neg_brier_score".
@@ -133,6 +142,7 @@ class KNeighborsClassifierCV(VoteMixin, ClassifierMixin, BaseEstimator):
         ties: str = "share",
         tie_break: str = "first",
         class_weight: ClassWeight = None,
+        cost: ArrayLike | Mapping[Any, float] | None = None,
         random_state: Seed = 0,
         n_jobs: int | None = None,
         device: Device = "cpu",
@@ -151,21 +161,31 @@ class KNeighborsClassifierCV(VoteMixin, ClassifierMixin, BaseEstimator):
         self.ties = ties
         self.tie_break = tie_break
         self.class_weight = class_weight
+        self.cost = cost
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.device = device
         self.verbose = verbose
 
     @atomic
-    def fit(self, X: MatrixLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+    ) -> Self:
         """Chooses the settings, and fits the winner on all the rows.
 
-        Rows that share a value of `groups`, such as one subject's, are left out together.
+        Rows that share a value of `groups`, such as one subject's, are left out together. With
+        `times`, a number or a date for each row, only later rows are tested, each on earlier ones.
         """
         checks.check_labels(self, y)
         if is_lazy(X) and self.cv is not None:
             raise ValueError("Rows in chunks are judged by leave-one-out, so cv must be None.")
-        data = dataset_of(X, y, groups, self.n_jobs)
+        if times is not None and (is_lazy(X) or self.cv is not None):
+            raise ValueError("times decide the splits, so they need cv=None and rows in memory.")
+        data = dataset_of(X, y, groups, self.n_jobs, times)
         checks.check_names(self, X, reset=True)
         options = TuningOptions(*(getattr(self, name) for name in TuningOptions._fields))
         names = getattr(self, "feature_names_in_", None)
@@ -183,6 +203,33 @@ class KNeighborsClassifierCV(VoteMixin, ClassifierMixin, BaseEstimator):
             print(*found, *importance_lines(result.importances), sep="\n", file=sys.stderr)
         self._adopt(result.fit_model())
         return self
+
+    @atomic
+    def partial_fit(self, X: MatrixLike, y: ArrayLike, classes: ArrayLike | None = None) -> Self:
+        """Adds rows under the settings and the transform that were chosen. The first call is `fit`.
+
+        New classes may turn up at any time, unless there are costs. So `classes` is not needed.
+        """
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, y)
+        checks.check_labels(self, y)
+        return self._extend(X, y)
+
+    def predict_set(self, X: MatrixLike, coverage: float = 0.9) -> Array:
+        """For each row and each of `classes_`, whether that class is in the row's conformal set.
+
+        About `coverage` of the sets of new rows hold the true class. A set of one class is an
+        answer. With more the row is unsure, and with none no class is likely enough.
+        """
+        return self._model_for(X).predict_set(X, coverage)
+
+    def novelty(self, X: MatrixLike) -> Array:
+        """For each row, the share of the training rows that lie closer to their own neighbours.
+
+        For rows like the training rows it is even from 0 to 1. A value far outside its column's
+        range gives about 1, even where the chosen distance would hide it.
+        """
+        return self._model_for(X).novelty(X)
 
     def _splits(self, X: Any, data: Dataset) -> list[Split] | None:
         """The splits of `cv`, or None for leave-one-out, which needs only one search."""
@@ -217,6 +264,10 @@ class KNeighborsClassifierCV(VoteMixin, ClassifierMixin, BaseEstimator):
         self.best_index_, self.best_params_ = tuning.best, params[tuning.best]
         self.best_score_ = float(scores[tuning.best])
         self.expected_score_, self.expected_interval_ = tuning.expected
+        cost, low, high, baseline = [None] * 4 if tuning.costs is None else tuning.costs.tolist()
+        self.expected_cost_, self.baseline_cost_ = cost, baseline
+        self.expected_cost_interval_ = None if cost is None else (low, high)
+        self.n_changed_rows_ = tuning.changed_rows or 0
         self.leaks_, self.n_copies_ = tuning.leaks, tuning.copies
         self.feature_importances_, self.prior_share_ = tuning.importances, model.vote.prior_share
         self.matrix_ = transform.matrix() if isinstance(transform, LinearMap) else None

@@ -36,6 +36,15 @@ class PiecewiseLinear(NamedTuple):
         threads.run_each(map_block, threads.row_blocks(*mapped.shape), thread_count)
         return mapped
 
+    def column_differences(self, first: Array, second: Array) -> Array:
+        """For pairs of rows, the squared distance that each column alone makes."""
+        amounts = np.empty(first.shape)
+        for j in range(len(self.knots)):
+            own = PiecewiseLinear(self.knots[j : j + 1], self.values[j : j + 1])
+            moves = own.apply(first[:, j : j + 1]) - own.apply(second[:, j : j + 1])
+            amounts[:, j] = (moves**2).sum(axis=1)
+        return amounts
+
 
 @kernel
 def _interpolate(rows: Array, knots: Array, values: Array, out: Array) -> None:

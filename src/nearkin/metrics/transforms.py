@@ -4,6 +4,7 @@ Each treats a row alike whatever other rows come with it, so that a training row
 """
 
 import dataclasses
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple, Protocol, TypeVar, cast
 
@@ -55,6 +56,20 @@ def transformed(transform: Transform, rows: R, thread_count: int = 1) -> R:
     return cast(R, mapped)
 
 
+def column_differences(transform: Transform | None, first: Array, second: Array) -> Array:
+    """For pairs of rows, the squared distance that each column alone makes after the transform."""
+    if isinstance(transform, PiecewiseLinear):
+        return transform.column_differences(first, second)
+    differences = np.subtract(first, second, dtype=np.float64)
+    if isinstance(transform, LinearMap):
+        return (differences / transform.scaling.divisors) ** 2 * (transform.components**2).sum(
+            axis=0
+        )
+    return (
+        differences / transform.divisors if isinstance(transform, Scaling) else differences
+    ) ** 2
+
+
 class Scaling(NamedTuple):
     """Subtracts a centre from each column, and divides it."""
 
@@ -75,6 +90,26 @@ class Scaling(NamedTuple):
 
         threads.run_each(scale, threads.row_blocks(*rows.shape), thread_count)
         return scaled
+
+
+def unscaled(rows: Array, transforms: Sequence[Transform]) -> Array | None:
+    """The rows that these transforms made these of, or None unless all of them are scalings.
+
+    They are rounded to the 13 digits that the round trip is sure to keep.
+    """
+    if not all(isinstance(one, Scaling | Unchanged) for one in transforms):
+        return None
+    if not (scalings := [one for one in reversed(transforms) if isinstance(one, Scaling)]):
+        return rows
+    sizes = abs(rows)
+    for centres, divisors in scalings:
+        centres = np.zeros(1) if centres is None else centres
+        rows, sizes = rows * divisors + centres, sizes * divisors + abs(centres)
+    digits = 12 - np.floor(np.log10(sizes.clip(1e-280)))
+    factors = 10.0 ** abs(digits)
+    with np.errstate(over="ignore"):
+        fine, coarse = np.rint(rows * factors) / factors, np.rint(rows / factors) * factors
+    return np.where(digits > 0, fine, coarse) + 0.0
 
 
 class SparseScaling(NamedTuple):

@@ -28,13 +28,16 @@ from nearkin.metrics.transforms import (
     output_width,
 )
 from nearkin.model import archive
-from nearkin.model.model import Model, Source
+from nearkin.model.model import Model
 from nearkin.model.tuning import Candidate, Expectation, Space, Tuning
+from nearkin.model.uncertainty import HeldOut
 from nearkin.search.index import Index, LocalIndex, RunOptions, SearchSettings, checked_rows
 from nearkin.search.request import NO_WEIGHT
+from nearkin.support.appending import AppendBuffer, GrowingRows
 from nearkin.support.arrays import Array
+from nearkin.support.ids import RowIds
 from nearkin.support.labels import Labels, checked_weights
-from nearkin.support.validation import as_numbers, require_finite
+from nearkin.support.validation import as_numbers, checked_count, require_finite
 from nearkin.tables.schema import CategoricalColumn, Column, NumericColumn, Schema, plain_column
 from nearkin.tables.table import require_width, unique_names
 from nearkin.voting.rules import checked_vote_settings
@@ -77,8 +80,8 @@ def write(path: FilePath, steps: Sequence[Step], is_pipeline: bool) -> None:
     records = [_step_record(step) for step in steps]
     version = max(map(_version_needed, records))
     content: Record = {"version": version, "steps": records, "is_pipeline": is_pipeline}
-    if isinstance(last := steps[-1].fitted, Model) and last.source:
-        content |= {"lines": last.source.lines, "line_word": last.source.line_word}
+    if isinstance(last := steps[-1].fitted, Model) and (ids := last.compacted.ids):
+        content["ids"] = {"values": ids.values, "name": ids.name, "is_column": ids.is_column}
     archive.write(path, content)
 
 
@@ -98,11 +101,11 @@ def read(
     content = archive.read(path, _rows_to_shard if on_cluster else None)
     with archive.checking_parts(path):
         steps = [_to_step(record, run) for record in content["steps"]]
-        if "lines" in content and isinstance(model := steps[-1].fitted, Model):
-            source = _to_source(content, model.index.shape[0])
-            steps[-1] = steps[-1]._replace(fitted=replace(model, source=source))
         if not steps:
             raise ValueError("there are no steps")
+        if isinstance(model := steps[-1].fitted, Model):
+            ids = _to_ids(content, model.index.shape[0])
+            steps[-1] = steps[-1]._replace(fitted=replace(model, ids=ids))
         if any(isinstance(step.fitted, Model) for step in steps[:-1]):
             raise ValueError("a step before the last is not a transformer")
         return steps, bool(content["is_pipeline"])
@@ -111,17 +114,27 @@ def read(
 def save_model(model: Model, path: FilePath) -> None:
     """Writes a tuned model of a table, as a pipeline of an encoder and a tuned classifier."""
     assert model.schema is not None
-    assert model.source is not None
     assert model.tuning is not None
-    encoder = Encoder(model.schema, Unchanged(), list(model.source.notes), model.tuning.leaks)
+    encoder = Encoder(model.schema, Unchanged(), list(model.notes), model.tuning.leaks)
     params = {"scale": False, "na": tuple(model.schema.na), "not_na": tuple(model.schema.not_na)}
     first = Step(ENCODER, ENCODER.lower(), params, encoder, len(model.schema.source_names) - 1)
     write(path, [first, Step(TUNED, TUNED.lower(), model.tuning.options, model, model.width)], True)
 
 
 def load_model(path: FilePath, run: RunOptions, *, on_cluster: bool = False) -> Model:
-    """Reads any saved classifier of one label as one model, which has a schema and a source."""
-    steps, _ = read(path, run, on_cluster=on_cluster)
+    """Reads any saved classifier of one label as one model, which has a schema and ids."""
+    return model_of_steps(read(path, run, on_cluster=on_cluster)[0], path)
+
+
+def rewrite(path: FilePath, steps: list[Step], is_pipeline: bool, changed: Model) -> None:
+    """Writes the steps with other rows. `changed` is their `model_of_steps`, with those rows."""
+    last = steps[-1].fitted
+    assert isinstance(last, Model)
+    own = replace(changed, transforms=last.transforms, input_width=last.input_width, schema=None)
+    write(path, [*steps[:-1], steps[-1]._replace(fitted=own)], is_pipeline)
+
+
+def model_of_steps(steps: list[Step], path: FilePath) -> Model:
     model = steps[-1].fitted
     is_classifier = steps[-1].kind in (CLASSIFIER, TUNED)
     if not (is_classifier and isinstance(model, Model) and len(model.class_targets) == 1):
@@ -134,7 +147,8 @@ def load_model(path: FilePath, run: RunOptions, *, on_cluster: bool = False) -> 
         transforms=(*transforms, *model.transforms),
         input_width=len(schema.outputs()),
         schema=schema,
-        source=model.source or Source(np.arange(model.index.shape[0])),
+        notes=steps[0].fitted.notes if isinstance(steps[0].fitted, Encoder) else (),
+        ids=model.ids or RowIds(np.arange(model.index.shape[0]), "row"),
     )
 
 
@@ -167,7 +181,7 @@ def _step_record(step: Step) -> Record:
         name: getattr(step, name)
         for name in ("kind", "name", "params", "n_features", "feature_names")
     }
-    fitted = step.fitted
+    fitted = step.fitted.compacted if isinstance(step.fitted, Model) else step.fitted
     if isinstance(fitted, Encoder):
         schema, transform = _schema_record(fitted.schema), _transform_record(fitted.transform)
         record |= {"encoding": schema, "transform": transform, "notes": fitted.notes}
@@ -219,10 +233,15 @@ def _to_step(record: Record, run: RunOptions | None) -> Step:
     )
 
 
-def _to_source(content: Record, row_count: int) -> Source:
-    if np.shape(content["lines"]) != (row_count,):
-        raise ValueError("the line numbers do not fit the rows")
-    return Source(np.asarray(content["lines"]), str(content.get("line_word", "Row")))
+def _to_ids(content: Record, row_count: int) -> RowIds | None:
+    record = content.get("ids")
+    if "lines" in content:  # As the first release wrote them.
+        record = {"values": content["lines"], "name": str(content.get("line_word", "Row")).lower()}
+    if record is None:
+        return None
+    if np.shape(record["values"]) != (row_count,):
+        raise ValueError("the ids or line numbers do not fit the rows")
+    return RowIds(record["values"], str(record["name"]), bool(record.get("is_column")))
 
 
 def _rows_record(index: LocalIndex, targets: Targets) -> Record:
@@ -330,6 +349,9 @@ def _tuning_record(tuning: Tuning, model: Model) -> Record:
         "expected": [tuning.expected.score, *tuning.expected.interval],
         "transform": _transform_record(transform),
         **{name: getattr(tuning, name) for name in Tuning._field_defaults},
+        "cost": model.cost,
+        "held_out": model.held_out and model.held_out._asdict(),
+        "inputs": model.inputs and model.inputs.rows,
     }
 
 
@@ -357,8 +379,35 @@ def _to_tuned(record: Record, run: RunOptions) -> Model:
         choice.get("leaks"),
         choice.get("copies"),
         _optional_floats(choice, "importances", width),
+        _optional_floats(choice, "costs", 4),
+        choice.get("changed_rows"),
     )
-    return replace(model, transforms=(transform,), input_width=width, tuning=tuning)
+    _require_type(tuning.changed_rows, int | None, "changed_rows")
+    return replace(
+        model,
+        transforms=(transform,),
+        input_width=width,
+        tuning=tuning,
+        cost=_optional_floats(choice, "cost", len(model.classes), len(model.classes)),
+        held_out=_to_held_out(choice.get("held_out"), width),
+        inputs=_to_inputs(choice.get("inputs"), (model.index.shape[0], width)),
+    )
+
+
+def _to_held_out(record: Record | None, width: int) -> HeldOut | None:
+    if record is None:
+        return None
+    parts = [np.sort(as_numbers(record[name], name).ravel()) for name in HeldOut._fields[:3]]
+    if not 0 < len(parts[0]) == len(parts[1]) + len(parts[2]):
+        raise ValueError("the records of the held-out rows do not fit together")
+    k = checked_count(record["neighbours"], "neighbours")
+    return HeldOut(parts[0], parts[1], parts[2], _optional_floats(record, "ranges", 2, width), k)
+
+
+def _to_inputs(rows: Array | None, shape: tuple[int, int]) -> GrowingRows | None:
+    if rows is not None and (rows.shape != shape or rows.dtype.kind != "f"):
+        raise ValueError("the untransformed rows do not fit the others")
+    return None if rows is None else GrowingRows(rows, AppendBuffer())
 
 
 def _schema_record(schema: Schema) -> Record:
@@ -432,8 +481,8 @@ def _floats(given: Any, shape: tuple[int, ...], name: str, limit: float = 1e300)
     return numbers
 
 
-def _optional_floats(record: Record, name: str, count: int) -> Array | None:
-    return None if record.get(name) is None else _floats(record[name], (count,), name)
+def _optional_floats(record: Record, name: str, *shape: int) -> Array | None:
+    return None if record.get(name) is None else _floats(record[name], shape, name)
 
 
 def _to_transform(record: Record, columns: int) -> Transform:

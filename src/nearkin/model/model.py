@@ -10,18 +10,19 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nearkin.kernels.devices import checked_device, device_name
 from nearkin.metrics.definitions import Metric, is_matrix
-from nearkin.metrics.transforms import Transform, transformed
+from nearkin.metrics.transforms import Transform, transformed, unscaled
+from nearkin.model import reductions
+from nearkin.model.reductions import Decision
 from nearkin.model.tuning import Tuning
-from nearkin.search import results
-from nearkin.search.batches import Search
+from nearkin.model.uncertainty import HeldOut, checked_coverage
 from nearkin.search.duplicates import NO_GROUPS
 from nearkin.search.index import (
     Index,
@@ -35,29 +36,21 @@ from nearkin.search.index import (
 )
 from nearkin.search.request import NO_WEIGHT, Request
 from nearkin.support import labels
+from nearkin.support.appending import AppendBuffer, GrowingRows
 from nearkin.support.arrays import Array
+from nearkin.support.ids import RowIds
 from nearkin.support.labels import Labels
 from nearkin.support.lazy import Chunked, in_memory, is_lazy
 from nearkin.support.sparse import Rows
 from nearkin.support.validation import as_numbers, checked_threads
-from nearkin.voting.classify import Outputs, classify
+from nearkin.voting.classify import Outputs
 from nearkin.voting.counting import Outcome
-from nearkin.voting.explain import explain
-from nearkin.voting.regress import regress
 from nearkin.voting.rules import VoteSettings
 from nearkin.voting.single_query import SingleQueryPool
 from nearkin.voting.targets import ClassTargets, NumericTargets, Targets, class_targets
 
 if TYPE_CHECKING:  # Tables need Polars, which is slow to import.
     from nearkin.tables.schema import Schema
-
-
-class Source(NamedTuple):
-    """Where the training rows came from, for a model of a table."""
-
-    lines: Array  # Each row's number in its file.
-    line_word: str = "Row"  # What that number is called.
-    notes: Sequence[str] = ()  # What was decided about the columns.
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +69,12 @@ class Model:
     transforms: tuple[Transform, ...] = ()
     input_width: int = 0  # Of the rows before the transforms. 0 means that of the index.
     schema: Schema | None = None
-    source: Source | None = None
+    notes: Sequence[str] = ()  # What was decided about the table's columns.
+    ids: RowIds | None = None  # Without them, the rows are known by their numbers.
+    # The rows as the last transform got them, if it cannot be undone. Explanations show them.
+    inputs: GrowingRows | None = None
+    cost: Array | None = None  # [true class, predicted class]
+    held_out: HeldOut | None = None
     tuning: Tuning | None = None  # How the settings were chosen, if they were.
     n_jobs: Any = None
     name: str = "the model"  # For messages.
@@ -168,22 +166,38 @@ class Model:
             search = copy.deepcopy(search)
         return cls(index, search, targets, vote, n_jobs=run.n_jobs)
 
-    def extended(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Model:
-        """A model with more rows, which answers as if it had been fitted on all of them."""
-        index = self.index.appendable()
-        X, y, sample_weight = in_memory(X, y, sample_weight)
-        rows, weights = checked_rows(X, sample_weight, self.search.metric, self.n_jobs)
-        rows, targets = self._transformed(rows), self.targets
+    def with_rows(self, changed_count: int, **changes: Any) -> Model:
+        """With new values for some fields, after this many rows were added or removed."""
+        tuning = self.tuning and self.tuning._replace(
+            changed_rows=(self.tuning.changed_rows or 0) + changed_count
+        )
+        return replace(self, **changes, tuning=tuning, _single_queries=SingleQueryPool())
+
+    @property
+    def compacted(self) -> Model:
+        """The same model, with no trace of the rows that its index has marked as removed."""
+        is_marked = isinstance(self.index, LocalIndex) and len(self.index.removed)
+        return self._without_marked_rows if is_marked else self
+
+    @cached_property
+    def _without_marked_rows(self) -> Model:
+        assert isinstance(self.index, LocalIndex)
+        is_kept = np.ones(len(self.index.rows), bool)
+        is_kept[self.index.removed] = False
+        index, targets, cost = self.index.compacted(is_kept), self.targets, self.cost
         if isinstance(targets, NumericTargets):
-            targets = targets.extended(NumericTargets(y, len(rows)))
-        elif targets:
-            added = labels.label_outputs(y, len(rows), classes)
-            labels.require_outputs(len(added), len(targets))
-            targets = tuple(
-                old.extended(new, weights) for old, new in zip(targets, added, strict=True)
-            )
-        index, pool = index.extended(rows, weights), SingleQueryPool()
-        return replace(self, index=index, targets=targets, source=None, _single_queries=pool)
+            targets = targets.kept(is_kept)
+        else:
+            targets = tuple(column.kept(is_kept, index.weights) for column in targets)
+            if cost is not None:
+                stays = np.isin(self.classes, targets[0].labels.classes)
+                cost = cost[stays][:, stays]
+        inputs = self.inputs and GrowingRows(self.inputs.rows[is_kept], AppendBuffer())
+        ids = self.ids and self.ids.kept(is_kept)
+        return self.with_rows(0, index=index, targets=targets, cost=cost, ids=ids, inputs=inputs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {one.name: getattr(self.compacted, one.name) for one in fields(self)}
 
     def with_settings(self, vote: VoteSettings | None, run: RunOptions) -> Model:
         """The same rows under another vote, on other threads or on another device."""
@@ -230,35 +244,71 @@ class Model:
 
     def kneighbors(self, X: Any, k: int) -> Sequence[Any]:
         """The distances and the numbers of each query's k nearest rows."""
-        return self._reduce(Reduction(Request(k), _nearest), self._queries(X))
+        return self._reduce(Reduction(Request(k), reductions.nearest), self._queries(X))
+
+    def mean_distances(self, X: Any, k: int, only: Array | None = None) -> Array:
+        """To each query's k nearest rows, in memory. `only` is as in `explain`."""
+        reduction = Reduction(Request(k, only=only), reductions.mean_distances, is_eager=True)
+        return self._reduce(reduction, self._queries(X))[0]
 
     def radius_neighbors(self, X: Any, radius: Any, by_distance: bool) -> Sequence[Any]:
         """For each query, an array of distances and one of rows. Each may have its own radius."""
         queries = self._queries(X)
         count = (self.index if queries is None else queries).shape[0]
         request = Request(radius=self.index.metric.measure_at(checked_radius(radius, count)))
-        return self._reduce(Reduction(request, partial(_within_radius, by_distance)), queries)
+        reduce = partial(reductions.within_radius, by_distance)
+        return self._reduce(Reduction(request, reduce), queries)
 
     def predict(self, X: Any) -> Any:
         """A label or a number for each query. Several outputs get a column each."""
         queries, vote = self._queries(X), self._vote()
         if isinstance(self.targets, NumericTargets):
-            return self._reduce(Reduction(vote.request, partial(_means, vote)), queries)[0]
-        if single := self._classify_single(queries, vote, False):
+            return self._reduce(Reduction(vote.request, partial(reductions.means, vote)), queries)[
+                0
+            ]
+        if self.cost is None and (single := self._classify_single(queries, vote, False)):
             return self.classes.take(single[0])
-        return self._reduce(Reduction(vote.request, partial(_labels, vote)), queries)[0]
+        reduce = partial(reductions.labels, Decision(vote, self.cost))
+        return self._reduce(Reduction(vote.request, reduce), queries)[0]
 
     def predict_proba(self, X: Any) -> Sequence[Any]:
         """For each output, each class's share of each query's vote."""
         queries, vote = self._queries(X), self._vote()
         if single := self._classify_single(queries, vote, True):
             return single[1:]
-        return self._reduce(Reduction(vote.request, partial(_probabilities, vote)), queries)
+        return self._reduce(
+            Reduction(vote.request, partial(reductions.probabilities, vote)), queries
+        )
 
     def class_numbers(self, X: Any, with_probabilities: bool = False) -> Sequence[Any]:
         """Each query's winner as a position in `classes`, then the probabilities if wanted."""
-        reduce = partial(_class_numbers, self._vote(), with_probabilities)
+        decision = Decision(self._vote(), self.cost)
+        reduce = partial(reductions.class_numbers, decision, with_probabilities)
         return self._reduce(Reduction(self._vote().request, reduce), self._queries(X))
+
+    def novelty(self, X: Any) -> Array:
+        """For each query, the share of the held-out rows that were less strange."""
+        held_out, (X,) = self.held_out_record(), in_memory(X)
+        if X is None:
+            raise ValueError("The training rows' novelty is even from 0 to 1. Give some new rows.")
+        inputs, points = self.inputs_and_points(checked_queries(self.index.metric, X))
+        k = min(held_out.neighbours, self.index.shape[0])
+        (distances,) = self._reduce(Reduction(Request(k), reductions.mean_distances), points)
+        return held_out.novelty(distances, held_out.excess_of(inputs))
+
+    def predict_set(self, X: Any, coverage: float) -> Array:
+        """For each query and class, whether the class is in a set of that coverage."""
+        coverage, (X,) = checked_coverage(coverage), in_memory(X)
+        novelty = self.novelty(X)
+        return self.held_out_record().sets(self.predict_proba(X)[0], novelty, coverage)
+
+    def held_out_record(self) -> HeldOut:
+        if self.held_out is None:
+            raise ValueError(
+                "This model has no record of held-out rows, which sets and novelty need. Fit it "
+                "again with nearkin fit or KNeighborsClassifierCV."
+            )
+        return self.held_out
 
     def explain(self, X: Any, only: Array | None = None) -> Sequence[Any]:
         """For each output, an array with each query's `Explanation`.
@@ -266,13 +316,30 @@ class Model:
         With None for X, `only` may list the training rows to explain, in ascending order.
         """
         request = self._vote().request._replace(only=only, names_rows=True)
-        reduction = Reduction(request, partial(_explanations, self._vote()), is_eager=True)
-        return self._reduce(reduction, self._queries(X))
+        reduce = partial(reductions.explanations, self._vote())
+        return self._reduce(Reduction(request, reduce, is_eager=True), self._queries(X))
+
+    def ids_of(self, rows: Array) -> Array:
+        return self.ids.values[self._stored(rows)] if self.ids else rows
+
+    def input_rows(self, rows: Array) -> Array | None:
+        """Some training rows as they were before the transforms, or None if that is not known."""
+        if self.inputs:
+            return unscaled(self.inputs.rows[self._stored(rows)], self.transforms[:-1])
+        if self.index.metric.is_precomputed or (points := self.index.input_rows(rows)) is None:
+            return None
+        return unscaled(points, self.transforms)
+
+    def _stored(self, rows: Array) -> Array:
+        return self.index.stored_rows(rows) if isinstance(self.index, LocalIndex) else rows
 
     def outcome(self, X: Any, outputs: Outputs) -> Outcome:
         """The whole outcome of each query's vote, in memory."""
-        (outcome,) = self.sweep(X, [self._vote()], np.array([self._vote().n_neighbors]), outputs)
-        return outcome.at(0)
+        reduce = partial(
+            reductions.outcome, Decision(self._vote(), self.cost), outputs.probabilities
+        )
+        reduction = Reduction(self._vote().request, reduce, (outputs.truth,), True)
+        return Outcome(*self._reduce(reduction, self._queries(X)))
 
     def sweep(
         self,
@@ -287,7 +354,7 @@ class Model:
         The settings may differ only in their weights, and their own k is not used.
         """
         request = votes[0]._replace(n_neighbors=int(ks[-1])).request._replace(only=only)
-        reduce = partial(_outcomes, votes, ks, outputs.probabilities)
+        reduce = partial(reductions.sweep, votes, ks, outputs.probabilities)
         arrays = self._reduce(Reduction(request, reduce, (outputs.truth,), True), self._queries(X))
         size = len(Outcome._fields)
         return [Outcome(*arrays[start : start + size]) for start in range(0, len(arrays), size)]
@@ -313,21 +380,27 @@ class Model:
         )
 
     def _transformed(self, rows: Any) -> Any:
+        return self.inputs_and_points(rows)[1]
+
+    def inputs_and_points(self, rows: Any) -> tuple[Any, Any]:
+        """Checked rows as the last transform gets them, and as the index does."""
         if rows.shape[1] != self.width:
             raise ValueError(
                 f"X has {rows.shape[1]} features, but {self.name} is expecting {self.width} "
                 "features as input."
             )
+        inputs = rows
         for transform in self.transforms:
-            rows = transformed(transform, rows, checked_threads(self.n_jobs))
-        return rows
+            inputs, rows = rows, transformed(transform, rows, checked_threads(self.n_jobs))
+        return inputs, rows
 
     def _reduce(self, reduction: Reduction, queries: Any) -> Sequence[Any]:
-        """Has the index prepare a `Search` and pass it to one of the functions that end this file.
+        """Has the index prepare a `Search` and pass it to one of the `reductions`.
 
-        That function runs the search. For `predict` it is `_labels`, which calls `classify`.
+        That function runs the search. For `predict` it is `labels`, which calls `classify`.
         """
-        return self.index.reduce(reduction, self.targets, queries, self.n_jobs)
+        model = self.compacted if queries is None else self
+        return model.index.reduce(reduction, model.targets, queries, self.n_jobs)
 
     def _classify_single(
         self, queries: Any, vote: VoteSettings, with_probabilities: bool
@@ -388,58 +461,3 @@ def _sharded_index(
     # It is the workers that need the device, so only its name is checked here.
     run = run._replace(device=device_name(run.device))
     return ShardedIndex(rows, search, run, y, sample_weight, groups)
-
-
-# The reductions. They are functions of the module so that Dask can send them to its workers.
-
-
-def _nearest(search: Search, _: Targets) -> Sequence[Array]:
-    return results.nearest(search)
-
-
-def _within_radius(by_distance: bool, search: Search, _: Targets) -> Sequence[Array]:
-    return results.within_radius(search, by_distance)
-
-
-def _means(vote: VoteSettings, search: Search, targets: NumericTargets) -> Sequence[Array]:
-    return [regress(search, targets, vote)]
-
-
-def _classified(
-    vote: VoteSettings, search: Search, targets: Any, outputs: Outputs
-) -> list[Outcome]:
-    outcomes = classify(search, targets, [vote], np.array([vote.n_neighbors]), outputs)
-    return [outcome.at(0) for outcome in outcomes]
-
-
-def _labels(vote: VoteSettings, search: Search, targets: Any) -> Sequence[Array]:
-    pairs = zip(targets, _classified(vote, search, targets, Outputs()), strict=True)
-    columns = [column.labels.classes.take(outcome.winners) for column, outcome in pairs]
-    return [np.column_stack(columns)] if len(columns) > 1 else columns
-
-
-def _probabilities(vote: VoteSettings, search: Search, targets: Any) -> Sequence[Array]:
-    return [one.probabilities for one in _classified(vote, search, targets, Outputs(True))]
-
-
-def _class_numbers(
-    vote: VoteSettings, with_probabilities: bool, search: Search, targets: Any
-) -> Sequence[Array]:
-    (outcome,) = _classified(vote, search, targets, Outputs(with_probabilities))
-    return [outcome.winners, outcome.probabilities][: 1 + with_probabilities]
-
-
-def _explanations(vote: VoteSettings, search: Search, targets: Any) -> Sequence[Array]:
-    return [explain(search, column, vote) for column in targets]
-
-
-def _outcomes(
-    votes: Sequence[VoteSettings],
-    ks: Array,
-    with_probabilities: bool,
-    search: Search,
-    targets: Any,
-    truth: Array,
-) -> Sequence[Array]:
-    outcomes = classify(search, targets, votes, ks, Outputs(with_probabilities, truth))
-    return [array for outcome in outcomes for array in outcome]

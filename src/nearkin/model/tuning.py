@@ -58,6 +58,9 @@ class Tuning(NamedTuple):
     leaks: dict[str, str] | None = None  # The columns that give the label away, and how.
     copies: int | None = None  # How many rows were held out together with a row that they repeat.
     importances: Array | None = None  # Of the columns, unless the rows are sparse.
+    # With costs: the cost to expect for each row, its interval, and the best constant guess's.
+    costs: Array | None = None
+    changed_rows: int | None = None  # How many have been added or removed since.
 
     @property
     def winner(self) -> Candidate:

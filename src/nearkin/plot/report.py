@@ -15,8 +15,11 @@ from nearkin.search.index import RunOptions
 from nearkin.selection.audit import audit_dataset, explain_rows
 from nearkin.selection.candidates import LINEAR_SCALES, TuningOptions
 from nearkin.selection.dataset import Dataset
-from nearkin.selection.tables import TestScore
+from nearkin.selection.scoring import Predictions
+from nearkin.selection.testing import TestScore
 from nearkin.selection.tuning import TuningResult
+from nearkin.support.arrays import Array
+from nearkin.voting.costs import best_constant
 
 # These keep the page small, whatever the table's size.
 MOST_SUSPECTS, MOST_VOTERS, MOST_COLUMNS, MOST_LINES, LONGEST_TEXT = 20, 8, 20, 60, 300
@@ -41,20 +44,14 @@ def _regions(dataset: Dataset) -> str | None:
         return None
 
 
-def _classes(result: TuningResult) -> list[dict[str, Any]]:
-    """Those that were held out, or of very many those with the lowest recall."""
-    classes, truth, recalls = result.data.labels.classes, result.truth, result.recalls
-    sizes, guessed = result.class_sizes, np.bincount(result.winners, minlength=len(classes))
-    hits, order = np.bincount(truth, truth == result.winners), np.unique(truth)
+def _classes(predictions: Predictions, classes: Array) -> list[dict[str, Any]]:
+    """Those that were tested, or of very many those with the lowest recall."""
+    scores, sizes, order = predictions.by_class(), predictions.sizes, np.unique(predictions.truth)
     if len(order) > MOST_LINES:
-        order = np.argsort(recalls, kind="stable")[:MOST_LINES]
+        order = np.argsort(scores["recall"], kind="stable")[:MOST_LINES]
     return [
-        {
-            "name": classes[j],
-            "rows": sizes[j],
-            "recall": recalls[j],
-            "precision": hits[j] / guessed[j] if guessed[j] else None,
-        }
+        {"number": j, "name": classes[j], "rows": sizes[j]}
+        | {name: None if np.isnan(one[j]) else one[j] for name, one in scores.items()}
         for j in order
     ]
 
@@ -88,7 +85,12 @@ def page(result: TuningResult, test: TestScore | None, run: RunOptions, title: s
     suspect_count, suspects = _suspects(data, run)
     # Names and ids were dropped from the model, and stay out of the page too.
     names = [column.name for column in origin.schema.columns[:MOST_COLUMNS]]
-    by_class, truth, guesses = _classes(result), classes[result.truth], classes[result.winners]
+    shown = test.predictions if test else result.predictions
+    by_class, truth, guesses = (
+        _classes(shown, classes),
+        classes[shown.truth],
+        classes[shown.winners],
+    )
     return _template().render(
         title=title,
         result=result,
@@ -96,9 +98,10 @@ def page(result: TuningResult, test: TestScore | None, run: RunOptions, title: s
         origin=origin,
         test=test,
         commonest=classes[sizes.argmax()],
+        cheapest=None if result.cost is None else classes[best_constant(sizes, result.cost)[0]],
         baseline=sizes.max() / len(codes),
         classes=by_class,
-        small=[one["name"] for one in by_class if one["rows"] < FEW_ROWS],
+        small=[one["name"] for one in by_class if sizes[one["number"]] < FEW_ROWS],
         missed=[one["name"] for one in by_class if one["recall"] < POOR_RECALL],
         notes=origin.notes[:MOST_LINES],
         leaks=list((result.tuning.leaks or {}).items())[:MOST_COLUMNS],
@@ -110,7 +113,7 @@ def page(result: TuningResult, test: TestScore | None, run: RunOptions, title: s
         suspects=suspects,
         most_voters=MOST_VOTERS,
         names=names,
-        cells=lambda row: origin.cells_of(int(row), names),
+        cells=lambda row: origin.cells_of(np.array([row]), names)[0],
     )
 
 

@@ -40,6 +40,11 @@ FEWEST_IN_PART = 32
 TOO_FEW_FOUND = "A search found fewer neighbours than there are. This is a fault in nearkin."
 
 
+def numbers_without(removed: Array, rows: Array) -> Array:
+    """The numbers that stored rows have once the ascending `removed` ones are not counted."""
+    return rows - removed.searchsorted(rows) if len(removed) else rows
+
+
 class Batch(NamedTuple):
     """Finished queries. The neighbours of `queries[i]` are in slot `slots[i]` of the collector."""
 
@@ -90,7 +95,7 @@ class Search:
 
     def row_numbers(self, rows: Array) -> Array:
         """The numbers that users know a collector's rows by."""
-        return rows
+        return numbers_without(self.row_weights.removed, rows)
 
     def run(self, consume: Consumer, *, pools_rest: bool = False) -> None:
         """Calls `consume` with each query once, on any thread and in any order.

@@ -127,7 +127,9 @@ class Screen:
         self.stages: list[Stage] = []
         self.row_error = 0.0
         # Some training rows, mapped by the stages so far. The next stage is fitted to them.
-        self.sample = fetched(points.values[points.rows[evenly_spaced(len(points.rows), sample_rows)]])
+        self.sample = fetched(
+            points.values[points.rows[evenly_spaced(len(points.rows), sample_rows)]]
+        )
         if points.metric.embedding:
             self.add(points.metric.embedding.fit(self.sample))
 

@@ -193,7 +193,7 @@ def measure_and_offer(
     measure_rows(formula, values, rows, point, offered.measures)
     kept, limit = state.count, state.limit
     is_plain = (
-        len(row_weights.next_duplicate) + len(row_weights.groups) == 0
+        len(row_weights.next_duplicate) + len(row_weights.groups) + len(row_weights.removed) == 0
         and kept + count < collector.rows.shape[1]
     )
     # The plain case needs no branch. In it, the only row that can weigh 0 is the held-out one, and

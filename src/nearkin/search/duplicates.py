@@ -21,7 +21,7 @@ from nearkin.support import threads
 from nearkin.support.arrays import Array, evenly_spaced
 
 NONE = -1
-_NO_ROWS = np.empty(0, np.int32)
+NO_ROWS = np.empty(0, np.int32)
 
 # This is all that sets -0.0 apart from 0.0, which it equals. The hash skips it.
 SIGN_BIT = np.uint32(2**31)
@@ -33,9 +33,9 @@ class Duplicates(NamedTuple):
     Rows past the end of the arrays have no duplicates, so the arrays are empty if no row has any.
     """
 
-    dup_group_of: Array = _NO_ROWS  # For each row its duplicate group, or NONE.
-    next_duplicate: Array = _NO_ROWS  # For each row the next higher identical row, or NONE.
-    representatives: Array = _NO_ROWS  # For each duplicate group its lowest row.
+    dup_group_of: Array = NO_ROWS  # For each row its duplicate group, or NONE.
+    next_duplicate: Array = NO_ROWS  # For each row the next higher identical row, or NONE.
+    representatives: Array = NO_ROWS  # For each duplicate group its lowest row.
 
     def group_sizes(self, rows: Array) -> Array:
         """Returns how many rows each of `rows` stands for, up to 255. Empty without duplicates."""
@@ -213,6 +213,7 @@ class RowWeights(NamedTuple):
     groups: Array = NO_GROUPS  # For each row, the user's group. A group is held out as a whole.
     unit: float = 1.0  # The weight that counts as one of the k neighbours.
     overlaps: Array = NO_OVERLAPS  # See `overlaps_of`.
+    removed: Array = NO_ROWS  # Ascending rows that weigh nothing. None of them has a duplicate.
 
 
 def row_by_row(duplicates: Duplicates, weights: Array) -> RowWeights:
@@ -226,7 +227,7 @@ def pooled(duplicates: Duplicates, weights: Array, groups: Array = NO_GROUPS) ->
     """Row weights under which a representative is one entry with its whole group's weight."""
     weight = sums_by_dup_group(duplicates, weights, UNWEIGHTED)
     overlaps = overlaps_of(duplicates, weights, groups)
-    return RowWeights(weights, _NO_ROWS, duplicates.dup_group_of, weight, overlaps=overlaps)
+    return RowWeights(weights, NO_ROWS, duplicates.dup_group_of, weight, overlaps=overlaps)
 
 
 def overlaps_of(
@@ -283,6 +284,7 @@ def effective_weight(row_weights: RowWeights, row: int, held_out: int) -> Sum:
     dup_group, group = look_up(row_weights.dup_group_of, row), look_up(row_weights.groups, held_out)
     if dup_group == NONE:
         is_out = row == held_out or (group != NONE and row_weights.groups[row] == group)
+        is_out = is_out or (len(row_weights.removed) > 0 and _is_among(row_weights.removed, row))
         return (0.0 if is_out else weight_of(row_weights.weights, row)), 0.0
     weight = accurate.read(row_weights.dup_group_weights, dup_group)
     if group != NONE:
@@ -290,6 +292,15 @@ def effective_weight(row_weights: RowWeights, row: int, held_out: int) -> Sum:
     if look_up(row_weights.dup_group_of, held_out) == dup_group:
         return accurate.add(weight, (-weight_of(row_weights.weights, held_out), 0.0))
     return weight
+
+
+@routine
+def _is_among(ascending: Array, row: int) -> bool:
+    low, high = 0, len(ascending) - 1
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if ascending[middle] < row else (low, middle)
+    return bool(ascending[low] == row)
 
 
 def are_withheld(row_weights: RowWeights, rows: Array, held_out: Array) -> Array:

@@ -18,10 +18,10 @@ from nearkin.kernels.devices import CPU, checked_device, obstacle_to, opened
 from nearkin.metrics import registry
 from nearkin.metrics.definitions import Metric
 from nearkin.search import costs, planner
-from nearkin.search.batches import Search
-from nearkin.search.duplicates import NO_GROUPS, Duplicates, find_duplicates
+from nearkin.search.batches import Search, numbers_without
+from nearkin.search.duplicates import NO_GROUPS, NO_ROWS, NONE, Duplicates, find_duplicates
 from nearkin.search.planner import Plan, Planner, Strategy
-from nearkin.search.request import Request, added_up, totals_of
+from nearkin.search.request import NO_WEIGHT, Request, added_up, totals_of
 from nearkin.search.searcher import Points
 from nearkin.support.appending import AppendBuffer, RowAppendBuffer
 from nearkin.support.arrays import Array, is_mapped
@@ -32,10 +32,10 @@ from nearkin.support.threads import PerProcessLock
 from nearkin.support.validation import (
     MOST_ROWS,
     as_queries,
-    is_tensor,
     as_training_rows,
     checked_choice,
     checked_threads,
+    is_tensor,
     require_row_count,
 )
 
@@ -50,6 +50,8 @@ STRATEGIES: dict[str, Strategy] = {
 SPARSE_CELL_COST = 40
 
 MANY_QUERIES = 10**7
+# Up to this share of the stored rows are only marked as removed.
+MOST_MARKED = 1 / 32
 FEWEST_VALUES_FOR_GPU = 2**20
 
 
@@ -116,10 +118,13 @@ class Index(Protocol):
         """An index of the same rows that searches on that device."""
 
     def appendable(self) -> LocalIndex:
-        """This index, or an error if rows cannot be added to it."""
+        """This index, or an error if rows cannot be added to it or removed."""
 
     def gathered(self, targets: Any) -> tuple[LocalIndex, Any]:
         """The rows and their targets on this machine, in a temporary file if need be."""
+
+    def input_rows(self, numbers: Array) -> Array | None:
+        """Some of the rows, or None if they are sparse or on a cluster."""
 
     def training_rows(self) -> Any:
         """The rows in a form for users, through which the index cannot be changed."""
@@ -205,6 +210,8 @@ class LocalIndex:
         self.known_metric: Metric | None = metric  # None until it is estimated from added rows.
         self.refit_metric = metric.refit
         self.totals = totals_of(len(rows), weights, groups)
+        # Stored rows that no search finds. Users number the rows as if these were gone.
+        self.removed = NO_ROWS
         self._start_caches()
 
     @classmethod
@@ -252,6 +259,7 @@ class LocalIndex:
         vars(self).update(state)
         # Arrays may come back read-only, which to Numba is another type to compile for.
         self.weights = np.require(self.weights, requirements=["C", "W"])
+        self.removed = self.removed.copy()
         if not isinstance(self.rows, SparseRows):
             self.rows = np.require(self.rows, requirements=["C", "W"])
         self._start_caches()
@@ -259,7 +267,7 @@ class LocalIndex:
     @property
     def shape(self) -> tuple[int, int]:
         count, columns = self.rows.shape
-        return count, columns
+        return count - len(self.removed), columns
 
     @property
     def metric(self) -> Metric:
@@ -294,7 +302,7 @@ class LocalIndex:
             return reduction.reduce(search, targets, *reduction.per_query)
         return queries.reduced_by(self, reduction, targets, n_jobs)
 
-    def prepare_search(self, queries: Rows | None, request: Request, thread_count: int) -> Search:
+    def prepare_search(self, queries: Any, request: Request, thread_count: int) -> Search:
         """Returns a `Search`, which finds nothing until it is run.
 
         With None for queries, each training row is a query and is withheld from itself.
@@ -319,11 +327,15 @@ class LocalIndex:
         unindexed = Points(self.rows, self.live_rows(chosen.covered), self.metric)
         weights = self.weights if request.weighted else UNWEIGHTED
         row_weights = chosen.row_weights(weights, self.groups, request.keep_ties)
+        if len(self.removed):
+            row_weights = row_weights._replace(removed=self.removed)
         return Search(chosen, unindexed, row_weights, queries, request, thread_count)
 
     def live_rows(self, start: int) -> Array:
-        """The numbers of the rows from `start` on that have a weight above 0."""
+        """The stored rows from `start` on that have a weight above 0 and are not removed."""
         rows = np.arange(start, len(self.rows), dtype=np.int32)
+        if len(self.removed) and self.removed[-1] >= start:
+            rows = np.delete(rows, self.removed[self.removed >= start] - start)
         return rows[self.weights[start:] > 0] if len(self.weights) else rows
 
     def _planner_for(self, query_count: int, k: float, thread_count: int) -> Planner:
@@ -385,7 +397,7 @@ class LocalIndex:
     def appendable(self) -> LocalIndex:
         if self.known_metric and self.known_metric.is_precomputed:
             raise ValueError(
-                "Rows cannot be added to a precomputed matrix; call fit with a new one."
+                "Rows cannot be added to a precomputed matrix, or removed. Fit a new one."
             )
         return self._with_rows_on_host()
 
@@ -414,6 +426,46 @@ class LocalIndex:
             grown.known_metric, grown._spent_unindexed = None, 0.0
             grown._planner = Planner(Duplicates(), [], covered=0)
         return grown
+
+    def row_numbers(self, stored: Array) -> Array:
+        """The numbers that users know some stored rows by."""
+        return numbers_without(self.removed, stored)
+
+    def stored_rows(self, numbers: Array) -> Array:
+        """The inverse of `row_numbers`."""
+        gaps = self.removed - np.arange(len(self.removed))
+        return numbers + gaps.searchsorted(numbers, "right")
+
+    def without(self, stored: Array) -> LocalIndex:
+        """A new index in which these rows are marked. Search it only if it `can_mark` them."""
+        shrunk = self._copy()
+        shrunk.removed = np.insert(self.removed, self.removed.searchsorted(stored), stored)
+        count = self.totals.rows - len(stored)
+        shrunk.totals = self.totals._replace(rows=count, weights=(count, 0.0))
+        return shrunk
+
+    def can_mark(self, stored: Array) -> bool:
+        """Whether all that has been computed from the rows still holds without these."""
+        dup_group_of = self._planner.duplicates.dup_group_of
+        if (dup_group_of[stored[stored < len(dup_group_of)]] != NONE).any():
+            return False
+        is_few = len(self.removed) + len(stored) <= MOST_MARKED * len(self.rows)
+        return is_few and not (self.is_sparse or len(self.weights) or self.refit_metric)
+
+    def compacted(self, is_kept: Array) -> LocalIndex:
+        """A new index of only these stored rows."""
+        weights = self.weights[is_kept] if len(self.weights) else UNWEIGHTED
+        if len(weights) and not weights.any():
+            raise ValueError(NO_WEIGHT)
+        other = self._copy()
+        other.rows, other.weights = self.rows[np.flatnonzero(is_kept)], weights
+        other.removed, other.totals = NO_ROWS, totals_of(len(other.rows), weights, NO_GROUPS)
+        other.known_metric = None if self.refit_metric else self.known_metric
+        other._start_caches()
+        return other
+
+    def input_rows(self, numbers: Array) -> Array | None:
+        return None if self.is_sparse else fetched(self.rows[self.stored_rows(numbers)])
 
     def gathered(self, targets: Any) -> tuple[LocalIndex, Any]:
         return self._with_rows_on_host(), targets

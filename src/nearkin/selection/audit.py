@@ -21,6 +21,8 @@ from nearkin.voting.rules import VoteSettings
 
 # The k that predicts best is too small here: one wrong neighbour would make a row look wrong.
 USUAL_K = 15
+# A vote of this many times as many rows breaks ties in suspicion.
+WIDER = 4
 
 SCALES = (None, "standard")
 
@@ -37,7 +39,7 @@ class AuditResult:
     suggested : ndarray of shape (rows,)
         The label that the neighbours vote for, which is the row's own unless suspicion is above 0.
     ranking : ndarray of shape (rows,)
-        The row numbers, the most suspect first.
+        The row numbers, the most suspect first. Among suspects, a wider vote breaks ties.
     suspects : ndarray
         Those of them whose suspicion is above 0.
     params : dict
@@ -117,9 +119,24 @@ def audit_dataset(
     return AuditResult(
         suspicion,
         classes[np.where(suspicion > 0, outcome.winners, codes)],
-        np.argsort(-suspicion, kind="stable"),
+        _ranking(splitter, space, k, suspicion),
         {"n_neighbors": k, "metric": space.metric, "p": space.p, "scale": space.scale},
     )
+
+
+def _ranking(splitter: LeaveOneOut, space: Space, k: int, suspicion: Array) -> Array:
+    """Of equally suspect rows, the first is the one that a wider vote doubts most.
+
+    Then comes the one whose neighbours are nearest, since a row far from all is only unusual.
+    """
+    wider, distances = np.zeros((2, len(suspicion)))
+    if len(rows := np.flatnonzero(suspicion > 0)):
+        model, truth = splitter.model(space, splitter.transform(space)), splitter.data.labels.codes
+        ks, vote = np.array([min(WIDER * k, splitter.fewest_rows)]), VoteSettings(k, "distance")
+        (outcome,) = model.sweep(None, [vote], ks, Outputs(truth=truth[rows]), rows)
+        wider[rows] = (outcome.rival_share - outcome.true_share)[:, 0]
+        distances[rows] = model.mean_distances(None, k, rows)
+    return np.lexsort((distances, -wider, -suspicion))
 
 
 def _splitter(data: Dataset, run: RunOptions) -> LeaveOneOut:

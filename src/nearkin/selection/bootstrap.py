@@ -29,15 +29,21 @@ MOST_UNITS = 512
 # Resampling understates the doubt of fewer units than this, so Student's interval is used too.
 FEW_UNITS = 30
 
+TIME_BLOCKS = 15
+
 
 class Units:
-    """What the bootstrap draws: a row with all its predictions, a group, or a bundle of those."""
+    """What the bootstrap draws: a row with its predictions, a group, a period, or a bundle."""
 
     def __init__(self, data: Dataset, tested: Array) -> None:
         """`tested` has the row of each prediction."""
         self.random = np.random.default_rng(data.seed)
         owners = data.groups if len(data.groups) else data.order.argsort()
-        distinct, numbers = np.unique(owners[tested], return_inverse=True)
+        owners = owners[tested]
+        if data.times is not None:  # Rows that are near in time tend to be wrong together.
+            times = data.times[tested]
+            owners = np.sort(times).searchsorted(times) * TIME_BLOCKS // len(times)
+        distinct, numbers = np.unique(owners, return_inverse=True)
         self.unit_of = (self.random.permutation(len(distinct)) % MOST_UNITS)[numbers]
         self.sizes = np.bincount(self.unit_of).astype(np.float64)
         self.handicap = _handicap(data, tested)

@@ -6,6 +6,7 @@ The prior is even over the classes, so it never changes which class wins.
 import numpy as np
 
 from nearkin.support.arrays import Array
+from nearkin.voting.costs import cheapest
 from nearkin.voting.counting import Outcome
 
 # The prior's share lies within these, and is found to about one part in 5,000.
@@ -39,3 +40,13 @@ def calibrated(outcome: Outcome, row_weights: Array) -> Outcome:
         true_share=rest * outcome.true_share + floor,
         sum_of_squares=rest**2 * outcome.sum_of_squares + (1 + rest) * floor,
     )
+
+
+def decided(outcome: Outcome, cost: Array | None, calibrates: bool) -> Outcome:
+    """With costs, the winners become those that each setting's fitted model would predict."""
+    if cost is None:
+        return outcome
+    shares = prior_shares(outcome.true_share, np.ones(len(outcome.winners)), len(cost))
+    shares = shares[:, None] * calibrates
+    probabilities = outcome.probabilities * (1 - shares) + shares / len(cost)
+    return outcome._replace(winners=cheapest(probabilities, cost))

@@ -58,6 +58,7 @@ class TuningOptions(NamedTuple):
     ties: Any = "share"
     tie_break: Any = "first"
     class_weight: Any = None
+    cost: Any = None
     random_state: int = 0
 
 

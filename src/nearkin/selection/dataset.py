@@ -10,10 +10,11 @@ import numpy as np
 from nearkin.search.duplicates import NO_GROUPS
 from nearkin.support import threads
 from nearkin.support.arrays import Array, evenly_spaced
+from nearkin.support.ids import RowIds, ids_of
 from nearkin.support.labels import Labels, encode_groups, single_labels
 from nearkin.support.lazy import Chunked, in_memory, is_lazy
 from nearkin.support.sparse import Rows, SparseRows
-from nearkin.support.validation import as_borrowed_rows, checked_threads
+from nearkin.support.validation import as_borrowed_rows, checked_threads, is_missing, on_host
 
 if TYPE_CHECKING:
     from nearkin.selection.tables import TableOrigin
@@ -29,6 +30,8 @@ class Dataset:
     # Rows of one group are held out together.
     groups: Array = field(default_factory=lambda: NO_GROUPS)
     origin: TableOrigin | None = None  # If they were read from a table.
+    ids: RowIds | None = None
+    times: Array | None = None  # If given, a row is classified only by rows that are earlier.
     # If copies are held out together, for each row the one that stands for it and its copies.
     originals: Array | None = None
     has_found_groups: bool = False  # Whether the groups are only those sets of copies.
@@ -58,6 +61,7 @@ class Dataset:
         """With a random order of the rows, which only their contents and the seed decide."""
         digests = row_digests(self.rows, thread_count)
         keys = [self.groups] * bool(len(self.groups)) + [self.labels.codes, digests]
+        keys = keys if self.times is None else [self.times, *keys]
         order = np.random.default_rng(seed).permutation(_lexsort(*keys))
         return replace(self, seed=seed, digests=digests, order=order)
 
@@ -84,7 +88,7 @@ class Dataset:
         return self.part(np.sort(evenly_spaced(len(self.rows), most)))
 
 
-def dataset_of(X: Any, y: Any, groups: Any, n_jobs: Any) -> Dataset:
+def dataset_of(X: Any, y: Any, groups: Any, n_jobs: Any, times: Any = None) -> Dataset:
     """Checks what a user passes. A Dask collection stays in its chunks."""
     rows: Rows | Chunked
     if is_lazy(X):
@@ -95,7 +99,29 @@ def dataset_of(X: Any, y: Any, groups: Any, n_jobs: Any) -> Dataset:
     else:
         y, groups = in_memory(y, groups)
         rows = as_borrowed_rows(X, checked_threads(n_jobs))
-    return Dataset(rows, single_labels(y, len(rows)), encode_groups(groups, len(rows)))
+    labels, groups = single_labels(y, len(rows)), encode_groups(groups, len(rows))
+    return Dataset(rows, labels, groups, None, ids_of(X), _checked_times(times, len(rows)))
+
+
+def _checked_times(given: Any, count: int) -> Array | None:
+    """The times' ranks. Text is refused, because its order need not be that of the dates."""
+    if given is None:
+        return None
+    times = np.asarray(on_host(given))
+    is_text = times.dtype.kind in "UST" or (
+        times.dtype == object and isinstance(times.flat[0], str)
+    )
+    if times.shape != (count,) or is_text:
+        raise ValueError(
+            f"times must be {count:,} numbers or dates, one for each row, and no text."
+        )
+    if len(
+        missing := np.flatnonzero(
+            np.vectorize(is_missing)(times) if times.dtype == object else times != times
+        )
+    ):
+        raise ValueError(f"times has a missing value at row {missing[0]}.")
+    return np.unique(times, return_inverse=True)[1]
 
 
 def row_digests(rows: Rows | Chunked, thread_count: int = 1) -> Array:

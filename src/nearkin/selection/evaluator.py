@@ -1,6 +1,6 @@
 """Scores every candidate of a grid on held-out rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from nearkin.support.arrays import Array, ceil_div
 from nearkin.support.progress import Progress
 from nearkin.support.validation import checked_threads
 from nearkin.voting.classify import NO_TRUTH, Outputs
+from nearkin.voting.counting import Outcome
 
 # If a sweep's predictions would take more than this, it searches again for the rest of its ks.
 MOST_BYTES = 2**29
@@ -26,8 +27,14 @@ class Evaluator:
     """Scores the candidates of one space after another, on the same held-out rows."""
 
     def __init__(
-        self, splitter: LeaveOneOut, grid: ParameterGrid, scorers: Sequence[Scorer]
+        self,
+        splitter: LeaveOneOut,
+        grid: ParameterGrid,
+        scorers: Sequence[Scorer],
+        decide: Callable[[Outcome], Outcome] = lambda outcome: outcome,
     ) -> None:
+        """`decide` may put other winners in the place of those with the most votes."""
+        self.decide = decide
         self.splitter, self.grid, self.scorers = splitter, grid, list(dict.fromkeys(scorers))
         data, tested = splitter.data, splitter.tested
         self.units = Units(data, tested)
@@ -57,8 +64,9 @@ class Evaluator:
 
         def score_part(task: tuple[int, slice]) -> None:
             vote, part = task
+            outcome = self.decide(outcomes[vote].at(part))
             for number, scorer in enumerate(self.scorers):
-                rating = scorer.rate(self.truth, outcomes[vote].at(part))
+                rating = scorer.rate(self.truth, outcome)
                 scores[number, vote, batch][part] = rating.scores
                 sums[number, :, vote, batch][:, part] = self.units.sums(rating.influences)
 

@@ -27,6 +27,30 @@ LOWEST_PROBABILITY = 2.0**-52
 OF_ONE_CLASS = ("f1", "average_precision")  # Of two classes, these rate only the positive one.
 
 
+class Predictions(NamedTuple):
+    """The true and the predicted class numbers of some rows."""
+
+    truth: Array
+    winners: Array
+    class_count: int
+
+    @property
+    def accuracy(self) -> float:
+        return float(np.mean(self.winners == self.truth))
+
+    @property
+    def sizes(self) -> Array:
+        return np.bincount(self.truth, minlength=self.class_count)
+
+    def by_class(self) -> dict[str, Array]:
+        """Each class's recall, precision and F1. One that is not defined is NaN."""
+        hits = np.bincount(self.truth, self.truth == self.winners, self.class_count)
+        named = np.bincount(self.winners, minlength=self.class_count)
+        with np.errstate(invalid="ignore"):
+            f1 = 2 * hits / (self.sizes + named)
+            return {"recall": hits / self.sizes, "precision": hits / named, "f1": f1}
+
+
 class Rating(NamedTuple):
     """Each setting's score, and each row's influence on it."""
 
@@ -235,6 +259,15 @@ def scorers_for(options: TuningOptions, labels: Labels) -> Scorers:
     elif scorer.needs_shares and options.calibrate:
         scorer = scorer._replace(rate=partial(_rate_calibrated, scorer, targets.class_weights))
     return Scorers(scorer, scorer, accuracy)
+
+
+def cost_scorer(cost: Array) -> Scorer:
+    """Minus the mean cost. Deciding by it needs the probabilities, and the shares to calibrate."""
+
+    def rate(truth: Array, outcome: Outcome) -> Rating:
+        return _mean(-cost[truth[:, None], outcome.winners], truth)
+
+    return Scorer("neg_cost", rate, (-cost.max(), -cost.min()), True, True)
 
 
 def _given(scorer: Scorer, **arguments: object) -> Scorer:

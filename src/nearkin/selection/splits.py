@@ -1,8 +1,8 @@
 """Ways of holding rows out, and the votes that the held-out rows get."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,6 +70,17 @@ class LeaveOneOut:
     def sample_positions(self) -> Array:
         """Where that sample stands among the predictions, in an order that its contents decide."""
         return self.tested.searchsorted(self._sample)
+
+    def sample_rows(self) -> Array:
+        return self.tested[self.sample_positions()]
+
+    def sample_distances(self, final: Model, k: int) -> Array:
+        """In the final model's space, each sample row's mean distance to the nearest it may see."""
+        assert final.tuning is not None
+        rows, space = self.sample_rows(), final.tuning.winner.space
+        model = self.model(space, final.transforms[0]) if len(self.data.groups) else final
+        only = None if len(rows) == len(self.data.rows) else np.sort(rows)
+        return model.mean_distances(None, k, only)[rows.argsort().argsort()]
 
     @cached_property
     def _sample(self) -> Array:
@@ -193,6 +204,19 @@ class GivenSplits(LeaveOneOut):
     def sample_positions(self) -> Array:
         return np.arange(len(self.tested))
 
+    def sample_distances(self, final: Model, k: int) -> Array:
+        assert final.tuning is not None
+        folds = self._folds_under(final.tuning.winner.space, lambda _: final.transforms[0])
+        # Among a share of the rows, that share of k reaches about as far as k does among all.
+        return np.concatenate(
+            [
+                model.mean_distances(
+                    queries, max(round(k * model.index.shape[0] / len(self.data.rows)), 1)
+                )
+                for model, queries, *_ in folds
+            ]
+        )
+
     def fold_numbers(self) -> list[int]:
         return list(range(len(self.splits)))
 
@@ -200,12 +224,46 @@ class GivenSplits(LeaveOneOut):
         return self.splits[fold][0]
 
     def folds(self, space: Space) -> Iterator[Fold]:
+        return self._folds_under(space, partial(self.transform, space))
+
+    def _folds_under(
+        self, space: Space, transform_of: Callable[[int], Transform]
+    ) -> Iterator[Fold]:
         start = 0
         for fold, (train, test) in enumerate(self.splits):
             training = replace(self.data.part(train), groups=NO_GROUPS)
-            model = self.model(space, self.transform(space, fold), training)
+            model = self.model(space, transform_of(fold), training)
             yield Fold(model, self.data.rows[test], None, slice(start, start + len(test)))
             start += len(test)
+
+
+def later_splits(data: Dataset) -> list[Split]:
+    """Cuts the later half of the rows into periods, and tests each against all that is earlier.
+
+    Rows of one time stay together. A group that is tested is left out of the earlier rows.
+    """
+    times, splits = data.times, []
+    assert times is not None
+    ordered, shares = np.sort(times), 0.5 + np.arange(OUTER_FOLDS) / (2 * OUTER_FOLDS)
+    if ordered[0] == ordered[-1]:
+        raise ValueError("Every row has the same time, so none can be tested on earlier ones.")
+    second = ordered[ordered > ordered[0]][0]
+    starts = np.unique(np.maximum(ordered[(shares * len(times)).astype(int)], second))
+    periods = starts.searchsorted(times, "right") - 1
+    # Of very many later rows, a sample is enough.
+    later = data.order[periods[data.order] >= 0]
+    tested = later if len(later) <= 2 * SAMPLE_ROWS else later[:SAMPLE_ROWS]
+    for period in range(len(starts)):
+        test, is_earlier = tested[periods[tested] == period], periods < period
+        if len(data.groups):
+            is_earlier &= ~np.isin(data.groups, data.groups[periods == period])
+        if not is_earlier.any():
+            raise ValueError(
+                "The groups of the later rows cover all the earlier ones, which leaves nothing to "
+                "test them on. Give the times or the groups, but not both."
+            )
+        splits.append((np.flatnonzero(is_earlier), test))
+    return splits
 
 
 def _put(whole: Outcome, positions: Array | slice, part: Outcome) -> None:

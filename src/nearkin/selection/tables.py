@@ -1,24 +1,26 @@
-"""From a table to a dataset, and from a labelled test table to a score."""
+"""From a table to a dataset."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from nearkin.model.model import Model
 from nearkin.search.duplicates import NO_GROUPS
 from nearkin.selection.dataset import Dataset
 from nearkin.support.arrays import Array, ceil_div
+from nearkin.support.ids import RowIds
+from nearkin.tables.dates import is_temporal
 from nearkin.tables.infer import column_kinds, infer_schema
 from nearkin.tables.label import LabelColumn, find_label, label_cells, read_classes
 from nearkin.tables.parquet import Sources
 from nearkin.tables.schema import Schema
-from nearkin.tables.spelling import MISSING, UNSEEN, DistinctCells, respelling_note
-from nearkin.tables.table import Table, counted, listed
+from nearkin.tables.spelling import MISSING, DistinctCells
+from nearkin.tables.table import DATE, NUMBER, Table, counted, listed
 from nearkin.tables.values import Conventions
+from nearkin.tables.write import as_text
 
 # For a table in chunks, the schema is inferred from evenly spaced rows with up to this many cells.
 SAMPLE_CELLS = 2**24
@@ -30,6 +32,8 @@ class ColumnOptions:
 
     label: str | None = None
     group: str | None = None
+    id: str | None = None
+    time: str | None = None
     drop: Sequence[str] = ()
     keep: Sequence[str] = ()
     numeric: Sequence[str] = ()
@@ -45,7 +49,7 @@ class TableOrigin(NamedTuple):
     schema: Schema
     table: Table  # The rows that have a label. If they are in chunks, only the label and the group.
     notes: list[str]  # What was decided, for the user.
-    cells_of: Callable[[int, list[str]], Sequence[Any]]  # A row's cells in some columns, as typed.
+    cells_of: Callable[[Array, list[str]], list[tuple[Any, ...]]]  # Of some rows and columns.
 
 
 def dataset_of_table(table: Table, options: ColumnOptions) -> Dataset:
@@ -55,10 +59,13 @@ def dataset_of_table(table: Table, options: ColumnOptions) -> Dataset:
         options.group and table.find(options.group),
         _named(table, options.categorical),
     )
-    unused = _named(table, options.drop) + ([group] if group else [])
+    id_column, time = (name and table.find(name) for name in (options.id, options.time))
+    unused = _named(table, options.drop) + [name for name in (group, id_column, time) if name]
     label, cells = find_label(table, options.label, conventions, unused, categorical)
     if label in unused:
-        raise ValueError(f"Column {label!r} cannot be the label and also be dropped or the group.")
+        raise ValueError(
+            f"Column {label!r} cannot be the label and also be dropped, or the group, id or time."
+        )
     notes = [*table.notes, *[f"took {label!r} as the label (--label)"] * (options.label is None)]
     column, label_notes = _label_column(label, cells)
     table = table.where(column.is_labelled)
@@ -73,31 +80,44 @@ def dataset_of_table(table: Table, options: ColumnOptions) -> Dataset:
         kinds=column_kinds(numeric, categorical, datetime, ordinal),
     )
     notes += label_notes + encoded.notes
-    origin = TableOrigin(schema, table, notes, lambda row, names: table.frame[row, names].row(0))
-    return Dataset(encoded.X, column.labels, _groups(table, group, conventions), origin)
+    origin = TableOrigin(schema, table, notes, lambda rows, names: table.frame[names][rows].rows())
+    groups, times = _groups(table, group, conventions), _times(table, time, conventions)
+    return Dataset(encoded.X, column.labels, groups, origin, ids_in(table, id_column), times)
 
 
 def dataset_of_parquet(sources: Sources, options: ColumnOptions) -> Dataset:
     """The same for rows in chunks on a Dask cluster. The client holds the labels and groups."""
     from nearkin.distributed.parquet import ParquetChunks
 
+    if options.time:
+        raise ValueError("--time needs the table in memory: leave out --scheduler.")
     chunks = ParquetChunks(sources)
     step = ceil_div(chunks.files.row_count * len(chunks.files.names), SAMPLE_CELLS)
     sample = dataset_of_table(chunks.fetch(step), options).table_origin
     label, conventions = str(sample.schema.label), sample.schema.conventions(options.conventions)
     group = options.group and sample.table.find(options.group)
-    keys = chunks.fetch(columns=[label, group] if group else [label])
+    id_column = options.id and sample.table.find(options.id)
+    keys = chunks.fetch(columns=[*dict.fromkeys(filter(None, [label, group, id_column]))])
     column, label_notes = _label_column(label, label_cells(keys.frame[label], conventions))
     keys = keys.where(column.is_labelled)
 
-    def cells_of(row: int, names: list[str]) -> Sequence[Any]:
-        line = int(keys.lines[row])
-        return chunks.files.rows(slice(line - 1, line), names).frame.row(0)
+    def cells_of(rows: Array, names: list[str]) -> list[tuple[Any, ...]]:
+        places, step = keys.lines[rows] - 1, SAMPLE_CELLS // len(names)
+        found: dict[int, tuple[Any, ...]] = {}
+        for block in np.unique(
+            places // step
+        ):  # Only the parts that have one of the rows are read.
+            own = np.unique(places[places // step == block])
+            frame = chunks.files.rows(slice(int(own[0]), int(own[-1]) + 1), names).frame
+            found |= dict(zip(own.tolist(), frame[own - own[0]].rows(), strict=True))
+        return [found[place] for place in places.tolist()]
 
     notes = sample.notes if step == 1 else _notes_on_all(sample.notes, label_notes, step)
     rows = chunks.encoded(sample.schema, options.conventions, column.is_labelled)
     origin = TableOrigin(sample.schema, keys, notes, cells_of)
-    return Dataset(rows, column.labels, _groups(keys, group, conventions), origin)
+    return Dataset(
+        rows, column.labels, _groups(keys, group, conventions), origin, ids_in(keys, id_column)
+    )
 
 
 def _notes_on_all(sample_notes: list[str], label_notes: list[str], step: int) -> list[str]:
@@ -116,10 +136,10 @@ def _named(table: Table, given: Sequence[str]) -> list[str]:
 
 def _label_column(label: str, cells: DistinctCells) -> tuple[LabelColumn, list[str]]:
     column = read_classes(label, cells)
-    return column, _unlabelled_note(np.count_nonzero(~column.is_labelled)) + column.notes
+    return column, unlabelled_note(np.count_nonzero(~column.is_labelled)) + column.notes
 
 
-def _unlabelled_note(count: Any) -> list[str]:
+def unlabelled_note(count: Any) -> list[str]:
     return [f"dropped {counted(int(count), 'row')} without a label"] if count else []
 
 
@@ -133,10 +153,36 @@ def _groups(table: Table, name: str | None, conventions: Conventions) -> Array:
     return groups.astype(np.int32)
 
 
+def ids_in(table: Table, name: str | None) -> RowIds:
+    """The cells of that column as text, or without one the rows' places in the file."""
+    if not name:
+        return RowIds(table.lines, table.line_word.lower())
+    cells = as_text(table.frame[table.find(name)]).str.strip_chars().replace("", None)
+    return RowIds(np.array(cells.to_list(), object), name, is_column=True)
+
+
+def _times(table: Table, name: str | None, conventions: Conventions) -> Array | None:
+    """A column of dates or numbers, read as it would be for a model."""
+    if not name:
+        return None
+    alone, faults = replace(table, frame=table.frame.select(name)), []
+    for kind in [DATE] if is_temporal(table.frame[name]) else [NUMBER, DATE]:
+        try:
+            X = infer_schema(alone, conventions, kinds={name: kind})[1].X
+        except ValueError as error:
+            faults.append(error)
+            continue
+        if X.shape[1] > 1:
+            raise ValueError(
+                f"{table.place(int(X[:, 1].argmax()))} has no time in column {name!r}."
+            )
+        return X[:, 0]
+    raise ValueError(f"--time needs dates or numbers. {faults[-1]}")
+
+
 def class_weight_by_spelling(given: dict[str, float], classes: Array) -> dict[Any, float]:
     """Matches typed labels to the classes, as a table's cells are matched."""
-    cells = DistinctCells(pl.Series(list(given), dtype=pl.String), ())
-    places = cells.match([str(label) for label in classes])[cells.places]
+    places = _class_numbers(list(given), classes)
     if (places < 0).any():
         unknown = list(given)[places.argmin()]
         raise ValueError(
@@ -145,50 +191,25 @@ def class_weight_by_spelling(given: dict[str, float], classes: Array) -> dict[An
     return dict(zip(classes[places].tolist(), given.values(), strict=True))
 
 
-class TestScore(NamedTuple):
-    accuracy: float  # On the rows whose class occurs in training.
-    rows: int
-    unseen_labels: dict[str, int]
-    notes: list[str]
+def cost_by_spelling(given: dict[str, float], classes: Array) -> dict[Any, float]:
+    """The same for keys such as `bad:good`, a true and a predicted class, or `bad` alone."""
+    costs = {}
+    for key, amount in given.items():
+        # A label may have a colon of its own, so each one is tried.
+        cuts = [[key], *([key[:at], key[at + 1 :]] for at, mark in enumerate(key) if mark == ":")]
+        found = (_class_numbers(names, classes) for names in cuts)
+        if (places := next((one for one in found if one.min() >= 0), None)) is None:
+            raise ValueError(f"--cost names {key!r}; the classes are {listed(classes.tolist())}.")
+        labels = classes[places].tolist()
+        costs[tuple(labels) if labels[1:] else labels[0]] = amount
+    if len(costs) < len(given):
+        raise ValueError("--cost gives one mistake two costs.")
+    return costs
 
 
-class TestRows(NamedTuple):
-    """The rows of a test table whose class occurs in training, encoded."""
-
-    X: Array
-    truth: Array  # Each row's position in the training classes.
-    unseen_labels: dict[str, int]
-    notes: list[str]
-
-    def score(self, model: Model) -> TestScore:
-        is_right = model.class_numbers(self.X)[0] == self.truth
-        return TestScore(float(is_right.mean()), len(is_right), self.unseen_labels, self.notes)
-
-
-def encode_test_table(training: Dataset, table: Table, conventions: Conventions) -> TestRows:
-    """Encodes a table that has the label, as the training table was encoded."""
-    schema = training.table_origin.schema
-    named = schema.named(table)
-    name = named.find(str(schema.label))
-    cells = label_cells(named.frame[name], schema.conventions(conventions))
-    classes = [*map(str, training.labels.classes)]
-    matches = cells.match(classes)
-    notes = table.notes + respelling_note(name, cells.respellings(classes, matches))
-
-    new = cells.distinct.str.strip_chars().filter(matches == UNSEEN)
-    unseen: Counter[str] = Counter()
-    for label, count in sorted(zip(new, cells.counts[matches == UNSEEN].tolist(), strict=True)):
-        unseen[label] += count
-    truth = matches[cells.places]
-    if not (truth >= 0).any():
-        raise ValueError(
-            f"No test row has a label that occurs in training. The test labels are "
-            f"{listed(list(unseen)) or 'empty'}, and the classes {listed(classes)}."
-        )
-    encoded = schema.encode(table.where(truth >= 0), conventions)
-    notes += _unlabelled_note(np.count_nonzero(truth == MISSING)) + encoded.notes
-    notes += unseen_notes(encoded.unseen)
-    return TestRows(encoded.X, truth[truth >= 0], dict(unseen), notes)
+def _class_numbers(typed: list[str], classes: Array) -> Array:
+    cells = DistinctCells(pl.Series(typed, dtype=pl.String), ())
+    return cells.match([str(label) for label in classes])[cells.places]
 
 
 def unseen_notes(unseen: Counter[str]) -> list[str]:

@@ -6,17 +6,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from nearkin.metrics.transforms import LinearMap, Transform, Unchanged
-from nearkin.model.model import Model, Source
+from nearkin.metrics.transforms import LinearMap, Scaling, Transform, Unchanged
+from nearkin.model.model import Model
 from nearkin.model.tuning import Expectation, Tuning
 from nearkin.search.duplicates import NO_GROUPS
 from nearkin.search.index import RunOptions
 from nearkin.selection import bootstrap, leaks
-from nearkin.selection.calibration import prior_shares
+from nearkin.selection.calibration import decided, prior_shares
 from nearkin.selection.candidates import (
     DEFAULT_PENALTIES,
     TuningOptions,
@@ -25,14 +25,18 @@ from nearkin.selection.candidates import (
 )
 from nearkin.selection.dataset import Dataset
 from nearkin.selection.evaluator import Evaluator
+from nearkin.selection.held_out import held_out_record
 from nearkin.selection.importance import by_name, importances
 from nearkin.selection.repeats import with_copies_grouped
-from nearkin.selection.scoring import row_weights, scorers_for
-from nearkin.selection.splits import GivenSplits, LeaveOneOut, Split
+from nearkin.selection.scoring import Predictions, cost_scorer, row_weights, scorers_for
+from nearkin.selection.splits import GivenSplits, LeaveOneOut, Split, later_splits
+from nearkin.support.appending import AppendBuffer, GrowingRows
 from nearkin.support.arrays import Array
 from nearkin.support.progress import Progress
+from nearkin.support.sparse import as_dense
 from nearkin.support.validation import as_training_rows, checked_threads
 from nearkin.voting.classify import Outputs
+from nearkin.voting.costs import best_constant, cost_matrix
 from nearkin.voting.counting import Outcome
 from nearkin.voting.rules import VoteSettings
 from nearkin.voting.targets import ClassTargets
@@ -55,19 +59,21 @@ class TuningResult:
         self.importances: dict[str, float] = {}  # By the columns' own names, the highest first.
 
     @cached_property
+    def cost(self) -> Array | None:
+        return cost_matrix(self.tuning.options["cost"], self.data.labels.classes)
+
+    @cached_property
     def _outcome(self) -> Outcome:
         """The winner's held-out votes. They take one more search."""
         space, ks = self.tuning.winner.space, np.array([self.vote.n_neighbors])
-        return self._splitter.outcomes(space, [self.vote], ks, Outputs(truth=self.truth))[0]
+        outputs = Outputs(self.cost is not None, self.truth)
+        (outcome,) = self._splitter.outcomes(space, [self.vote], ks, outputs)
+        return decided(outcome, self.cost, self.tuning.options["calibrate"])
 
     @property
-    def winners(self) -> Array:
-        """The class number that each held-out row was taken for."""
-        return self._outcome.winners[:, 0]
-
-    @property
-    def accuracy(self) -> float:
-        return float(np.mean(self.winners == self.truth))
+    def predictions(self) -> Predictions:
+        """What each held-out row was taken for."""
+        return Predictions(self.truth, self._outcome.winners[:, 0], len(self.data.labels.classes))
 
     @property
     def class_sizes(self) -> Array:
@@ -81,14 +87,6 @@ class TuningResult:
         if self.tuning.options["scoring"] or not len(weights):
             return None
         return float((weights * self.class_sizes).max() / (weights * self.class_sizes).sum())
-
-    @property
-    def recalls(self) -> Array:
-        """For each class, the share of its held-out rows that were right, or NaN if it has none."""
-        classes = len(self.data.labels.classes)
-        hits = np.bincount(self.truth, self.truth == self.winners, classes)
-        with np.errstate(invalid="ignore"):
-            return hits / np.bincount(self.truth, minlength=classes)
 
     @property
     def transform(self) -> Transform:
@@ -107,22 +105,28 @@ class TuningResult:
     def fit_model(self) -> Model:
         """The winner, fitted on all the rows."""
         data, origin = replace(self.data, groups=NO_GROUPS), self.data.origin
-        if (
-            origin is None
-            and isinstance(self.transform, Unchanged)
-            and isinstance(data.rows, np.ndarray)
-        ):
-            # The model would keep the rows as they are, and they may be the user's own array.
-            data = replace(
-                data, rows=as_training_rows(data.rows, checked_threads(self._splitter.run.n_jobs))
-            )
+        inputs = None
+        if isinstance(data.rows, np.ndarray) and not isinstance(self.transform, Scaling):
+            # The model keeps these rows as they are, and they may be the user's own array.
+            thread_count = checked_threads(self._splitter.run.n_jobs)
+            rows = data.rows if origin else as_dense(as_training_rows(data.rows, thread_count))
+            data = replace(data, rows=rows)
+            if not isinstance(self.transform, Unchanged):
+                inputs = GrowingRows(rows, AppendBuffer())
         share = self.prior_share() if self.tuning.options["calibrate"] else 0.0
-        model = self._splitter.model(self.tuning.winner.space, self.transform, data)
-        model = replace(model, vote=self.vote._replace(prior_share=share), tuning=self.tuning)
-        if origin is None:
-            return model
-        source = Source(origin.table.lines, origin.table.line_word, origin.notes)
-        return replace(model, schema=origin.schema, source=source)
+        model = replace(
+            self._splitter.model(self.tuning.winner.space, self.transform, data),
+            vote=self.vote._replace(prior_share=share),
+            tuning=self.tuning,
+            schema=origin and origin.schema,
+            notes=origin.notes if origin else (),
+            ids=data.ids,
+            inputs=inputs,
+            cost=self.cost,
+        )
+        votes = self._outcome.true_share[self._splitter.sample_positions(), 0]
+        true_shares = votes * (1 - share) + share / len(model.classes)
+        return replace(model, held_out=held_out_record(self._splitter, model, true_shares))
 
 
 def tune(
@@ -137,7 +141,11 @@ def tune(
     """Chooses by leave-one-out or on given splits, and finds the columns that matter or leak."""
     progress = progress or Progress()
     progress.total += 1
-    data = with_copies_grouped(data.shuffled(options.random_state, checked_threads(run.n_jobs)))
+    data = data.shuffled(options.random_state, checked_threads(run.n_jobs))
+    if data.times is None:
+        data = with_copies_grouped(data)
+    else:  # A later row that repeats an earlier one is as fair a test as any.
+        splits = later_splits(data)
     settings = data, run, options.class_weight
     splitter = LeaveOneOut(*settings) if splits is None else GivenSplits(splits, *settings)
     result = choose(splitter, options, progress)
@@ -157,10 +165,16 @@ def choose(splitter: LeaveOneOut, options: TuningOptions, progress: Progress) ->
     if not scores_every_row(options, grid):
         splitter.test_a_sample()
     progress.total += len(grid.spaces) + sum(len(splitter.fold_numbers()) for _ in grid.learned)
-    evaluator = Evaluator(splitter, grid, scorers)
+    cost = cost_matrix(options.cost, splitter.data.labels.classes)
+    if cost is not None and options.class_weight is not None:
+        raise ValueError("Give costs or class weights. Together they would count a class twice.")
+    every = [*scorers, *([] if cost is None else [cost_scorer(cost)])]
+    evaluator = Evaluator(
+        splitter, grid, every, partial(decided, cost=cost, calibrates=options.calibrate)
+    )
     rated, order = evaluator.rate_all(progress), grid.preference()
-    chooser, shown, accuracy = (rated[scorer].among(order) for scorer in scorers)
-    expected = bootstrap.expectations(chooser, [shown, accuracy], evaluator.units)
+    chooser, *judges = (rated[scorer].among(order) for scorer in every)
+    expected = bootstrap.expectations(chooser, judges, evaluator.units)
     tuning = Tuning(
         options._asdict(),
         grid.candidates(),
@@ -169,6 +183,10 @@ def choose(splitter: LeaveOneOut, options: TuningOptions, progress: Progress) ->
         expected[0],
         brier_scores=rated[scorers.chooser].scores if options.scoring is None else None,
     )
+    if cost is not None:
+        score, (low, high) = expected[2]
+        baseline = best_constant(np.bincount(splitter.data.labels.codes), cost)[1]
+        tuning = tuning._replace(costs=np.array([-score, -high, -low, baseline]) + 0.0)
     return TuningResult(splitter, tuning, expected[1])
 
 

@@ -1,5 +1,7 @@
 """Appends to arrays and tables in amortised time proportional to what is added."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from nearkin.support.arrays import Array
@@ -44,3 +46,13 @@ class RowAppendBuffer:
             self._values.append(old.values, new.values),
         )
         return SparseRows(cells, table.width)
+
+
+class GrowingRows(NamedTuple):
+    """Dense rows with the spare capacity behind them."""
+
+    rows: Array
+    buffer: AppendBuffer
+
+    def extended(self, more: Array) -> "GrowingRows":
+        return self._replace(rows=self.buffer.append(self.rows, more))

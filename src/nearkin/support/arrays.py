@@ -31,7 +31,7 @@ def ceil_div(count: int, size: int) -> int:
 
 
 def spreading_stride(count: int) -> int:
-    """A stride that visits every position. The golden ratio resonates with no period of the data."""
+    """A stride that visits every position. The golden ratio resonates with no period in data."""
     stride = int(count * 0.6180339887498949) or 1
     while math.gcd(stride, count) != 1:
         stride += 1

@@ -50,6 +50,12 @@ def as_table(given: Any) -> Table:
     return Table(frame, np.arange(frame.height), "Row", header=header, kinds=kinds)
 
 
+def frame_of(columns: Mapping[str, Any]) -> pl.DataFrame:
+    """A Polars frame of NumPy arrays, in which NaN and None are missing values."""
+    require_own_polars()
+    return pl.DataFrame({name: _from_numpy(values) for name, values in columns.items()})
+
+
 def _pandas_kind(column: Any) -> Kind | None:
     if not hasattr(column.dtype, "categories"):
         return None

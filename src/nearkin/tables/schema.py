@@ -94,6 +94,19 @@ class NumericColumn:
         if self.marks_missing:
             out[is_missing, 1] = 1
 
+    def cells(self, outputs: Array) -> Array:
+        """The inverse of `write`, as far as it goes: a value that was filled unmarked stays so."""
+        is_missing = outputs[:, -1] > 0.5 if self.marks_missing else np.zeros(len(outputs), bool)
+        numbers = outputs[:, 0]
+        if self.levels is not None:
+            text = np.array(self.levels, object)[np.rint(numbers).astype(int)]
+        elif self.is_date:
+            times = np.datetime_as_string(np.rint(numbers * 86_400).astype("M8[s]"))
+            text = np.array([one.removesuffix("T00:00:00") for one in times.tolist()], object)
+        else:
+            return np.where(is_missing, np.nan, numbers)
+        return np.where(is_missing, np.array(None), text)
+
 
 def plain_column(name: str) -> NumericColumn:
     """A column of plain numbers that allows no missing value."""
@@ -152,6 +165,12 @@ class CategoricalColumn:
     def write(self, columns: Array, out: Array) -> None:
         """Writes the outputs into `out`, which must start as zeros."""
         out[np.arange(len(out)), columns] = columns >= 0
+
+    def cells(self, outputs: Array) -> Array:
+        """The inverse of `write`, as far as it goes: the model cannot tell rare values apart."""
+        names = [*self.common, *["(rare)"] * (self.rare != []), *[None] * self.marks_missing]
+        places = np.where(outputs.max(axis=1) > 0.5, outputs.argmax(axis=1), -1)
+        return np.array([*names, "(other)"], object)[places]
 
 
 Column = NumericColumn | CategoricalColumn
@@ -358,6 +377,11 @@ class Schema:
         """Adds up an amount for each output by the column that it comes from, the highest first."""
         sums = np.add.reduceat(amounts, [span.start for span in self.spans])
         return {self.columns[j].name: float(sums[j]) for j in np.argsort(-sums, kind="stable")}
+
+    def decode(self, X: Array) -> dict[str, Array]:
+        """The cells of encoded rows, by column, as the model sees them."""
+        pairs = zip(self.columns, self.spans, strict=True)
+        return {column.name: column.cells(X[:, span]) for column, span in pairs}
 
     def named(self, table: Table) -> Table:
         """Names the columns of a table that has no header.

@@ -2,7 +2,6 @@
 
 import itertools
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -25,13 +24,16 @@ class Explanation:
     prior_share : float
         The part of the vote that a calibrated model spreads evenly over the classes. A class's part
         of it and the shares of its voters add up to its probability.
+    ids : ndarray with an entry for each voter
+        From the training frame's index, or the command's `--id` or line numbers. Otherwise `rows`.
     """
 
     rows: Array
     distances: Array
     labels: Array
     shares: Array
-    prior_share: float = 0.0
+    prior_share: float
+    ids: Array
 
 
 class DuplicateMembers:
@@ -63,7 +65,6 @@ def explain(search: Search, targets: ClassTargets, settings: VoteSettings) -> Ar
     vote_weights = vote_weights_for(search, settings)
     members = DuplicateMembers(search.row_weights, search.row_count)
     found = np.empty(search.count, object)
-    with_prior = partial(Explanation, prior_share=settings.prior_share)
 
     def describe(batch: Batch) -> None:
         shares = share_out(batch, settings.n_neighbors, vote_weights)
@@ -76,7 +77,8 @@ def explain(search: Search, targets: ClassTargets, settings: VoteSettings) -> Ar
         columns = search.row_numbers(rows), distances, labels, votes
         edges = np.searchsorted(owners, np.arange(len(batch.slots) + 1))
         for query, (start, stop) in zip(batch.queries, itertools.pairwise(edges), strict=True):
-            found[query] = with_prior(*(column[start:stop] for column in columns))
+            own = [column[start:stop] for column in columns]
+            found[query] = Explanation(own[0], own[1], own[2], own[3], settings.prior_share, own[0])
 
     def describe_once(batch: Batch) -> None:
         """Equal queries share a query slot, and so one explanation, which may list many rows."""

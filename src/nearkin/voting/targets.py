@@ -101,6 +101,13 @@ class ClassTargets:
         grown._weigh_classes(new_codes, sample_weights)
         return grown
 
+    def kept(self, is_kept: Array, sample_weights: Array) -> ClassTargets:
+        """For some of the rows, which have these weights. A class goes with its last row."""
+        classes, codes = self.labels.classes, self.labels.codes[is_kept]
+        stays = (np.bincount(codes, minlength=len(classes)) > 0) | (self.class_sizes == 0)
+        labels = Labels(classes[stays], (stays.cumsum(dtype=np.int32) - 1)[codes])
+        return ClassTargets(labels, self.class_weight, sample_weights)
+
     def class_counts(self, search: Search) -> ClassCounts:
         """The weight of each class in each of the search's duplicate groups."""
         pooled, duplicates, weights = self._pooled, search.duplicates, search.row_weights.weights
@@ -145,6 +152,10 @@ class NumericTargets:
         grown = copy.copy(self)
         grown.values, grown._pooled = self._buffer.append(self.values, added.values), self._pooled
         return grown
+
+    def kept(self, is_kept: Array) -> NumericTargets:
+        values = self.values[is_kept]
+        return NumericTargets(values[:, 0] if self.is_flat else values, len(values))
 
     def dup_group_totals(self, search: Search) -> Array:
         """Accurate sums of weight * target, for each output and each of the duplicate groups."""

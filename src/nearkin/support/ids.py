@@ -1,0 +1,81 @@
+"""What the training rows are called: a frame's index, a column of ids, or the lines of a file."""
+
+from __future__ import annotations
+
+import contextlib
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nearkin.support.appending import AppendBuffer
+from nearkin.support.arrays import Array
+from nearkin.support.lazy import is_lazy
+
+
+class RowIds:
+    """An id for each row. Several rows may share one. They never change."""
+
+    def __init__(self, given: Any, name: str = "id", is_column: bool = False) -> None:
+        """With `is_column`, other tables have their rows' ids in the column of that name too."""
+        self._given, self.name, self.is_column = given, name, is_column
+        self._buffer = AppendBuffer()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RowIds, (self.values, self.name, self.is_column)
+
+    @cached_property
+    def values(self) -> Array:
+        """Numbers, times or text. They are made on first use, since most models never need them."""
+        values = np.asarray(self._given)
+        if values.dtype.kind in "iufM":
+            return values
+        plain = (one if isinstance(one, str | int | None) else str(one) for one in values.tolist())
+        return np.fromiter(plain, object, len(values))
+
+    def _with(self, values: Array) -> RowIds:
+        other = RowIds(None, self.name, self.is_column)
+        other.values = values
+        return other
+
+    def kept(self, rows: Array) -> RowIds:
+        return self._with(self.values[rows])
+
+    def extended(self, more: RowIds | None, count: int) -> RowIds:
+        """Rows that come without ids are numbered on from the highest, if the ids are numbers."""
+        old = self.values
+        if more:
+            new = more.values
+        elif old.dtype.kind in "iu":
+            new = int(old.max()) + 1 + np.arange(count)
+        else:
+            new = np.full(count, None)
+        if old.dtype.kind != new.dtype.kind:
+            old, new = _as_objects(old), _as_objects(new)
+        grown = self._with(self._buffer.append(old, new))
+        grown._buffer = self._buffer
+        return grown
+
+    def rows_of(self, wanted: Any) -> list[tuple[Any, Array]]:
+        """Each of these ids with the rows that have it. An id may also be given as text."""
+        return [(one, self._rows_with(one)) for one in np.ravel(np.array(wanted, object))]
+
+    def _rows_with(self, wanted: Any) -> Array:
+        if self.values.dtype.kind == "O":
+            is_number = str(wanted).isdecimal() and str(wanted) == str(int(str(wanted)))
+            is_same = self.values == str(wanted)
+            return np.flatnonzero(is_same | (self.values == int(wanted)) if is_number else is_same)
+        with contextlib.suppress(ValueError, OverflowError):
+            return np.flatnonzero(self.values == np.array(str(wanted)).astype(self.values.dtype))
+        return np.empty(0, np.intp)
+
+
+def _as_objects(values: Array) -> Array:
+    return (values.astype(str) if values.dtype.kind == "M" else values).astype(object, copy=False)
+
+
+def ids_of(X: Any) -> RowIds | None:
+    """The index of a pandas frame."""
+    if not hasattr(X, "iloc") or is_lazy(X):
+        return None
+    return RowIds(X.index, X.index.name if isinstance(X.index.name, str) else "id")
