@@ -118,7 +118,8 @@ def test_audit_names_the_line(run, iris_text):
     lines = iris_text.splitlines()
     lines[8] = lines[8][:-1] + "3"
     worst = json.loads(run("audit", "-", "--json", stdin="\n".join(lines)).stdout)["suspects"][0]
-    assert worst == {"line": 9, "label": "3", "suggested": "1", "suspicion": 1}
+    assert worst.pop("cells") == {"sl": "5.0", "sw": "3.4", "pl": "1.5", "pw": "0.2"}
+    assert worst == {"line": 9, "id": 9, "label": "3", "suggested": "1", "suspicion": 1}
     assert "9 3 1 1.00" in " ".join(run("audit", "-", stdin="\n".join(lines)).stdout.split())
 
 

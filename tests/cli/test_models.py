@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from sklearn import metrics
 
@@ -160,3 +161,26 @@ def test_the_audit_shows_ids_and_cells(run, pets):
         "born",
         first["id"],
     ]
+
+
+@pytest.mark.parametrize(("options", "name"), [(["--id", "tag"], "095"), ([], 92)])
+def test_python_adds_rows_under_the_commands_ids(run, fitted, options, name):
+    run("fit", "old.csv", "-k", 1, *options, "-o", "model")
+    model = nearkin.load("model").partial_fit(fitted[95:96], ["goat"])
+    assert model.explain(fitted[95:96])[0].ids.tolist() == [name]
+
+
+def test_whole_ids_that_are_stored_as_floats(run, pets):
+    pl.DataFrame(
+        {"tag": np.r_[np.nan, 100:219], "x": np.arange(120) % 7, "kind": [*pets["kind"]]}
+    ).write_parquet("pets.parquet")
+    run("fit", "pets.parquet", "--id", "tag", "-k", 1, "-o", "model")
+    assert "Removed 1 row" in run("update", "model", "--remove", 100, "-o", "model").stdout
+
+
+def test_in_time_order_the_baseline_is_of_the_later_rows(run, pets):
+    pets.assign(born=range(120), kind=["a"] * 66 + ["b"] * 54).to_csv("pets.csv", index=False)
+    found = json.loads(
+        run("evaluate", "pets.csv", "--time", "born", "--cost", "a=3", "--json").stdout
+    )
+    assert (found["baseline"], found["baseline_cost"]) == pytest.approx((0.9, 0.3))

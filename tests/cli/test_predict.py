@@ -37,22 +37,22 @@ def test_the_command_and_the_library_predict_alike(run, pets, options):
 
 def test_every_row_comes_back_as_typed_however_it_is_sliced(run, model, monkeypatch):
     whole = run("predict", model, "pets.csv").stdout
-    assert [row[:-2] for row in cells(whole)] == cells(Path("pets.csv").read_text())
-    assert cells(whole)[0][-2:] == ["prediction", "vote_share"]
+    assert [row[:-3] for row in cells(whole)] == cells(Path("pets.csv").read_text())
+    assert cells(whole)[0][-3:] == ["prediction", "vote_share", "novelty"]
     monkeypatch.setattr(read, "BLOCK_BYTES", 512)
     monkeypatch.setattr(predict, "PART_CELLS", 40)
     assert run("predict", model, "-", stdin=Path("pets.csv").read_bytes()).stdout == whole
 
 
 def test_columns_are_found_by_name(run, pets, model):
-    expected = [row[-2] for row in cells(run("predict", model, "pets.csv").stdout)]
+    expected = [row[-3] for row in cells(run("predict", model, "pets.csv").stdout)]
     other = pets[["born", "coat", "weight"]].assign(extra="x").rename(columns=str.upper)
     text = other.to_csv(index=False, sep=";", decimal=",")
     assert [
-        row[-2] for row in cells(run("predict", model, "-", stdin=text).stdout, ";")
+        row[-3] for row in cells(run("predict", model, "-", stdin=text).stdout, ";")
     ] == expected
     text = pets.drop(columns="kind").to_csv(index=False, header=False)
-    assert [row[-2] for row in cells(run("predict", model, "-", stdin=text).stdout)] == expected
+    assert [row[-3] for row in cells(run("predict", model, "-", stdin=text).stdout)] == expected
 
 
 def test_missing_columns_are_named_and_the_old_output_stays(run, model):
@@ -78,7 +78,7 @@ def test_formulas_stay_text_and_new_categories_are_counted(run, model):
 
 def test_an_explanation_names_lines_of_the_training_file(run, model):
     rows = cells(run("predict", model, "pets.csv", "--explain").stdout)
-    assert rows[5][-1].startswith("line 6: dog (distance 0, share ")
+    assert rows[5][-2].startswith("line 6: dog (distance 0, share ")
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_parquet_with_durations(run):
 
 def test_one_short_libsvm_row(run):
     run("fit", "-", "-o", "model", stdin="1 1:1 3:2\n1 1:2\n-1 2:5 3:1\n-1 2:6\n")
-    assert cells(run("predict", "model", "-", stdin="1 2:5\n").stdout)[1][-2] == "-1"
+    assert cells(run("predict", "model", "-", stdin="1 2:5\n").stdout)[1][-3] == "-1"
 
 
 def test_the_model_keeps_its_decimal_mark_and_its_missing_values(run):
@@ -175,4 +175,4 @@ def test_a_very_long_cell(run, model):
 )
 def test_one_new_row_that_says_little_of_its_layout(run, training, new):
     run("fit", "-", "-o", "model", stdin=training)
-    assert [row[-2] for row in cells(run("predict", "model", "-", stdin=new).stdout)[1:]] == ["b"]
+    assert [row[-3] for row in cells(run("predict", "model", "-", stdin=new).stdout)[1:]] == ["b"]

@@ -2,6 +2,7 @@
 
 import json
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -54,7 +55,12 @@ def test_a_cluster_gives_the_same_results(folder, cluster, options):
     address, parts = ["--scheduler", cluster.scheduler_address], folder / "parts"
     fit = ["fit", parts, "--json", "-p", "2", "--test", folder / "whole.parquet", *options, "-o"]
     assert run(*fit, folder / "spread", *address) == run(*fit, folder / "local")
-    assert (folder / "spread").read_bytes() == (folder / "local").read_bytes()
+    # Only a local fit keeps the untransformed rows, which explanations show.
+    local = nearkin.load(folder / "local")
+    local[-1]._model = replace(local[-1]._model, inputs=None)
+    for name, model in [("bare", local), ("again", nearkin.load(folder / "spread"))]:
+        nearkin.save(model, folder / name)
+    assert (folder / "again").read_bytes() == (folder / "bare").read_bytes()
     for command in (
         ["predict", folder / "local", parts, "--proba", "--explain"],
         ["audit", parts, "--json"],

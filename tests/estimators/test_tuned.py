@@ -58,7 +58,7 @@ def test_each_score_is_leave_one_outs_from_one_search_a_space(monkeypatch):
     )
     monkeypatch.setattr(tuning, "importances", lambda *_: None)
     model = KNeighborsClassifierCV(range(1, 40), scoring="accuracy", **PLAIN).fit(X, Y)
-    assert len(searches) == 4
+    assert len(searches) == 4 + 2  # The winner's votes and distances, for sets and novelty.
     assert len(model.cv_results_["params"]) == 4 * 2 * 39
     for params, score in zip(
         *map(model.cv_results_.get, ("params", "mean_test_score")), strict=True

@@ -57,7 +57,7 @@ def answers(model, queries):
 def test_a_model_comes_back_whole(tmp_path, model, rows, y):
     save(model.fit(rows, y), tmp_path / "model")
     loaded = load(tmp_path / "model")
-    assert repr(loaded) == repr(model)
+    assert repr(getattr(loaded, "steps", loaded)) == repr(getattr(model, "steps", model))
     assert_equal(answers(loaded, rows), answers(model, rows))
     public = {name for name in vars(model) if name.endswith("_")}
     assert_equal(*({name: getattr(one, name) for name in public} for one in (loaded, model)))

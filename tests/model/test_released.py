@@ -14,12 +14,18 @@ QUERIES = {name: queries for name, (*_, queries) in released.cases().items()}
 QUERIES |= dict.fromkeys(released.FIT_OPTIONS, released.table(8, 70))
 
 
+def answers(model, name):
+    """Of the methods that the release had."""
+    found = released.answers(model, QUERIES[name])
+    return {method: found[method] for method in PINNED[name]}
+
+
 @pytest.mark.parametrize("name", QUERIES)
 def test_in_python_and_after_saving_again(name, tmp_path):
     model = nearkin.load(FOLDER / f"{name}.nearkin")
-    assert released.answers(model, QUERIES[name]) == PINNED[name]
+    assert answers(model, name) == PINNED[name]
     nearkin.save(model, tmp_path / "again")
-    assert released.answers(nearkin.load(tmp_path / "again"), QUERIES[name]) == PINNED[name]
+    assert answers(nearkin.load(tmp_path / "again"), name) == PINNED[name]
 
 
 @pytest.mark.parametrize("name", [*released.FIT_OPTIONS, "pipeline"])

@@ -167,3 +167,28 @@ def test_changes_from_several_threads_all_count():
         list(pool.map(change, range(200)))
     found = model.explain(pd.DataFrame({"x": range(400)}))
     assert [one.ids[0] for one in found] == [*range(1000, 1200), *range(200, 400)]
+
+
+def test_a_mask_in_another_order_is_refused():
+    frame = pd.DataFrame({"x": range(4)})
+    model, mask = NearestNeighbors().fit(frame), frame["x"] == 0
+    with pytest.raises(ValueError, match="mask's index"):
+        model.remove(mask[::-1])
+    assert model.remove(mask).kneighbors(frame[:1], 1)[0] == 1
+
+
+def test_rows_without_ids_get_numbers_that_were_never_used(tmp_path):
+    frame = pd.DataFrame({"x": range(4)})
+    nearkin.save(
+        KNeighborsClassifier(1).fit(frame, list("abcd")).remove(ids={3}), tmp_path / "model"
+    )
+    model = nearkin.load(tmp_path / "model").partial_fit(frame[:2] + 9, list("ef"))
+    assert [one.ids[0] for one in model.explain(frame[:2] + 9)] == [4, 5]
+
+
+def test_a_tuple_is_one_id():
+    frame = pd.DataFrame({"x": range(4)}, pd.MultiIndex.from_product([["a", "b"], [0, 1]]))
+    assert (
+        NearestNeighbors().fit(frame).remove(ids=("a", 1)).remove(ids=[("b", 0)]).n_samples_fit_
+        == 2
+    )

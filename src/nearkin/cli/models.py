@@ -69,7 +69,7 @@ def update(given: dict[str, Any]) -> None:
     steps, is_pipeline = read(given["model"], RunOptions())
     model, notes = model_of_steps(steps, given["model"]), list[str]()
     # Rows are removed first, so that a corrected row can take the place of one with its id.
-    kept = updates.without(model, ids=given["remove"]) if given["remove"] else model
+    kept = updates.without(model, ids=list(given["remove"])) if given["remove"] else model
     changed = kept
     if given["add"]:
         changed, notes = _with_table(kept, *_read(model, given["add"], given))

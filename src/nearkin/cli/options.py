@@ -4,6 +4,7 @@ import csv
 import glob
 import itertools
 import json
+import math
 import re
 import sys
 from collections import Counter
@@ -78,7 +79,9 @@ def _parse_cost(text: str) -> dict[str, float]:
         pairs = [item.rpartition("=") for item in text.split(",")]
         costs = {mistake: float(cost) for mistake, _, cost in pairs}
     except ValueError:
-        raise click.BadParameter(f"{text!r} is not costs such as bad:good=5,good:bad=1.") from None
+        costs = {}
+    if not costs or "" in costs or not all(map(math.isfinite, costs.values())):
+        raise click.BadParameter(f"{text!r} is not costs such as bad:good=2.5,good:bad=1.")
     if len(costs) < len(pairs):
         raise click.BadParameter(f"{text!r} gives one mistake two costs.")
     return costs

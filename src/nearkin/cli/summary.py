@@ -136,7 +136,7 @@ def as_lines(result: TuningResult, test: TestScore | None) -> list[str]:
         *leak_warnings(result.tuning),
         "",
         _setting(result.tuning),
-        *_costs(result.tuning, result.cost, result.class_sizes, classes),
+        *_costs(result.tuning, _cheapest_guess(result)),
         *_scores(result),
         *importance_lines(result.importances),
         "",
@@ -149,13 +149,19 @@ def _share(predictions: Predictions) -> str:
     return f"{accuracy:.4f} ({round(accuracy * rows)} of {rows})"
 
 
-def _costs(tuning: Tuning, cost: Array | None, sizes: Array, classes: Array) -> list[str]:
-    if tuning.costs is None or cost is None:
+def _cheapest_guess(result: TuningResult) -> str:
+    if result.cost is None:
+        return ""
+    return repr(str(result.data.labels.classes[best_constant(result.class_sizes, result.cost)[0]]))
+
+
+def _costs(tuning: Tuning, guess: str) -> list[str]:
+    if tuning.costs is None:
         return []
-    (expected, low, high, _), (guess, baseline) = tuning.costs, best_constant(sizes, cost)
+    expected, low, high, baseline = tuning.costs
     return [
         f"Expected cost of a new row: {expected:.4g} (95% interval {low:.3g} to {high:.3g})",
-        f"Baseline cost, always guessing {str(classes[guess])!r}: {baseline:.4g}",
+        f"Baseline cost, always guessing {guess}: {baseline:.4g}",
     ]
 
 
@@ -288,7 +294,7 @@ def model_as_lines(model: Model) -> list[str]:
         *leak_warnings(tuning),
         "",
         _setting(tuning),
-        *_costs(tuning, model.cost, sizes, model.classes),
+        *_costs(tuning, "the cheapest class"),
         f"Expected {data['scoring']} on new rows: {score:.3f} "
         f"(95% interval {low:.3f} to {high:.3f})",
         *age_note(model),

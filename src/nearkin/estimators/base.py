@@ -4,10 +4,10 @@ import functools
 import numbers
 import os
 import threading
+import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal, Self, TypeVar, cast, overload
-from weakref import WeakValueDictionary
 
 from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
@@ -22,7 +22,6 @@ from nearkin.search.index import RunOptions
 from nearkin.support.arrays import Array
 from nearkin.support.ids import RowIds, ids_of
 from nearkin.support.lazy import in_memory
-from nearkin.support.threads import PerProcessLock
 from nearkin.support.types import Device, MatrixLike
 from nearkin.support.validation import on_host
 from nearkin.voting.rules import VoteSettings
@@ -30,14 +29,14 @@ from nearkin.voting.rules import VoteSettings
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-# A lock lives only while some thread has it in hand, so estimators stay easy to copy and pickle.
-_locks: WeakValueDictionary[tuple[int, int], Any] = WeakValueDictionary()
-_finding_lock = PerProcessLock()
+# By process and estimator. They are kept here so that estimators stay easy to copy and pickle.
+_locks: dict[tuple[int, int], Any] = {}
 
 
 def _lock_of(estimator: object) -> Any:
-    with _finding_lock.own():
-        return _locks.setdefault((os.getpid(), id(estimator)), threading.RLock())
+    if (key := (os.getpid(), id(estimator))) not in _locks:
+        weakref.finalize(estimator, _locks.pop, key, None)
+    return _locks.setdefault(key, threading.RLock())
 
 
 def atomic(method: F) -> F:
@@ -92,7 +91,7 @@ class ModelMixin:
         self, X: Any, y: Any, weights: Any = None, classes: Any = None, ids: RowIds | None = None
     ) -> Self:
         checks.check_names(self, X)
-        self._adopt(updates.extended(self._model, X, y, weights, classes, ids))
+        self._adopt(updates.extended(self._model, X, y, weights, classes, ids or ids_of(X)))
         return self
 
     @atomic

@@ -8,9 +8,11 @@ from sklearn.pipeline import Pipeline
 
 from nearkin.estimators.base import explanations_of
 from nearkin.estimators.encoder import TableEncoder
+from nearkin.selection.tables import ids_in
 from nearkin.support.arrays import Array
-from nearkin.support.ids import ids_of
+from nearkin.support.ids import RowIds, ids_of
 from nearkin.support.types import TableLike
+from nearkin.tables.frames import as_table
 
 
 class TablePipeline(Pipeline):
@@ -42,8 +44,17 @@ class TablePipeline(Pipeline):
         """Adds rows to the last step. The other steps stay as they were fitted."""
         if not hasattr(self[-1], "_model"):
             return self.fit(X, y)
-        self[-1]._extend(self._encoded(X), y, ids=ids_of(X))
+        self[-1]._extend(self._encoded(X), y, ids=self._ids(X))
         return self
+
+    def _ids(self, X: Any) -> RowIds | None:
+        """A command's model takes them from its column of ids, or numbers on from its lines."""
+        own, first = self[-1]._model.ids, self[0]
+        if not (own and isinstance(first, TableEncoder) and first._encoder.schema.label):
+            return ids_of(X)
+        if own.is_column and hasattr(X, "iloc") and X.index.name == own.name:
+            X = X.reset_index(drop=own.name in X.columns)
+        return ids_in(first._encoder.schema.named(as_table(X)), own.name) if own.is_column else None
 
     def remove(self, rows: ArrayLike | None = None, *, ids: Any = None) -> Self:
         """As the last step's."""

@@ -82,6 +82,7 @@ def write(path: FilePath, steps: Sequence[Step], is_pipeline: bool) -> None:
     content: Record = {"version": version, "steps": records, "is_pipeline": is_pipeline}
     if isinstance(last := steps[-1].fitted, Model) and (ids := last.compacted.ids):
         content["ids"] = {"values": ids.values, "name": ids.name, "is_column": ids.is_column}
+        content["ids"]["next_number"] = ids.next_number
     archive.write(path, content)
 
 
@@ -241,7 +242,12 @@ def _to_ids(content: Record, row_count: int) -> RowIds | None:
         return None
     if np.shape(record["values"]) != (row_count,):
         raise ValueError("the ids or line numbers do not fit the rows")
-    return RowIds(record["values"], str(record["name"]), bool(record.get("is_column")))
+    return RowIds(
+        record["values"],
+        str(record["name"]),
+        bool(record.get("is_column")),
+        int(record.get("next_number", 0)),
+    )
 
 
 def _rows_record(index: LocalIndex, targets: Targets) -> Record:

@@ -25,13 +25,13 @@ def extended(
     ids: RowIds | None = None,
 ) -> Model:
     """With more rows. Under the same transforms, it answers as if fitted on them all."""
-    index, ids = model.index.appendable(), ids or ids_of(X)
+    index = model.index.appendable()
     X, y, sample_weight = in_memory(X, y, sample_weight)
     given, weights = checked_rows(X, sample_weight, model.search.metric, model.n_jobs)
     inputs, rows = model.inputs_and_points(given)
     targets = _extended_targets(model, y, len(rows), weights, classes)
     changes: dict[str, Any] = {"index": index.extended(rows, weights), "targets": targets}
-    if model.ids or ids:
+    if model.ids or (ids and not ids.are_positions):
         changes["ids"] = _ids_or_numbers(model, len(index.rows)).extended(ids, len(rows))
     if model.inputs:
         changes["inputs"] = model.inputs.extended(as_dense(inputs))
@@ -67,6 +67,8 @@ def without(model: Model, rows: Any = None, ids: Any = None) -> Model:
     if (rows is None) == (ids is None):
         raise ValueError("Give either the numbers of the rows to remove, or their ids.")
     index = model.index.appendable()
+    if hasattr(rows, "iloc") and np.asarray(rows).dtype == bool:
+        _require_aligned(model, rows)
     if ids is None or model.ids is None:
         stored = index.stored_rows(_checked_numbers(rows if ids is None else ids, index.shape[0]))
     else:
@@ -79,6 +81,16 @@ def without(model: Model, rows: Any = None, ids: Any = None) -> Model:
     shrunk = model.with_rows(len(stored), index=index.without(stored))
     is_quick = index.can_mark(stored) and _keeps_its_classes(model, stored, index.removed)
     return shrunk if is_quick else replace(shrunk.compacted)
+
+
+def _require_aligned(model: Model, mask: Any) -> None:
+    """Pandas would match a mask to the rows by its index, so position alone must not decide."""
+    given = ids_of(mask)
+    if given and not np.array_equal(given.values, model.ids_of(np.arange(model.index.shape[0]))):
+        raise ValueError(
+            "The mask's index is not the ids of the model's rows, in their order. To remove by id, "
+            "pass ids=mask.index[mask], and to remove by position, mask.to_numpy()."
+        )
 
 
 def _checked_numbers(given: Any, count: int) -> Array:

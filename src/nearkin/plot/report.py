@@ -81,7 +81,7 @@ def _suspects(data: Dataset, run: RunOptions) -> tuple[int, list[dict[str, Any]]
 def page(result: TuningResult, test: TestScore | None, run: RunOptions, title: str) -> str:
     """The whole report as text. It needs no other file."""
     data, origin, sizes = result.data, result.data.table_origin, result.class_sizes
-    classes, codes = data.labels
+    classes = data.labels.classes
     suspect_count, suspects = _suspects(data, run)
     # Names and ids were dropped from the model, and stay out of the page too.
     names = [column.name for column in origin.schema.columns[:MOST_COLUMNS]]
@@ -99,7 +99,7 @@ def page(result: TuningResult, test: TestScore | None, run: RunOptions, title: s
         test=test,
         commonest=classes[sizes.argmax()],
         cheapest=None if result.cost is None else classes[best_constant(sizes, result.cost)[0]],
-        baseline=sizes.max() / len(codes),
+        baseline=sizes.max() / sizes.sum(),
         classes=by_class,
         small=[one["name"] for one in by_class if sizes[one["number"]] < FEW_ROWS],
         missed=[one["name"] for one in by_class if one["recall"] < POOR_RECALL],

@@ -16,7 +16,7 @@ from nearkin.tables.dates import is_temporal
 from nearkin.tables.infer import column_kinds, infer_schema
 from nearkin.tables.label import LabelColumn, find_label, label_cells, read_classes
 from nearkin.tables.parquet import Sources
-from nearkin.tables.schema import Schema
+from nearkin.tables.schema import STRAY, Schema
 from nearkin.tables.spelling import MISSING, DistinctCells
 from nearkin.tables.table import DATE, NUMBER, Table, counted, listed
 from nearkin.tables.values import Conventions
@@ -157,7 +157,10 @@ def ids_in(table: Table, name: str | None) -> RowIds:
     """The cells of that column as text, or without one the rows' places in the file."""
     if not name:
         return RowIds(table.lines, table.line_word.lower())
-    cells = as_text(table.frame[table.find(name)]).str.strip_chars().replace("", None)
+    column = table.frame[table.find(name)]
+    cells = as_text(column).str.strip_chars().replace("", None)
+    if column.dtype.is_float():  # One missing value turns pandas' whole numbers into floats.
+        cells = cells.str.strip_suffix(".0").replace("NaN", None)
     return RowIds(np.array(cells.to_list(), object), name, is_column=True)
 
 
@@ -177,7 +180,7 @@ def _times(table: Table, name: str | None, conventions: Conventions) -> Array | 
                 f"{table.place(int(X[:, 1].argmax()))} has no time in column {name!r}."
             )
         return X[:, 0]
-    raise ValueError(f"--time needs dates or numbers. {faults[-1]}")
+    raise ValueError(f"--time needs dates or numbers. {str(faults[-1]).replace(STRAY, '')}".strip())
 
 
 def class_weight_by_spelling(given: dict[str, float], classes: Array) -> dict[Any, float]:

@@ -77,8 +77,7 @@ class TuningResult:
 
     @property
     def class_sizes(self) -> Array:
-        """Among all the rows, held out or not."""
-        return np.bincount(self.data.labels.codes)
+        return _class_sizes(self._splitter)
 
     @property
     def weighted_baseline(self) -> float | None:
@@ -127,6 +126,13 @@ class TuningResult:
         votes = self._outcome.true_share[self._splitter.sample_positions(), 0]
         true_shares = votes * (1 - share) + share / len(model.classes)
         return replace(model, held_out=held_out_record(self._splitter, model, true_shares))
+
+
+def _class_sizes(splitter: LeaveOneOut) -> Array:
+    """For a baseline: among all the rows, or in time order among the later ones that are scored."""
+    classes, codes = splitter.data.labels
+    codes = codes if splitter.data.times is None else codes[splitter.tested]
+    return np.bincount(codes, minlength=len(classes))
 
 
 def tune(
@@ -185,7 +191,7 @@ def choose(splitter: LeaveOneOut, options: TuningOptions, progress: Progress) ->
     )
     if cost is not None:
         score, (low, high) = expected[2]
-        baseline = best_constant(np.bincount(splitter.data.labels.codes), cost)[1]
+        baseline = best_constant(_class_sizes(splitter), cost)[1]
         tuning = tuning._replace(costs=np.array([-score, -high, -low, baseline]) + 0.0)
     return TuningResult(splitter, tuning, expected[1])
 

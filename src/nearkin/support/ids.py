@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -16,13 +17,16 @@ from nearkin.support.lazy import is_lazy
 class RowIds:
     """An id for each row. Several rows may share one. They never change."""
 
-    def __init__(self, given: Any, name: str = "id", is_column: bool = False) -> None:
+    def __init__(
+        self, given: Any, name: str = "id", is_column: bool = False, next_number: int = 0
+    ) -> None:
         """With `is_column`, other tables have their rows' ids in the column of that name too."""
         self._given, self.name, self.is_column = given, name, is_column
+        self.next_number = next_number  # Above the ids of removed rows, so that none is reused.
         self._buffer = AppendBuffer()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RowIds, (self.values, self.name, self.is_column)
+        return RowIds, (self.values, self.name, self.is_column, self.next_number)
 
     @cached_property
     def values(self) -> Array:
@@ -34,20 +38,31 @@ class RowIds:
         return np.fromiter(plain, object, len(values))
 
     def _with(self, values: Array) -> RowIds:
-        other = RowIds(None, self.name, self.is_column)
+        other = RowIds(None, self.name, self.is_column, self.next_number)
         other.values = values
         return other
 
+    def _first_unused(self) -> int:
+        is_numbered = self.values.dtype.kind in "iu"
+        return max(int(self.values.max()) + 1, self.next_number) if is_numbered else 0
+
+    @property
+    def are_positions(self) -> bool:
+        """Whether they only count from 0, as the index of a frame does that was given none."""
+        return getattr(self._given, "start", None) == 0 and self._given.step == 1
+
     def kept(self, rows: Array) -> RowIds:
-        return self._with(self.values[rows])
+        other = self._with(self.values[rows])
+        other.next_number = self._first_unused()
+        return other
 
     def extended(self, more: RowIds | None, count: int) -> RowIds:
         """Rows that come without ids are numbered on from the highest, if the ids are numbers."""
         old = self.values
-        if more:
+        if more and not more.are_positions:
             new = more.values
         elif old.dtype.kind in "iu":
-            new = int(old.max()) + 1 + np.arange(count)
+            new = self._first_unused() + np.arange(count)
         else:
             new = np.full(count, None)
         if old.dtype.kind != new.dtype.kind:
@@ -58,7 +73,8 @@ class RowIds:
 
     def rows_of(self, wanted: Any) -> list[tuple[Any, Array]]:
         """Each of these ids with the rows that have it. An id may also be given as text."""
-        return [(one, self._rows_with(one)) for one in np.ravel(np.array(wanted, object))]
+        is_one = isinstance(wanted, str | tuple) or not isinstance(wanted, Iterable)
+        return [(one, self._rows_with(one)) for one in ([wanted] if is_one else wanted)]
 
     def _rows_with(self, wanted: Any) -> Array:
         if self.values.dtype.kind == "O":
