@@ -94,3 +94,13 @@ def test_without_the_compiler_it_says_why_it_cannot_run():
     code = "from nearkin import KNeighborsClassifier; from nearkin.cli import main; main()"
     printed = finished(started(code, "evaluate", IRIS, NUMBA_DISABLE_JIT=1), status=1)
     assert printed.startswith("Error: nearkin cannot run with NUMBA_DISABLE_JIT set")
+
+
+def test_reading_the_cache_does_not_load_the_compilers_library():
+    code = """
+    import sys, nearkin
+    print(nearkin.leave_one_out([[0], [1], [5], [6]], list("aabb")).accuracy)
+    print("numba.np.linalg" in sys.modules)
+    """
+    finished(started(code))  # This fills the cache.
+    assert finished(started(code)) == "1.0\nFalse\n"

@@ -82,6 +82,13 @@ class _KernelCache(caching.FunctionCache):
     def _index_key(self, signature: Any, codegen: Any) -> str:
         return repr((signature, codegen.magic_tuple(), vars(numba.config)["BOUNDSCHECK"]))
 
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        """Numba's first imports all that it can compile, and starts its runtime.
+
+        That takes a third of a second, and our machine code needs neither.
+        """
+        return self._load_overload(signature, target_context)
+
     def save_overload(self, signature: Any, data: Any) -> None:
         with contextlib.suppress(OSError):
             super().save_overload(signature, data)
