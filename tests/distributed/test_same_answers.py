@@ -203,7 +203,7 @@ def fitted(X=ROWS, y=LABELS, **settings):
         (lambda: fitted().predict(da.ones((4, 3))), "X has 3 features"),
         (
             lambda: fitted().partial_fit(ROWS, LABELS),
-            "partial_fit needs the training rows in memory",
+            "partial_fit and remove need the rows in memory",
         ),
         (lambda: KNeighborsClassifier().fit(da.ones(6), LABELS), "Expected 2D array"),
         (lambda: KNeighborsClassifierCV(cv=2).fit(da.from_array(ROWS), LABELS), "cv must be None"),

@@ -125,7 +125,7 @@ def test_a_build_that_was_interrupted_starts_afresh(monkeypatch):
     assert_array_equal(np.array(nearest_rows(index, rows, 3, 1))[:, :20], expected)
 
 
-def test_ctrl_c_while_the_compiler_starts_up():
+def test_ctrl_c_while_the_compiler_starts_up(tmp_path):
     """Numba registers its types as it imports its modules, and cannot do that twice."""
     code = """
     import _thread, signal, sys, threading
@@ -147,7 +147,7 @@ def test_ctrl_c_while_the_compiler_starts_up():
     except KeyboardInterrupt:
         print("stopped", moments(*given).means[0])
     """
-    assert output_of(code) == "stopped 1.0\n"
+    assert output_of(code, NUMBA_CACHE_DIR=tmp_path) == "stopped 1.0\n"
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send one process Ctrl-C")
