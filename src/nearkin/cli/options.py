@@ -74,12 +74,17 @@ def parse_p(text: str) -> Any:
         ) from None
 
 
-def _parse_cost(text: str) -> dict[str, float]:
+def _named_numbers(text: str) -> list[tuple[str, float]]:
+    """Such as yes=3,no=1. The list is empty if a number cannot be read."""
+    pairs = (item.rpartition("=") for item in text.split(","))
     try:
-        pairs = [item.rpartition("=") for item in text.split(",")]
-        costs = {mistake: float(cost) for mistake, _, cost in pairs}
+        return [(name, float(number)) for name, _, number in pairs]
     except ValueError:
-        costs = {}
+        return []
+
+
+def _parse_cost(text: str) -> dict[str, float]:
+    costs = dict(pairs := _named_numbers(text))
     if not costs or "" in costs or not all(map(math.isfinite, costs.values())):
         raise click.BadParameter(f"{text!r} is not costs such as bad:good=2.5,good:bad=1.")
     if len(costs) < len(pairs):
@@ -90,13 +95,9 @@ def _parse_cost(text: str) -> dict[str, float]:
 def _parse_class_weight(text: str) -> str | dict[str, float]:
     if text.casefold() == "balanced":
         return "balanced"
-    try:
-        pairs = [item.rpartition("=") for item in text.split(",")]
-        weights = {label: float(weight) for label, _, weight in pairs}
-    except ValueError:
-        raise click.BadParameter(
-            f"{text!r} is not 'balanced', or weights such as yes=3,no=1."
-        ) from None
+    weights = dict(pairs := _named_numbers(text))
+    if not weights:
+        raise click.BadParameter(f"{text!r} is not 'balanced', or weights such as yes=3,no=1.")
     if len(weights) < len(pairs):
         raise click.BadParameter(f"{text!r} gives one class two weights.")
     return weights

@@ -14,6 +14,7 @@ from nearkin.support import threads
 from nearkin.support.arrays import Array
 from nearkin.support.ids import RowIds
 from nearkin.support.lazy import is_lazy
+from nearkin.support.sparse import is_sparse
 from nearkin.support.validation import as_queries, checked_choice, checked_count
 from nearkin.voting.explain import Explanation
 
@@ -40,7 +41,7 @@ class Explanations(list[Explanation]):
             found = [dataclasses.replace(one, ids=model.ids_of(one.rows)) for one in found]
         super().__init__(found)
         self._model, self._names, self._is_own = model, names, X is None
-        is_dense = not (X is None or is_lazy(X) or model.index.is_sparse or hasattr(X, "tocsr"))
+        is_dense = not (X is None or is_lazy(X) or model.index.is_sparse or is_sparse(X))
         self._queries = np.array(as_queries(X, allow_nan=True)) if is_dense else None
         self._query_ids = query_ids
 

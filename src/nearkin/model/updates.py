@@ -1,6 +1,5 @@
 """Adds rows to a model and removes them. Each gives a new model, and the old one stays as it is."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,16 +31,13 @@ def extended(
     targets = _extended_targets(model, y, len(rows), weights, classes)
     changes: dict[str, Any] = {"index": index.extended(rows, weights), "targets": targets}
     if model.ids or (ids and not ids.are_positions):
-        changes["ids"] = _ids_or_numbers(model, len(index.rows)).extended(ids, len(rows))
+        known = model.ids or RowIds(index.row_numbers(np.arange(len(index.rows))))
+        changes["ids"] = known.extended(ids, len(rows))
     if model.inputs:
         changes["inputs"] = model.inputs.extended(as_dense(inputs))
     if model.held_out:
         changes["held_out"] = model.held_out.widened(inputs)
     return model.with_rows(len(rows), **changes)
-
-
-def _ids_or_numbers(model: Model, stored: int) -> RowIds:
-    return model.ids or RowIds(model.index.appendable().row_numbers(np.arange(stored)))
 
 
 def _extended_targets(model: Model, y: Any, count: int, weights: Array, classes: Any) -> Targets:
@@ -80,7 +76,7 @@ def without(model: Model, rows: Any = None, ids: Any = None) -> Model:
         raise ValueError(f"That would leave {left:,} rows, and the model needs {fewest:,}.")
     shrunk = model.with_rows(len(stored), index=index.without(stored))
     is_quick = index.can_mark(stored) and _keeps_its_classes(model, stored, index.removed)
-    return shrunk if is_quick else replace(shrunk.compacted)
+    return shrunk if is_quick else shrunk.compacted
 
 
 def _require_aligned(model: Model, mask: Any) -> None:
