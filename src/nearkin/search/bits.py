@@ -14,7 +14,7 @@ from nearkin.search import costs
 from nearkin.search.collector import ABANDONED, Collector, compact, consider, give_up_slots
 from nearkin.search.searcher import Points, Searcher
 from nearkin.support import threads
-from nearkin.support.arrays import Array, aligned_empty, ceil_div, evenly_spaced
+from nearkin.support.arrays import Array, aligned_empty, ceil_div
 from nearkin.support.sparse import Rows, as_dense
 
 # Every query of a batch passes over this many bytes of panels while they are in the cache.
@@ -43,8 +43,7 @@ def _are_bits(rows: Array) -> Array:
 def bit_scan(points: Points, thread_count: int) -> "BitScan | None":
     """None for the Hamming distance if the rows hold other values than 0 and 1."""
     rows, columns = points.rows, points.values.shape[1]
-    # Shuffled, so that the limit falls early even if the user's rows are sorted.
-    row_in_slot, count = rows[evenly_spaced(len(rows), len(rows))], ceil_div(len(rows), PANEL_ROWS)
+    row_in_slot, count = points.scattered_rows(), ceil_div(len(rows), PANEL_ROWS)
     words = np.zeros((count * PANEL_ROWS, ceil_div(columns, 64)), np.int64)
     sizes = np.full(count * PANEL_ROWS, np.nan)
 

@@ -57,15 +57,14 @@ class Exhaustive(Searcher):
         values, rows, metric, *_ = self.points
         sifts = self.uses_lanes or self.thread_count > 1
         row_time = self.query_time * len(queries) / max(len(rows), 1)
-        start = 0
-        while start < len(rows):
-            stop = max(8 * start, FIRST_ROWS) if sifts else len(rows)
-            some, limits = rows[start:stop], collector.states["limit"].copy()
+        for stage in threads.growing_parts(
+            len(rows), FIRST_ROWS if sifts else len(rows), len(rows)
+        ):
+            some, limits = rows[stage], collector.states["limit"].copy()
             if sifts and limits.max() < math.inf:
                 some = self._sifted(some, queries, limits, row_time)
             for part in threads.steps(len(some), int(costs.LONGEST_CALL / row_time)):
                 measure_all(values, some[part], metric.formula, queries, collector)
-            start = stop
 
     def _sifted(self, rows: Array, queries: Array, limits: Array, row_time: float) -> Array:
         values = self.points.values

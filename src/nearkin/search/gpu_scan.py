@@ -46,8 +46,6 @@ TILE, NEVER = gpu.TILE.value, gpu.NEVER.value
 BLOCK_VALUES = 2**27
 # A query's list of survivors has this many times the capacity of its query slot.
 CAPACITY_FACTOR = 12
-# Where a limit comes from the rows seen so far, each step takes in this many times as many.
-GROWTH = 8
 # `GpuExhaustive` measures up to this many pairs at a time.
 MOST_PAIRS = 2**24
 
@@ -157,14 +155,6 @@ def _offer_pairs(
         compact(collector, slot)
 
 
-def _growing_parts(count: int, first: int, most: int) -> Iterator[slice]:
-    start = 0
-    while start < count:
-        stop = min(max(GROWTH * start, first), start + most, count)
-        yield slice(start, stop)
-        start = stop
-
-
 class GpuExhaustive(GpuSearcher):
     """Measures every row on the device."""
 
@@ -173,7 +163,7 @@ class GpuExhaustive(GpuSearcher):
     def search(self, batch: _Batch) -> None:
         count = len(batch.slots)
         most = MOST_PAIRS // self.batch_size * self.most_queries // count
-        for part in _growing_parts(len(self.points.rows), TILE, max(most, 1)):
+        for part in threads.growing_parts(len(self.points.rows), TILE, max(most, 1)):
             rows = self.rows_in_slots(part.start, part.stop)
             # A row's pairs are next to each other, so it is fetched once for all the queries.
             owners = torch.arange(count, device=self.device).repeat(len(rows))
@@ -269,7 +259,7 @@ def _parts(block: Block, rank: int, needs_limit: bool) -> list[Block]:
     """A block with too few spans for its minima to give a limit is taken in growing parts."""
     if not needs_limit or 2 * rank <= ceil_div(block.tiles, block.span_tiles):
         return [block]
-    parts = _growing_parts(len(block.rows), ceil_div(2 * rank, TILE) * TILE, len(block.rows))
+    parts = threads.growing_parts(len(block.rows), ceil_div(2 * rank, TILE) * TILE, len(block.rows))
     return [Block(*(tensor[part] for tensor in block)) for part in parts]
 
 

@@ -22,7 +22,7 @@ from nearkin.search.collector import RETRY, Collector, give_up_slots
 from nearkin.search.rerank import ALL, NOTHING_PASSES, RerankStep, new_reranker, rerank
 from nearkin.search.searcher import Searcher
 from nearkin.support import threads
-from nearkin.support.arrays import Array, ceil_div, evenly_spaced
+from nearkin.support.arrays import Array, ceil_div
 
 # Between two rerankings the scan takes in this many times the rows that it has seen.
 GROWTH = 8
@@ -36,10 +36,7 @@ class Scan(Searcher):
     ) -> None:
         self.screen, self.tile = screen, tile
         points = screen.points
-        # Shuffled, so that the first rows give a fair limit even if the user's rows are sorted.
-        self.row_in_slot = evenly_spaced(len(points.rows), len(points.rows)).astype(np.int32)
-        if len(points.rows) < len(points.values):
-            self.row_in_slot = points.rows.take(self.row_in_slot)
+        self.row_in_slot = points.scattered_rows()
         self.panel_count = ceil_div(len(points.rows), tile.panel_rows)
         # Measuring more rows than this would cost more than scanning them with a finer screen.
         self.most_measured = costs.rescan_time(points, tile) / costs.measure_time(points) * points.k

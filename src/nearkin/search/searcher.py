@@ -2,10 +2,12 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from nearkin.metrics.definitions import Metric
 from nearkin.search.collector import Collector
 from nearkin.search.duplicates import NO_GROUPS, Duplicates
-from nearkin.support.arrays import Array
+from nearkin.support.arrays import Array, evenly_spaced
 
 
 class Points(NamedTuple):
@@ -17,6 +19,11 @@ class Points(NamedTuple):
     duplicates: Duplicates = Duplicates()
     k: float = 10  # The k that queries are expected to ask for. It affects only speed.
     groups: Array = NO_GROUPS  # The user's, for each training row.
+
+    def scattered_rows(self) -> Array:
+        """`rows` shuffled, so that the first give a fair limit even if the user's are sorted."""
+        places = evenly_spaced(len(self.rows), len(self.rows)).astype(np.int32)
+        return self.rows.take(places) if len(self.rows) < len(self.values) else places
 
 
 class Searcher:

@@ -57,6 +57,18 @@ def split(count: int, most: int) -> list[slice]:
     return [slice(count * i // parts, count * (i + 1) // parts) for i in range(parts)]
 
 
+def growing_parts(count: int, first: int, most: int) -> Iterator[slice]:
+    """Covers range(count) with slices of at most `most`, each ending 8 times as far as the last.
+
+    A search's limit comes from the rows seen so far, so it falls fast at first and then settles.
+    """
+    start = 0
+    while start < count:
+        stop = min(max(8 * start, first), start + most, count)
+        yield slice(start, stop)
+        start = stop
+
+
 def row_blocks(rows: int, columns: int) -> list[slice]:
     """Splits rows into blocks of about BLOCK_BYTES, counted as float32."""
     return split(rows, max(64, BLOCK_BYTES // (4 * columns)))
