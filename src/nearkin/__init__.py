@@ -6,11 +6,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nearkin import plot as plot
     from nearkin.estimators.encoder import TableEncoder as TableEncoder
+    from nearkin.estimators.graphs import KNeighborsTransformer as KNeighborsTransformer
+    from nearkin.estimators.graphs import RadiusNeighborsTransformer as RadiusNeighborsTransformer
+    from nearkin.estimators.graphs import kneighbors_graph as kneighbors_graph
+    from nearkin.estimators.graphs import radius_neighbors_graph as radius_neighbors_graph
     from nearkin.estimators.learner import MetricLearner as MetricLearner
     from nearkin.estimators.neighbors import KNeighborsClassifier as KNeighborsClassifier
     from nearkin.estimators.neighbors import KNeighborsRegressor as KNeighborsRegressor
     from nearkin.estimators.neighbors import NearestNeighbors as NearestNeighbors
+    from nearkin.estimators.outliers import LocalOutlierFactor as LocalOutlierFactor
     from nearkin.estimators.pipeline import TablePipeline as TablePipeline
+    from nearkin.estimators.radius import RadiusNeighborsClassifier as RadiusNeighborsClassifier
+    from nearkin.estimators.radius import RadiusNeighborsRegressor as RadiusNeighborsRegressor
     from nearkin.estimators.saving import load as load
     from nearkin.estimators.saving import save as save
     from nearkin.estimators.tuned import KNeighborsClassifierCV as KNeighborsClassifierCV
@@ -24,6 +31,13 @@ if TYPE_CHECKING:
 
 # Each name loads on first use: scikit-learn alone takes longer to import than most jobs to run.
 _MODULES = {
+    "KNeighborsTransformer": "estimators.graphs",
+    "RadiusNeighborsTransformer": "estimators.graphs",
+    "kneighbors_graph": "estimators.graphs",
+    "radius_neighbors_graph": "estimators.graphs",
+    "LocalOutlierFactor": "estimators.outliers",
+    "RadiusNeighborsClassifier": "estimators.radius",
+    "RadiusNeighborsRegressor": "estimators.radius",
     "AuditResult": "selection.audit",
     "Explanation": "voting.explain",
     "KNeighborsClassifier": "estimators.neighbors",

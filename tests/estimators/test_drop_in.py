@@ -27,7 +27,20 @@ from nearkin import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 X, Y = make_classification(300, 6, n_informative=4, weights=[0.8], random_state=0)
 
 
-@parametrize_with_checks([KNeighborsClassifier(), KNeighborsRegressor(), NearestNeighbors()])
+@pytest.mark.filterwarnings("ignore:n_neighbors .* is greater", "ignore:Duplicate values")
+@parametrize_with_checks(
+    [
+        KNeighborsClassifier(),
+        KNeighborsRegressor(),
+        NearestNeighbors(),
+        nearkin.KNeighborsTransformer(),
+        nearkin.RadiusNeighborsTransformer(),
+        nearkin.RadiusNeighborsClassifier(),
+        nearkin.RadiusNeighborsRegressor(),
+        nearkin.LocalOutlierFactor(),
+        nearkin.LocalOutlierFactor(novelty=True),
+    ]
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

@@ -109,11 +109,13 @@ class ModelMixin:
         self._adopt(updates.without(self._model, rows, ids))
         return self
 
-    def _default_k(self) -> Any:
-        return self._model.vote and self._model.vote.n_neighbors
-
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
+
+
+class KNeighborsMixin(ModelMixin):
+    def _default_k(self) -> Any:
+        return self.n_neighbors  # type: ignore[attr-defined]
 
     @overload
     def kneighbors(
@@ -165,6 +167,13 @@ class ModelMixin:
 
 
 class PredictorMixin(ModelMixin):
+    """For the classifiers and the regressors."""
+
+    def _adopt(self, model: Model) -> None:
+        super()._adopt(model)
+        if not model.is_regressor:
+            self.classes_ = one_or_list([column.labels.classes for column in model.class_targets])
+
     def predict(self, X: MatrixLike | None) -> Array:
         """The winning label for each row of X, or for a regressor the weighted mean.
 
@@ -182,19 +191,8 @@ class PredictorMixin(ModelMixin):
         return float(metric(truth, predictions, sample_weight=weights))
 
 
-class VoteMixin(PredictorMixin):
-    """For the two classifiers."""
-
-    def _adopt(self, model: Model) -> None:
-        super()._adopt(model)
-        self.classes_ = _one_or_list([column.labels.classes for column in model.class_targets])
-
-    def predict_proba(self, X: MatrixLike | None) -> Array | list[Array]:
-        """Each class's share of the vote, in the order of `classes_`. X may be None.
-
-        With several outputs, a list with one such array for each.
-        """
-        return _one_or_list(list(self._model_for(X).predict_proba(X)))
+class VoteMixin(PredictorMixin, KNeighborsMixin):
+    """For the estimators in which the k nearest rows vote."""
 
     def explain(self, X: MatrixLike | None) -> Explanations | list[Explanations]:
         """For each row of X, an `Explanation`: the training rows that voted, and their shares.
@@ -213,12 +211,21 @@ class VoteMixin(PredictorMixin):
         return explanations_of(self._model_for(X), X, getattr(self, "feature_names_in_", None), X)
 
 
+class ClassVoteMixin(VoteMixin):
+    def predict_proba(self, X: MatrixLike | None) -> Array | list[Array]:
+        """Each class's share of the vote, in the order of `classes_`. X may be None.
+
+        With several outputs, a list with one such array for each.
+        """
+        return one_or_list(list(self._model_for(X).predict_proba(X)))
+
+
 def explanations_of(model: Model, X: Any, names: Any, table: Any) -> Any:
     """`table` is what the user passed, and X the same rows as the model takes them."""
-    return _one_or_list(
+    return one_or_list(
         [Explanations(one, model, X, names, ids_of(table)) for one in model.explain(X)]
     )
 
 
-def _one_or_list(outputs: list[Any]) -> Any:
+def one_or_list(outputs: list[Any]) -> Any:
     return outputs if len(outputs) > 1 else outputs[0]

@@ -4,36 +4,50 @@ import os
 from typing import Any
 
 import numpy as np
+from sklearn import preprocessing
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.estimators.encoder import TableEncoder
+from nearkin.estimators.graphs import KNeighborsTransformer, RadiusNeighborsTransformer
 from nearkin.estimators.learner import MetricLearner
 from nearkin.estimators.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
+from nearkin.estimators.outliers import LocalOutlierFactor
 from nearkin.estimators.pipeline import TablePipeline
+from nearkin.estimators.radius import RadiusNeighborsClassifier, RadiusNeighborsRegressor
 from nearkin.estimators.tuned import KNeighborsClassifierCV
 from nearkin.kernels.devices import device_name
 from nearkin.model import archive, file
-from nearkin.model.file import Step
+from nearkin.model.file import Scaler, Step
 from nearkin.model.model import Model
+from nearkin.model.records import SCALERS
 
 # For each kind of estimator, the attribute that holds what it has fitted.
-FITTED = {
-    TableEncoder: "_encoder",
-    MetricLearner: "_mapping",
-    KNeighborsClassifier: "_model",
-    KNeighborsRegressor: "_model",
-    NearestNeighbors: "_model",
-    KNeighborsClassifierCV: "_model",
-}
+FITTED = {TableEncoder: "_encoder", MetricLearner: "_mapping"} | dict.fromkeys(
+    [
+        KNeighborsClassifier,
+        KNeighborsRegressor,
+        NearestNeighbors,
+        KNeighborsClassifierCV,
+        RadiusNeighborsClassifier,
+        RadiusNeighborsRegressor,
+        KNeighborsTransformer,
+        RadiusNeighborsTransformer,
+        LocalOutlierFactor,
+    ],
+    "_model",
+)
 KINDS = {kind.__name__: kind for kind in FITTED}
+KINDS |= {name: getattr(preprocessing, name) for name in SCALERS}
 
 
 def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     """Writes a fitted nearkin estimator, or a Pipeline of them, to one file.
 
-    The file holds the training rows. An existing file is replaced only once the new one is whole.
+    A pipeline may also have scikit-learn's `StandardScaler`, `RobustScaler`, `MinMaxScaler` and
+    `MaxAbsScaler`. The file holds the training rows. An existing file is replaced only once the
+    new one is whole.
     """
     if isinstance(model, str | os.PathLike):
         raise ValueError("save takes the model first, and then the path.")
@@ -58,20 +72,24 @@ def load(path: str | os.PathLike[str], *, warm: bool = False) -> BaseEstimator:
 
 def _step(name: str, estimator: Any) -> Step:
     kind = type(estimator)
-    if kind not in FITTED:
+    if kind not in KINDS.values():
         raise ValueError(
-            f"A model file holds {', '.join(KINDS)} and Pipelines of them, but not "
-            f"{kind.__name__}. TableEncoder can stand in for a scaler."
+            f"A model file holds nearkin's estimators, {', '.join(SCALERS)} and Pipelines of them, "
+            f"but not {kind.__name__}. Use pickle for it."
         )
     check_is_fitted(estimator)
     params, names = estimator.get_params(deep=False), getattr(estimator, "feature_names_in_", None)
     if "device" in params:
         params["device"] = device_name(params["device"])
+    if kind in FITTED:
+        fitted = getattr(estimator, FITTED[kind])
+    else:
+        fitted = Scaler({one: getattr(estimator, one) for one in SCALERS[kind.__name__]})
     return Step(
         kind.__name__,
         name,
         params,
-        getattr(estimator, FITTED[kind]),
+        fitted,
         estimator.n_features_in_,
         None if names is None else names.tolist(),
         getattr(estimator, "_sklearn_output_config", {}).get("transform"),
@@ -79,8 +97,16 @@ def _step(name: str, estimator: Any) -> Step:
 
 
 def _estimator(step: Step) -> Any:
-    estimator = KINDS[step.kind](**step.params)
-    estimator._adopt(step.fitted)
+    if isinstance(step.fitted, Scaler):
+        # Another scikit-learn may have saved it, with parameters that this one lacks.
+        known = (estimator := KINDS[step.kind]()).get_params().keys()
+        if unknown := [name for name in step.params.keys() - known if step.params[name]]:
+            raise ValueError(f"its {step.kind} needs a scikit-learn that has {unknown[0]}")
+        vars(estimator).update({name: step.params[name] for name in known & step.params.keys()})
+        vars(estimator).update(step.fitted.attributes)
+    else:
+        estimator = KINDS[step.kind](**step.params)
+        estimator._adopt(step.fitted)
     estimator.n_features_in_ = step.n_features
     if step.output:
         estimator.set_output(transform=step.output)

@@ -11,7 +11,7 @@ from sklearn import model_selection
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from nearkin.estimators import checks
-from nearkin.estimators.base import VoteMixin, atomic
+from nearkin.estimators.base import ClassVoteMixin, atomic
 from nearkin.metrics.transforms import LinearMap
 from nearkin.model.model import Model
 from nearkin.selection.candidates import AUTO, DEFAULT_WEIGHTS, TuningOptions
@@ -38,7 +38,7 @@ from nearkin.support.validation import on_host
 from nearkin.voting.weights import Softmax
 
 
-class KNeighborsClassifierCV(VoteMixin, ClassifierMixin, BaseEstimator):
+class KNeighborsClassifierCV(ClassVoteMixin, ClassifierMixin, BaseEstimator):
     """Chooses k, the distance and the scaling on held-out rows, and is then that classifier.
 
     With no options it also learns a distance from the labels. Each of the first five parameters is
@@ -230,6 +230,9 @@ class KNeighborsClassifierCV(VoteMixin, ClassifierMixin, BaseEstimator):
         range gives about 1, even where the chosen distance would hide it.
         """
         return self._model_for(X).novelty(X)
+
+    def _default_k(self) -> Any:
+        return self._model.vote and self._model.vote.n_neighbors
 
     def _splits(self, X: Any, data: Dataset) -> list[Split] | None:
         """The splits of `cv`, or None for leave-one-out, which needs only one search."""

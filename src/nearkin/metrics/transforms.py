@@ -60,7 +60,7 @@ def column_differences(transform: Transform | None, first: Array, second: Array)
     """For pairs of rows, the squared distance that each column alone makes after the transform."""
     if isinstance(transform, PiecewiseLinear):
         return transform.column_differences(first, second)
-    differences = np.subtract(first, second, dtype=np.float64)
+    differences, transform = np.subtract(first, second, dtype=np.float64), _as_scaling(transform)
     if isinstance(transform, LinearMap):
         return (differences / transform.scaling.divisors) ** 2 * (transform.components**2).sum(
             axis=0
@@ -92,14 +92,40 @@ class Scaling(NamedTuple):
         return scaled
 
 
+class RangeScaling(NamedTuple):
+    """Scikit-learn's scalers to a range, with the same steps so that they round alike."""
+
+    factors: Array
+    offsets: Array
+    divisors: Array | float = 1.0
+    limits: Array | None = None
+
+    def apply(self, rows: Rows, thread_count: int = 1) -> Rows:
+        with np.errstate(over="ignore"):
+            scaled = (
+                np.divide(as_dense(rows), self.divisors, dtype=np.float64) * self.factors
+                + self.offsets
+            )
+        return scaled if self.limits is None else scaled.clip(*self.limits)
+
+
+def _as_scaling(transform: Transform | None) -> Transform | None:
+    """The `Scaling` that is the same up to rounding, if there is one, or else the transform."""
+    if not isinstance(transform, RangeScaling):
+        return transform
+    divisors = transform.divisors / transform.factors
+    return Scaling(-transform.offsets * divisors, divisors)
+
+
 def unscaled(rows: Array, transforms: Sequence[Transform]) -> Array | None:
     """The rows that these transforms made these of, or None unless all of them are scalings.
 
     They are rounded to the 13 digits that the round trip is sure to keep.
     """
-    if not all(isinstance(one, Scaling | Unchanged) for one in transforms):
+    steps = [*map(_as_scaling, transforms)]
+    if not all(isinstance(one, Scaling | Unchanged) for one in steps):
         return None
-    if not (scalings := [one for one in reversed(transforms) if isinstance(one, Scaling)]):
+    if not (scalings := [one for one in reversed(steps) if isinstance(one, Scaling)]):
         return rows
     sizes = abs(rows)
     for centres, divisors in scalings:

@@ -5,10 +5,7 @@ user's input goes through, so arrays that do not fit together never reach a kern
 """
 
 import dataclasses
-import functools
 import os
-import types
-import typing
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -18,17 +15,26 @@ import numpy as np
 from nearkin.kernels.accurate import UNWEIGHTED
 from nearkin.kernels.devices import CPU, device_name
 from nearkin.metrics import definitions, formulas, quadratic
-from nearkin.metrics.piecewise import PiecewiseLinear
 from nearkin.metrics.transforms import (
     LinearMap,
-    Scaling,
-    SparseScaling,
     Transform,
     Unchanged,
     output_width,
 )
 from nearkin.model import archive
 from nearkin.model.model import Model
+from nearkin.model.records import (
+    SCALERS,
+    Record,
+    floats,
+    optional_floats,
+    require_type,
+    scaler_transform,
+    schema_record,
+    to_schema,
+    to_transform,
+    transform_record,
+)
 from nearkin.model.tuning import Candidate, Expectation, Space, Tuning
 from nearkin.model.uncertainty import HeldOut
 from nearkin.search.index import Index, LocalIndex, RunOptions, SearchSettings, checked_rows
@@ -37,22 +43,17 @@ from nearkin.support.appending import AppendBuffer, GrowingRows
 from nearkin.support.arrays import Array
 from nearkin.support.ids import RowIds
 from nearkin.support.labels import Labels, checked_weights
-from nearkin.support.validation import as_numbers, checked_count, require_finite
-from nearkin.tables.schema import CategoricalColumn, Column, NumericColumn, Schema, plain_column
+from nearkin.support.validation import as_numbers, checked_count
+from nearkin.tables.schema import Column, Schema, plain_column
 from nearkin.tables.table import require_width, unique_names
 from nearkin.voting.rules import checked_vote_settings
 from nearkin.voting.targets import ClassTargets, NumericTargets, Targets
 
-Record = dict[str, Any]
 FilePath = str | os.PathLike[str]
 
 ENCODER, LEARNER, TUNED = "TableEncoder", "MetricLearner", "KNeighborsClassifierCV"
 CLASSIFIER, REGRESSOR = "KNeighborsClassifier", "KNeighborsRegressor"
-
-# The file keeps the names that version 1 gave these.
-COLUMN_KINDS = {"measure": NumericColumn, "categories": CategoricalColumn}
-FILE_KEYS = {"marks_missing": "marks_gaps"}
-FIELDS = {key: name for name, key in FILE_KEYS.items()}
+SEARCHER, GRAPHS = "NearestNeighbors", ("KNeighborsTransformer", "RadiusNeighborsTransformer")
 
 
 class Encoder(NamedTuple):
@@ -64,13 +65,19 @@ class Encoder(NamedTuple):
     leaks: dict[str, str] | None = None
 
 
+class Scaler(NamedTuple):
+    """One of scikit-learn's scalers."""
+
+    attributes: Record
+
+
 class Step(NamedTuple):
     """A fitted estimator, without scikit-learn."""
 
     kind: str  # The name of its class.
     name: str  # In its pipeline.
     params: Record
-    fitted: Encoder | LinearMap | Model
+    fitted: Encoder | Scaler | LinearMap | Model
     n_features: int
     feature_names: list[str] | None = None
     output: str | None = None  # From `set_output`.
@@ -88,7 +95,7 @@ def write(path: FilePath, steps: Sequence[Step], is_pipeline: bool) -> None:
 
 def _version_needed(step: Record) -> int:
     """The oldest version that can hold a step. It is used so that older releases can read it."""
-    return 2 if step["kind"] in (ENCODER, TUNED) else 1
+    return 1 if step["kind"] in (LEARNER, CLASSIFIER, REGRESSOR, SEARCHER) else 2
 
 
 def read(
@@ -107,7 +114,7 @@ def read(
         if isinstance(model := steps[-1].fitted, Model):
             ids = _to_ids(content, model.index.shape[0])
             steps[-1] = steps[-1]._replace(fitted=replace(model, ids=ids))
-        if any(isinstance(step.fitted, Model) for step in steps[:-1]):
+        if any(isinstance(one.fitted, Model) and one.kind not in GRAPHS for one in steps[:-1]):
             raise ValueError("a step before the last is not a transformer")
         return steps, bool(content["is_pipeline"])
 
@@ -137,7 +144,9 @@ def rewrite(path: FilePath, steps: list[Step], is_pipeline: bool, changed: Model
 
 def model_of_steps(steps: list[Step], path: FilePath) -> Model:
     model = steps[-1].fitted
-    is_classifier = steps[-1].kind in (CLASSIFIER, TUNED)
+    is_classifier = steps[-1].kind in (CLASSIFIER, TUNED) and not any(
+        one.kind in GRAPHS for one in steps
+    )
     if not (is_classifier and isinstance(model, Model) and len(model.class_targets) == 1):
         raise ValueError(f"{path} is not a classifier of one label. Use it through nearkin.load.")
     schema = _schema_of(steps[0])
@@ -161,7 +170,9 @@ def _transforms_before(steps: list[Step], width: int) -> list[Transform]:
         takes = len(fitted.schema.outputs()) if isinstance(fitted, Encoder) else step.n_features
         if takes != width:
             raise ValueError(f"step {number} does not take what the one before it gives")
-        if not isinstance(fitted, Model):
+        if isinstance(fitted, Scaler):
+            transforms.append(scaler_transform(step.kind, step.params, fitted.attributes, width))
+        elif not isinstance(fitted, Model):
             transforms.append(fitted.transform if isinstance(fitted, Encoder) else fitted)
             width = output_width(transforms[-1], width)
     return transforms
@@ -184,11 +195,13 @@ def _step_record(step: Step) -> Record:
     }
     fitted = step.fitted.compacted if isinstance(step.fitted, Model) else step.fitted
     if isinstance(fitted, Encoder):
-        schema, transform = _schema_record(fitted.schema), _transform_record(fitted.transform)
+        schema, transform = schema_record(fitted.schema), transform_record(fitted.transform)
         record |= {"encoding": schema, "transform": transform, "notes": fitted.notes}
         record["leaks"] = fitted.leaks
+    elif isinstance(fitted, Scaler):
+        record["fitted"] = fitted.attributes
     elif isinstance(fitted, LinearMap):
-        record["transform"] = _transform_record(fitted)
+        record["transform"] = transform_record(fitted)
     elif fitted.tuning:
         assert fitted.vote is not None
         params = fitted.vote._asdict() | {"class_weight": fitted.class_targets[0].class_weight}
@@ -210,25 +223,28 @@ def _step_record(step: Step) -> Record:
 def _to_step(record: Record, run: RunOptions | None) -> Step:
     kind, params, width = record["kind"], record["params"], record["n_features"]
     run = run or RunOptions(params.get("n_jobs"), params.get("device", CPU))
-    fitted: Encoder | LinearMap | Model
-    if kind == ENCODER:
-        schema = _to_schema(record["encoding"])
-        _require_type(record["notes"], list[str], "notes")
+    fitted: Encoder | Scaler | LinearMap | Model
+    if kind in SCALERS:
+        fitted = Scaler({name: record["fitted"][name] for name in SCALERS[kind]})
+        scaler_transform(kind, params, fitted.attributes, width)  # This checks them.
+    elif kind == ENCODER:
+        schema = to_schema(record["encoding"])
+        require_type(record["notes"], list[str], "notes")
         fitted = Encoder(
             schema,
-            _to_transform(record["transform"], len(schema.outputs())),
+            to_transform(record["transform"], len(schema.outputs())),
             record["notes"],
             record.get("leaks"),
         )
     elif kind == LEARNER:
-        if not isinstance(mapping := _to_transform(record["transform"], width), LinearMap):
+        if not isinstance(mapping := to_transform(record["transform"], width), LinearMap):
             raise ValueError("the learned map is missing")
         fitted = mapping
     else:
         fitted = _to_tuned(record, run) if kind == TUNED else _to_model(record, run)
         width = fitted.width
-    _require_type(width, int, "n_features")
-    _require_type(record["feature_names"], list[str] | None, "feature_names")
+    require_type(width, int, "n_features")
+    require_type(record["feature_names"], list[str] | None, "feature_names")
     return Step(
         kind, record["name"], params, fitted, width, record["feature_names"], record.get("output")
     )
@@ -279,9 +295,9 @@ def _to_model(record: Record, run: RunOptions) -> Model:
         if not weights.any():
             raise ValueError(NO_WEIGHT)
     targets: Targets = ()
-    if record["kind"] == CLASSIFIER:
+    if record["kind"] in (CLASSIFIER, "RadiusNeighborsClassifier"):
         targets = tuple(_to_class_targets(one, count, weights) for one in record["voters"])
-    elif record["kind"] == REGRESSOR:
+    elif record["kind"] in (REGRESSOR, "RadiusNeighborsRegressor"):
         targets = NumericTargets(record["targets"], count)
     vote = None
     if record["kind"] in (CLASSIFIER, REGRESSOR):
@@ -353,7 +369,7 @@ def _tuning_record(tuning: Tuning, model: Model) -> Record:
         "scores": tuning.scores,
         "best": tuning.best,
         "expected": [tuning.expected.score, *tuning.expected.interval],
-        "transform": _transform_record(transform),
+        "transform": transform_record(transform),
         **{name: getattr(tuning, name) for name in Tuning._field_defaults},
         "cost": model.cost,
         "held_out": model.held_out and model.held_out._asdict(),
@@ -365,11 +381,11 @@ def _to_tuned(record: Record, run: RunOptions) -> Model:
     choice, model = record["choice"], _to_model(record["model"], run)
     candidates = [Candidate(Space(*space), weights, k) for *space, weights, k in choice["settings"]]
     scores, (score, low, high) = (
-        _floats(choice["scores"], (len(candidates),), "scores"),
+        floats(choice["scores"], (len(candidates),), "scores"),
         choice["expected"],
     )
-    _require_type(width := choice["columns"], int, "columns")
-    transform = _to_transform(choice["transform"], width)
+    require_type(width := choice["columns"], int, "columns")
+    transform = to_transform(choice["transform"], width)
     if (
         output_width(transform, width) != model.index.shape[1]
         or record["model"]["kind"] != CLASSIFIER
@@ -381,20 +397,20 @@ def _to_tuned(record: Record, run: RunOptions) -> Model:
         scores,
         range(len(candidates)).index(choice["best"]),
         Expectation(score, (low, high)),
-        _optional_floats(choice, "brier_scores", len(candidates)),
+        optional_floats(choice, "brier_scores", len(candidates)),
         choice.get("leaks"),
         choice.get("copies"),
-        _optional_floats(choice, "importances", width),
-        _optional_floats(choice, "costs", 4),
+        optional_floats(choice, "importances", width),
+        optional_floats(choice, "costs", 4),
         choice.get("changed_rows"),
     )
-    _require_type(tuning.changed_rows, int | None, "changed_rows")
+    require_type(tuning.changed_rows, int | None, "changed_rows")
     return replace(
         model,
         transforms=(transform,),
         input_width=width,
         tuning=tuning,
-        cost=_optional_floats(choice, "cost", len(model.classes), len(model.classes)),
+        cost=optional_floats(choice, "cost", len(model.classes), len(model.classes)),
         held_out=_to_held_out(choice.get("held_out"), width),
         inputs=_to_inputs(choice.get("inputs"), (model.index.shape[0], width)),
     )
@@ -407,126 +423,10 @@ def _to_held_out(record: Record | None, width: int) -> HeldOut | None:
     if not 0 < len(parts[0]) == len(parts[1]) + len(parts[2]):
         raise ValueError("the records of the held-out rows do not fit together")
     k = checked_count(record["neighbours"], "neighbours")
-    return HeldOut(parts[0], parts[1], parts[2], _optional_floats(record, "ranges", 2, width), k)
+    return HeldOut(parts[0], parts[1], parts[2], optional_floats(record, "ranges", 2, width), k)
 
 
 def _to_inputs(rows: Array | None, shape: tuple[int, int]) -> GrowingRows | None:
     if rows is not None and (rows.shape != shape or rows.dtype.kind != "f"):
         raise ValueError("the untransformed rows do not fit the others")
     return None if rows is None else GrowingRows(rows, AppendBuffer())
-
-
-def _schema_record(schema: Schema) -> Record:
-    kinds = {kind: name for name, kind in COLUMN_KINDS.items()}
-    columns = [
-        {
-            "kind": kinds[type(one)],
-            **{FILE_KEYS.get(name, name): value for name, value in _fields(one).items()},
-        }
-        for one in schema.columns
-    ]
-    return _fields(schema) | {"columns": columns}
-
-
-def _fields(part: Schema | Column) -> Record:
-    return {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
-
-
-def _to_schema(record: Record) -> Schema:
-    columns = [
-        COLUMN_KINDS[one["kind"]](
-            **{FIELDS.get(key, key): one[key] for key in one if key != "kind"}
-        )
-        for one in record["columns"]
-    ]
-    schema = Schema(
-        columns, record["source_names"], record["label"], record["na"], record.get("not_na", [])
-    )
-    for part in (schema, *columns):
-        for name, kind in _field_types(type(part)).items():
-            _require_type(getattr(part, name), kind, name)
-    if not columns:
-        raise ValueError("there are no columns")
-    if any(getattr(one, "decimal", None) not in (None, "", ".", ",") for one in columns):
-        raise ValueError("a decimal mark is neither a point nor a comma")
-    return schema
-
-
-_field_types: Any = functools.cache(typing.get_type_hints)
-
-
-def _require_type(value: Any, kind: Any, name: str) -> None:
-    if not _has_type(value, kind):
-        raise ValueError(f"{name} is {value!r:.40}")
-
-
-def _has_type(value: Any, kind: Any) -> bool:
-    """For classes, unions and lists."""
-    if type(kind) is type:
-        return isinstance(value, kind)
-    if isinstance(kind, types.GenericAlias):
-        return isinstance(value, list) and all(_has_type(one, *kind.__args__) for one in value)
-    return any(_has_type(value, member) for member in kind.__args__)
-
-
-def _transform_record(transform: Transform) -> Record:
-    if isinstance(transform, LinearMap):
-        return transform.scaling._asdict() | {"components": transform.components}
-    return (
-        transform._asdict()
-        if isinstance(transform, Scaling | SparseScaling | PiecewiseLinear)
-        else {}
-    )
-
-
-def _floats(given: Any, shape: tuple[int, ...], name: str, limit: float = 1e300) -> Array:
-    numbers = np.ascontiguousarray(as_numbers(given, name), np.float64)
-    if numbers.shape != shape or not numbers.size:
-        raise ValueError(f"{name} has shape {numbers.shape}, where {shape} is expected")
-    require_finite(numbers, name, limit)
-    return numbers
-
-
-def _optional_floats(record: Record, name: str, *shape: int) -> Array | None:
-    return None if record.get(name) is None else _floats(record[name], shape, name)
-
-
-def _to_transform(record: Record, columns: int) -> Transform:
-    if not record:
-        return Unchanged()
-    if "knots" in record:
-        return _to_piecewise(record, columns)
-    if "columns" in record:
-        return _to_sparse_scaling(record)
-    centres = (
-        None if record["centres"] is None else _floats(record["centres"], (columns,), "centres")
-    )
-    scaling = Scaling(centres, _divisors(record, columns))
-    if "components" not in record:
-        return scaling
-    shape = len(record["components"]), columns
-    return LinearMap(
-        scaling, _floats(record["components"], shape, "components", quadratic.LARGEST_ENTRY)
-    )
-
-
-def _divisors(record: Record, count: int) -> Array:
-    divisors = _floats(record["divisors"], (count,), "divisors")
-    if divisors.min() <= 0:
-        raise ValueError("a divisor is not above 0")
-    return divisors
-
-
-def _to_sparse_scaling(record: Record) -> SparseScaling:
-    columns = record["columns"]
-    if columns.dtype != np.int32 or columns.ndim != 1 or (np.diff(columns) <= 0).any():
-        raise ValueError("the scaled columns are not in order")
-    return SparseScaling(columns, _divisors(record, len(columns)))
-
-
-def _to_piecewise(record: Record, columns: int) -> PiecewiseLinear:
-    _, count, outputs = np.shape(record["values"])
-    knots = _floats(record["knots"], (columns, count), "knots")
-    if (np.diff(knots) < 0).any():
-        raise ValueError("the knots are not in order")
-    return PiecewiseLinear(knots, _floats(record["values"], (columns, count, outputs), "values"))

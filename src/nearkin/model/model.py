@@ -9,7 +9,7 @@ change with one assignment while other threads go on using the old one.
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -45,6 +45,7 @@ from nearkin.support.sparse import Rows
 from nearkin.support.validation import as_numbers, checked_threads
 from nearkin.voting.classify import Outputs
 from nearkin.voting.counting import Outcome
+from nearkin.voting.outliers import Densities
 from nearkin.voting.rules import VoteSettings
 from nearkin.voting.single_query import SingleQueryPool
 from nearkin.voting.targets import ClassTargets, NumericTargets, Targets, class_targets
@@ -212,6 +213,10 @@ class Model:
         return self.input_width or self.index.shape[1]
 
     @property
+    def is_regressor(self) -> bool:
+        return isinstance(self.targets, NumericTargets)
+
+    @property
     def class_targets(self) -> tuple[ClassTargets, ...]:
         """For each output of a classifier."""
         assert not isinstance(self.targets, NumericTargets)
@@ -253,11 +258,28 @@ class Model:
 
     def radius_neighbors(self, X: Any, radius: Any, by_distance: bool) -> Sequence[Any]:
         """For each query, an array of distances and one of rows. Each may have its own radius."""
+        return self._within(X, radius, partial(reductions.within_radius, by_distance))
+
+    def radius_votes(self, X: Any, radius: Any, weights: Any) -> Sequence[Array]:
+        """The class shares of each output, or else the means, among the rows within a radius."""
+        (X,) = in_memory(X)
+        return self._within(X, radius, partial(reductions.radius_votes, weights))
+
+    def _within(self, X: Any, radius: Any, reduce: Callable[..., Any]) -> Sequence[Any]:
         queries = self._queries(X)
         count = (self.index if queries is None else queries).shape[0]
         request = Request(radius=self.index.metric.measure_at(checked_radius(radius, count)))
-        reduce = partial(reductions.within_radius, by_distance)
         return self._reduce(Reduction(request, reduce), queries)
+
+    def densities(self, vote: VoteSettings) -> Densities:
+        """The local density and outlier factor of each training row."""
+        reduction = Reduction(vote.request, partial(reductions.densities, vote))
+        return Densities(*self._reduce(reduction, None))
+
+    def outlier_factors(self, X: Any, vote: VoteSettings, training: Densities) -> Array:
+        """For new rows. `training` is what `densities` gave."""
+        reduction = Reduction(vote.request, partial(reductions.outlier_factors, vote, training))
+        return self.compacted._reduce(reduction, self._queries(*in_memory(X)))[0]
 
     def predict(self, X: Any) -> Any:
         """A label or a number for each query. Several outputs get a column each."""

@@ -8,6 +8,7 @@ import numpy as np
 from nearkin.search import results
 from nearkin.search.batches import Search
 from nearkin.support.arrays import Array
+from nearkin.voting import outliers, radius
 from nearkin.voting.classify import Outputs, classify
 from nearkin.voting.costs import cheapest
 from nearkin.voting.counting import Outcome
@@ -41,6 +42,22 @@ def mean_distances(search: Search, _: Targets) -> Sequence[Array]:
 
 def within_radius(by_distance: bool, search: Search, _: Targets) -> Sequence[Array]:
     return results.within_radius(search, by_distance)
+
+
+def radius_votes(weights: Any, search: Search, targets: Targets) -> Sequence[Array]:
+    if isinstance(targets, NumericTargets):
+        return [radius.means(search, targets, weights)]
+    return radius.class_shares(search, targets, weights)
+
+
+def densities(vote: VoteSettings, search: Search, _: Targets) -> Sequence[Array]:
+    return outliers.own_densities(search, vote)
+
+
+def outlier_factors(
+    vote: VoteSettings, training: outliers.Densities, search: Search, _: Targets
+) -> Sequence[Array]:
+    return [outliers.outlier_factors(search, vote, training)]
 
 
 def means(vote: VoteSettings, search: Search, targets: NumericTargets) -> Sequence[Array]:

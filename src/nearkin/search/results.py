@@ -29,12 +29,14 @@ def nearest(search: Search) -> tuple[Array, Array]:
 def within_radius(search: Search, by_distance: bool) -> tuple[Array, Array]:
     """An array of distances and one of rows for each query, ordered by row or by distance."""
     starts, measures, rows = collected(search, by_distance)
-    edges = list(itertools.pairwise(starts.tolist()))
+    distances = search.metric.distances(measures)
+    return cut_up(starts, distances), cut_up(starts, search.row_numbers(rows))
 
-    def cut_up(entries: Array) -> Array:
-        return np.fromiter((entries[start:stop] for start, stop in edges), object, len(edges))
 
-    return cut_up(search.metric.distances(measures)), cut_up(search.row_numbers(rows))
+def cut_up(starts: Array, entries: Array) -> Array:
+    """An array that holds an array of entries for each query."""
+    edges = itertools.pairwise(starts.tolist())
+    return np.fromiter((entries[start:stop] for start, stop in edges), object, len(starts) - 1)
 
 
 class Neighbourhoods(NamedTuple):
@@ -44,6 +46,11 @@ class Neighbourhoods(NamedTuple):
     measures: Array
     rows: Array
 
+    @property
+    def owners(self) -> Array:
+        """For each entry, its query."""
+        return np.arange(len(self.starts) - 1).repeat(np.diff(self.starts))
+
 
 def collected(search: Search, by_distance: bool) -> Neighbourhoods:
     """Runs the search, and returns every entry that the collector keeps."""
@@ -52,15 +59,15 @@ def collected(search: Search, by_distance: bool) -> Neighbourhoods:
 
     def keep(batch: Batch) -> None:
         counts[batch.queries] = batch.collector.states["count"][batch.slots]
-        parts.append((batch.queries, _in_order(batch, by_distance)))
+        parts.append((batch.queries, in_order(batch, by_distance)))
 
     search.run(keep)
-    whole = _blank(counts)
+    whole = blank(counts)
     threads.run_each(lambda _: _move(*parts.pop(), whole), range(len(parts)), search.thread_count)
     return whole
 
 
-def _blank(counts: Array) -> Neighbourhoods:
+def blank(counts: Array) -> Neighbourhoods:
     starts = np.concatenate([[0], counts.cumsum()])
     return Neighbourhoods(starts, np.empty(starts[-1]), np.empty(starts[-1], np.intp))
 
@@ -74,10 +81,10 @@ def _move(queries: Array, part: Neighbourhoods, whole: Neighbourhoods) -> None:
             whole.rows[unsigned(entry + shift)] = part.rows[unsigned(entry)]
 
 
-def _in_order(batch: Batch, by_distance: bool) -> Neighbourhoods:
+def in_order(batch: Batch, by_distance: bool) -> Neighbourhoods:
     """The entries of one query after the other, by row, or by distance and then by row."""
     sizes = batch.collector.states["count"][batch.slots]
-    keys, part = np.empty((len(sizes), sizes.max(initial=0)), np.int64), _blank(sizes)
+    keys, part = np.empty((len(sizes), sizes.max(initial=0)), np.int64), blank(sizes)
     _write_keys(batch, keys)
     keys.sort()
     if by_distance:

@@ -16,6 +16,7 @@ from nearkin.kernels.compiling import inlined, routine
 from nearkin.support.arrays import Array
 
 UNIFORM, INVERSE, INVERSE_SQUARE, GAUSSIAN, EPANECHNIKOV, CUBIC, SOFTMAX, BY_RANK = range(8)
+DEPENDENT_ON_K = GAUSSIAN, EPANECHNIKOV, CUBIC, BY_RANK
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Span(NamedTuple):
 
 @inlined
 def depends_on_k(weighting: Weighting) -> bool:
-    return weighting.kind in (GAUSSIAN, EPANECHNIKOV, CUBIC, BY_RANK)
+    return weighting.kind in DEPENDENT_ON_K
 
 
 @inlined
