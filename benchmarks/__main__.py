@@ -38,6 +38,8 @@ def main():
         honesty,
         interfaces,
         interrupts,
+        jobs,
+        regression,
         report,
         resources,
         selection,
@@ -56,6 +58,9 @@ def main():
         "resources": resources.lines,
         "selection": selection.lines,
         "accuracy": accuracy.lines,
+        "regression": regression.lines,
+        "graphs": jobs.graph_lines,
+        "embeddings": jobs.embedding_lines,
         "decisions": decisions.lines,
         "updates": updates.lines,
         "honesty": honesty.lines,
@@ -91,7 +96,7 @@ def main():
     for name, study in studies.items():
         if options.names and name not in options.names:
             continue
-        option = "tables" if name in ("accuracy", "decisions") else "data"
+        option = "tables" if name in ("accuracy", "regression", "decisions") else "data"
         if (folder := getattr(options, option)) is None:
             print(f"{name}: skipped, as it needs --{option}")
             continue

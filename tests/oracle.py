@@ -130,3 +130,15 @@ def classify(distances, y, k, tie_break="first", class_weight=None, **rules):
         winners.append(leaders[0])
         probabilities.append([float(scores[label] / total) for label in classes])
     return np.array(winners), np.array(probabilities)
+
+
+def dino_hits(X, y, queries, truth, k, temperature=0.07):
+    """The numbers of top-1 and top-5 hits of the weighted vote that DINO is evaluated by."""
+    X, queries = (rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in (X, queries))
+    similarities = queries @ X.T
+    nearest = np.argsort(-similarities, axis=1, kind="stable")[:, :k]
+    weights = np.exp(np.take_along_axis(similarities, nearest, axis=1) / temperature)
+    classes, codes = np.unique(y, return_inverse=True)
+    votes = (np.eye(len(classes))[codes[nearest]] * weights[:, :, None]).sum(axis=1)
+    is_hit = classes[np.argsort(-votes, axis=1, kind="stable")] == truth[:, None]
+    return int(is_hit[:, 0].sum()), int(is_hit[:, :5].sum())

@@ -21,9 +21,12 @@ if TYPE_CHECKING:
     from nearkin.estimators.saving import load as load
     from nearkin.estimators.saving import save as save
     from nearkin.estimators.tuned import KNeighborsClassifierCV as KNeighborsClassifierCV
+    from nearkin.estimators.tuned import KNeighborsRegressorCV as KNeighborsRegressorCV
     from nearkin.metrics.divergence import divergence as divergence
     from nearkin.selection.audit import AuditResult as AuditResult
     from nearkin.selection.audit import audit as audit
+    from nearkin.selection.each_k import ScoresByK as ScoresByK
+    from nearkin.selection.leave_one_out import LeaveOneOutRegression as LeaveOneOutRegression
     from nearkin.selection.leave_one_out import LeaveOneOutResult as LeaveOneOutResult
     from nearkin.selection.leave_one_out import leave_one_out as leave_one_out
     from nearkin.voting.explain import Explanation as Explanation
@@ -31,28 +34,31 @@ if TYPE_CHECKING:
 
 # Each name loads on first use: scikit-learn alone takes longer to import than most jobs to run.
 _MODULES = {
-    "KNeighborsTransformer": "estimators.graphs",
-    "RadiusNeighborsTransformer": "estimators.graphs",
-    "kneighbors_graph": "estimators.graphs",
-    "radius_neighbors_graph": "estimators.graphs",
-    "LocalOutlierFactor": "estimators.outliers",
-    "RadiusNeighborsClassifier": "estimators.radius",
-    "RadiusNeighborsRegressor": "estimators.radius",
     "AuditResult": "selection.audit",
     "Explanation": "voting.explain",
     "KNeighborsClassifier": "estimators.neighbors",
     "KNeighborsClassifierCV": "estimators.tuned",
     "KNeighborsRegressor": "estimators.neighbors",
+    "KNeighborsRegressorCV": "estimators.tuned",
+    "KNeighborsTransformer": "estimators.graphs",
+    "LeaveOneOutRegression": "selection.leave_one_out",
     "LeaveOneOutResult": "selection.leave_one_out",
+    "LocalOutlierFactor": "estimators.outliers",
     "MetricLearner": "estimators.learner",
     "NearestNeighbors": "estimators.neighbors",
+    "RadiusNeighborsClassifier": "estimators.radius",
+    "RadiusNeighborsRegressor": "estimators.radius",
+    "RadiusNeighborsTransformer": "estimators.graphs",
+    "ScoresByK": "selection.each_k",
     "Softmax": "voting.weights",
     "TableEncoder": "estimators.encoder",
     "TablePipeline": "estimators.pipeline",
     "audit": "selection.audit",
     "divergence": "metrics.divergence",
+    "kneighbors_graph": "estimators.graphs",
     "leave_one_out": "selection.leave_one_out",
     "load": "estimators.saving",
+    "radius_neighbors_graph": "estimators.graphs",
     "save": "estimators.saving",
 }
 

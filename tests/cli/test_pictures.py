@@ -37,7 +37,7 @@ def test_the_report_in_a_browser(run, pets):
         page.goto(Path("report.html").resolve().as_uri())
         assert page.locator(".verdict").is_visible()
         assert (
-            page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
+            page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 5
         )
 
         suspect = page.locator("details").first

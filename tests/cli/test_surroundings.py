@@ -19,13 +19,15 @@ def test_a_report_under_jupyters_backend_and_a_matplotlibrc(tmp_path):
     settings = tmp_path / "matplotlibrc"
     settings.write_text("text.usetex: True\nsvg.image_inline: False\ntext.color: white\n")
     jupyter = {"MPLBACKEND": "module://matplotlib_inline.backend_inline", "MATPLOTLIBRC": settings}
+    pages = {}
     for name, environment in [
         ("plain", {}),
         ("jupyter", jupyter),
         ("unknown", {"MPLBACKEND": "inline"}),
     ]:
-        output_of(COMMAND, "evaluate", IRIS, "-k", 3, "--report", tmp_path / name, **environment)
-        assert (tmp_path / name).read_bytes() == (tmp_path / "plain").read_bytes()
+        output_of(COMMAND, "evaluate", IRIS, "-k", 3, "--report", tmp_path / "page", **environment)
+        pages[name] = (tmp_path / "page").read_text(encoding="utf-8").partition("Made on")[0]
+    assert pages["jupyter"] == pages["unknown"] == pages["plain"]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="there is no /dev here")

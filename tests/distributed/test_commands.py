@@ -1,6 +1,7 @@
 """The commands on several Parquet files, with and without a cluster."""
 
 import json
+import re
 import tracemalloc
 from dataclasses import replace
 
@@ -70,9 +71,11 @@ def test_a_cluster_gives_the_same_results(folder, cluster, options):
 
 def test_the_report_is_the_same_on_a_cluster(folder, cluster):
     command = ["evaluate", folder / "parts", "-k", 5, "-p", 2, "--report"]
-    run(*command, folder / "local")
-    run(*command, folder / "spread", "--scheduler", cluster.scheduler_address)
-    assert (folder / "spread").read_bytes() == (folder / "local").read_bytes()
+    pages = []
+    for options in ([], ["--scheduler", cluster.scheduler_address]):
+        run(*command, folder / "page", *options)
+        pages.append(re.sub(r"Made on \S+", "", (folder / "page").read_text(encoding="utf-8")))
+    assert pages[0] == pages[1]
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "mahalanobis"])

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from click.testing import CliRunner
 from scipy import sparse
+from sklearn.base import is_regressor
 from sklearn.pipeline import make_pipeline
 
 import nearkin
@@ -107,6 +108,8 @@ def answers(model, queries):
     """Everything that a user can ask of it, as JSON."""
     steps = [step for _, step in getattr(model, "steps", [("", model)])]
     found = {name: getattr(model, name)(queries) for name in METHODS if hasattr(model, name)}
+    if is_regressor(model):  # The release had none.
+        found.pop("explain", None)
     attributes = [
         {name: getattr(step, name) for name in ATTRIBUTES if hasattr(step, name)} for step in steps
     ]

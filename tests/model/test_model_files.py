@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal, assert_equal
 from scipy import sparse
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import Normalizer
 
 import nearkin
 from nearkin import KNeighborsClassifier, KNeighborsClassifierCV, Softmax, load, save
@@ -137,7 +137,7 @@ def test_a_sealed_file_whose_parts_do_not_fit(tmp_path, spoil, loader):
     ("model", "message"),
     [
         (KNeighborsClassifier(weights=np.exp), "holds only data"),
-        (make_pipeline(StandardScaler(), KNeighborsClassifier()), "not StandardScaler"),
+        (make_pipeline(Normalizer(), KNeighborsClassifier()), "not Normalizer"),
     ],
 )
 def test_what_cannot_be_saved_leaves_the_old_file(tmp_path, model, message):

@@ -110,7 +110,11 @@ def use_in_python(path, X):
 
 def use_as_the_command_does(path, X):
     model = load_model(path, RunOptions())
-    model.outcome(np.ones((3, len(model.schema.outputs()))), Outputs(probabilities=True))
+    rows = np.ones((3, len(model.schema.outputs())))
+    if model.is_regressor:
+        model.estimates(rows)
+    else:
+        model.outcome(rows, Outputs(probabilities=True))
 
 
 def check_spoiled(path, seed):

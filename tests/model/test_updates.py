@@ -37,7 +37,7 @@ def answers(model, queries, with_own):
     method = getattr(model, "predict_proba", None) or getattr(model, "predict", model.kneighbors)
     found = [method(queries), method(queries[:1]), *model.kneighbors(queries), model.n_samples_fit_]
     if hasattr(model, "explain"):
-        found += [model.classes_, *(one.rows for one in model.explain(queries[:3]))]
+        found += [getattr(model, "classes_", 0), *(one.rows for one in model.explain(queries[:3]))]
     if hasattr(model, "radius_neighbors"):
         found += [*model.radius_neighbors(queries[:3], return_distance=False)]
     return found + [method(None)] * with_own if with_own else found

@@ -6,6 +6,7 @@ import pytest
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import pdist
 
 from nearkin import KNeighborsClassifier, KNeighborsClassifierCV, plot
 from nearkin.plot import canvas
@@ -88,11 +89,28 @@ def test_the_contour_passes_through_the_kth_neighbour(iris, p):
     assert drawn.explanation.shares.sum() == pytest.approx(1)
 
 
+def test_voters_on_one_spot_are_drawn_apart_and_counted():
+    X = [[1, -2]] * 5 + [[0, 0], [3, 2], [9, 9]]
+    drawn = plot.neighbors(X, list("aaabbabb"), [0, 0], n_neighbors=7, ax=Figure())
+    assert sorted((one.xy, one.get_text()) for one in drawn.ax.texts) == [
+        ((0, 0), "1"),
+        ((1, -2), "2"),
+        ((1, -2), "3"),
+    ]
+    on_top = [one for one in drawn.ax.collections if one.get_zorder() >= 4]
+    pixels = np.vstack([one.get_offset_transform().transform(one.get_offsets()) for one in on_top])
+    assert len(pixels) == 5  # Three piles, one lone voter and the query.
+    assert pdist(pixels).min() > 10
+
+
 def test_the_score_curve_and_the_confusion_matrix(iris):
     model = KNeighborsClassifierCV().fit(*iris)
+    every = plot.score_curve(model, rivals=None, ax=Figure()).to_frame()
+    assert_array_equal(np.sort(every["score"]), np.sort(model.cv_results_["mean_test_score"]))
     curve = plot.score_curve(model, ax=Figure().add_subplot())
-    scores = np.concatenate([line.get_ydata() for line in curve.lines])
-    assert_array_equal(scores, model.cv_results_["mean_test_score"])
+    briers = model.cv_results_["mean_test_neg_brier_score"].reshape(7, -1).max(axis=1)
+    scores = model.cv_results_["mean_test_score"].reshape(7, -1)
+    assert_array_equal([line.get_ydata() for line in curve.lines], scores[(-briers).argsort()[:3]])
     assert curve.choice.get_xydata().tolist() == [
         [model.best_params_["n_neighbors"], model.best_score_]
     ]

@@ -3,6 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 from scipy.optimize import approx_fprime
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_breast_cancer, load_wine
@@ -22,7 +23,7 @@ def hidden_in_noise(rows, seed=0, columns=12):
 
 
 def loss_by_hand(problem, weights, query_count):
-    features, owners, codes, groups = problem
+    features, owners, codes, groups, _ = problem
     own = (features * weights[:, 0]) @ np.eye(3)[owners] if len(owners) else features[:, :0]
     points = np.hstack([own, features @ weights[:, bool(len(owners)) :]])
     odds = np.exp(-np.sqrt(cdist(points[:query_count], points, "sqeuclidean") + nca.SOFTENING))
@@ -43,6 +44,27 @@ def test_the_gradient(owners, width, monkeypatch):
         weights.ravel().astype(float), lambda flat: loss_by_hand(problem, flat.reshape(4, -1), 25)
     )
     found = nca.weight_gradient(problem, weights, rows).ravel()
+    assert_allclose(found, expected, atol=0.02 * abs(expected).max())
+
+
+def test_the_gradient_for_a_numeric_target():
+    random, rows = np.random.default_rng(0), np.arange(60, dtype=np.int32)
+    points, values = (
+        random.standard_normal((60, 2), np.float32),
+        random.standard_t(3, 60).astype("f4"),
+    )
+
+    def errors(flat):
+        odds = np.exp(-np.sqrt(cdist(*[flat.reshape(60, 2)] * 2, "sqeuclidean") + nca.SOFTENING))
+        np.fill_diagonal(odds, 0)
+        return values - odds @ values / odds.sum(axis=1)
+
+    start, freedom = points.ravel().astype(float), float(nca.FREEDOM)
+    scale = np.sqrt(np.mean(errors(start) ** 2) + nca.LEAST_VARIANCE)
+    expected = approx_fprime(
+        start, lambda flat: -stats.t.logpdf(errors(flat) / scale, freedom).mean()
+    )
+    found = nca.point_gradient(points, 0 * rows, rows, values).ravel()
     assert_allclose(found, expected, atol=0.02 * abs(expected).max())
 
 

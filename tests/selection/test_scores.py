@@ -44,7 +44,7 @@ def test_scores_are_scikit_learns_and_influences_their_slopes(name, classes):
     shares = votes / votes.sum(axis=2, keepdims=True)
     own = shares[np.arange(count), :, y]
     rating = SCORERS[name].rate(
-        y, Outcome(shares.argmax(axis=2), shares, y, own, own, (shares**2).sum(axis=2))
+        y, Outcome(shares.argmax(axis=2), shares, y, own, own, (shares**2).sum(axis=2), 0 * own)
     )
 
     reference = REFERENCES.get(name, lambda y, p: metrics.f1_score(y, p.argmax(1)))

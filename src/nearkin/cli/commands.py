@@ -40,6 +40,9 @@ class Commands(click.Group):
         with _own_process():
             return super().main(*arguments, **settings)
 
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # In the order of use, not of the alphabet.
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -58,19 +61,21 @@ class Commands(click.Group):
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="nearkin")
 def main() -> None:
-    """Exact nearest-neighbour classification.
+    """Exact nearest-neighbour classification and regression.
 
-    A TABLE is delimited text, a spreadsheet, Parquet, JSON Lines, SPSS, Stata, ARFF, LIBSVM or npz,
-    compressed or not, or - for standard input. Several files, a folder or a pattern in quotes are
-    read as one table.
+    Start with: nearkin evaluate TABLE
+
+    A TABLE is delimited text, a spreadsheet, Parquet, JSON Lines, SPSS, Stata, ARFF, LIBSVM, npy or
+    npz, compressed or not, or - for standard input. Several files, a folder or a pattern in quotes
+    are read as one table.
     """
 
 
-@main.command()
+@main.command(short_help="Say how well a table's label can be predicted.")
 @options.tables
 @options.training
 def evaluate(**given: Any) -> None:
-    """Classify each row of TABLE by all the others, and say how well that works.
+    """Predict each row of TABLE from all the others, and say how well that works.
 
     Settings that are not given are chosen by that same test.
     """
@@ -79,7 +84,7 @@ def evaluate(**given: Any) -> None:
     training.tune_and_report(given, model_path=None)
 
 
-@main.command()
+@main.command(short_help="Do the same, and save the model.")
 @options.tables
 @click.option(
     "-o", "--output", required=True, type=click.Path(dir_okay=False), help="The model file."
@@ -92,7 +97,7 @@ def fit(output: str, **given: Any) -> None:
     training.tune_and_report(given, model_path=output)
 
 
-@main.command()
+@main.command(short_help="Add a model's predictions to a table.")
 @options.model
 @options.tables
 @click.option(
@@ -112,33 +117,35 @@ def fit(output: str, **given: Any) -> None:
 @click.option(
     "--coverage",
     type=click.FloatRange(0, 1, min_open=True, max_open=True),
-    help="Add a set of classes that holds the true one this often, such as 0.9.",
+    metavar="SHARE",
+    help="Add a set or an interval that holds the true label this often: 0.9, say.",
 )
 @options.reading
 @options.running
 def predict(**given: Any) -> None:
-    """Write TABLE back with MODEL's prediction and its share of the vote."""
+    """Write TABLE back with MODEL's prediction, and how sure and how strange each row is."""
     from nearkin.cli.predict import predict
 
     predict(given)
 
 
-@main.command()
+@main.command(short_help="Score a model on a labelled table.")
 @options.model
 @options.tables
+@options.several_k
 @options.model_label
 @options.scoring
 @options.reading
 @options.device
 @options.as_json
 def score(**given: Any) -> None:
-    """Say how well MODEL classifies the labelled rows of TABLE."""
+    """Say how well MODEL predicts the labelled rows of TABLE."""
     from nearkin.cli import models
 
     models.score(given)
 
 
-@main.command()
+@main.command(short_help="Describe a saved model.")
 @options.model
 @options.as_json
 def info(**given: Any) -> None:
@@ -148,7 +155,7 @@ def info(**given: Any) -> None:
     models.info(given)
 
 
-@main.command()
+@main.command(short_help="Add rows to a model, or remove some.")
 @options.model
 @click.option("--add", type=options.TABLE, multiple=True, metavar="TABLE", help="Labelled rows.")
 @click.option(
@@ -166,11 +173,21 @@ def update(**given: Any) -> None:
     models.update(given)
 
 
-@main.command()
+@main.command(short_help="List the rows whose label looks wrong.")
 @options.tables
 @options.columns
+@click.option(
+    "-k", "--n-neighbors", type=click.IntRange(1), metavar="K", help="How many neighbours vote."
+)
 @options.distance
-@click.option("--top", type=click.IntRange(1), default=20, show_default=True, help="Rows to print.")
+@click.option(
+    "--top",
+    type=click.IntRange(1),
+    default=20,
+    metavar="N",
+    show_default=True,
+    help="Rows to print.",
+)
 @options.reading
 @options.running
 @options.as_json
@@ -217,9 +234,16 @@ def _save(path: str, draw: Callable[[Any], Any]) -> None:
         stream.write(canvas.render(draw, kind))
 
 
-@plot.command()
+@plot.command(short_help="Draw curves of equal distance.")
 @several_p
-@click.option("--center", nargs=2, type=float, default=(0, 0), metavar="X Y")
+@click.option(
+    "--center",
+    nargs=2,
+    type=float,
+    default=(0, 0),
+    metavar="X Y",
+    help="The point to measure from.",
+)
 @click.option("--level", "levels", multiple=True, type=float, help="A distance. May be repeated.")
 @figure_output
 def contours(ps: tuple[Any, ...], center: Any, levels: tuple[float, ...], output: str) -> None:
@@ -230,7 +254,7 @@ def contours(ps: tuple[Any, ...], center: Any, levels: tuple[float, ...], output
     _save(output, lambda figure: contours(list(ps) or None, ax=figure, **look))
 
 
-@plot.command()
+@plot.command(short_help="Draw where each class is predicted.")
 @options.tables
 @figure_output
 @click.option("--columns", metavar="X,Y", help="The two to draw.  [default: the best two]")
@@ -240,7 +264,8 @@ def contours(ps: tuple[Any, ...], center: Any, levels: tuple[float, ...], output
     "ks",
     multiple=True,
     type=click.IntRange(1),
-    help="Repeat it for more panels.",
+    metavar="K",
+    help="How many neighbours vote. Repeat it for more panels.",
 )
 @several_p
 @options.weights
@@ -258,9 +283,12 @@ def regions(output: str, columns: str | None, ks: Any, ps: Any, **given: Any) ->
     from nearkin.cli import terminal, training
     from nearkin.plot.tables import draw_regions
 
-    terminal.refuse_overwriting(output, *given["tables"])
+    terminal.refuse_overwriting(output, *given["tables"], given["labels"])
     terminal.start_progress()
-    data, names = training.read_dataset(given), columns.split(",") if columns else []
+    data, names = (
+        training.read_dataset(given, spreads_arrays=True),
+        columns.split(",") if columns else [],
+    )
     tuning = training.tuning_options(given, data)
     look = {name: given[name] for name in ("shade", "step", "margin")}
     _save(output, lambda figure: draw_regions(figure, data, names, tuning, ks, ps, **look))

@@ -11,6 +11,7 @@ from nearkin.cli import summary
 from nearkin.cli.options import say
 from nearkin.cli.terminal import (
     check_output,
+    listed_ks,
     reading_options,
     refuse_overwriting,
     run_options,
@@ -21,9 +22,10 @@ from nearkin.model.file import load_model, model_of_steps, read, rewrite
 from nearkin.model.model import Model
 from nearkin.search.index import RunOptions
 from nearkin.selection.tables import ids_in, unlabelled_note, unseen_notes
-from nearkin.selection.testing import encode_test_table, labels_in
+from nearkin.selection.testing import asked_scorer, encode_test_table, labels_in, targets_in
 from nearkin.support.arrays import Array
 from nearkin.tables.label import read_classes
+from nearkin.tables.label_file import with_labels
 from nearkin.tables.read import read_table
 from nearkin.tables.schema import Schema
 from nearkin.tables.spelling import DistinctCells
@@ -31,25 +33,34 @@ from nearkin.tables.table import Table, counted, listed
 from nearkin.tables.values import Conventions
 
 
-def _read(model: Model, paths: Any, given: dict[str, Any]) -> tuple[Schema, Table, Conventions]:
+def _read(
+    model: Model, paths: Any, given: dict[str, Any], part: str | None = None
+) -> tuple[Schema, Table, Conventions]:
     assert model.schema is not None
-    schema = dataclasses.replace(model.schema, label=given["label"] or model.schema.label)
-    how, conventions = reading_options(given, [column.name for column in schema.columns])
-    return schema, read_table(paths, dataclasses.replace(how, keeps_text=True)), conventions
+    assert model.ids is not None
+    label = given["label"] or model.schema.label
+    how, conventions = reading_options(given, [column.name for column in model.schema.columns])
+    table = read_table(paths, dataclasses.replace(how, keeps_text=True, part=part))
+    if given["labels"]:
+        table = with_labels(table, given["labels"], how, label, [model.ids.name])
+        label = table.label
+    return dataclasses.replace(model.schema, label=label), table, conventions
 
 
 def score(given: dict[str, Any]) -> None:
     start_progress()
     model = load_model(given["model"], run_options(given))
-    schema, table, conventions = _read(model, given["tables"], given)
+    schema, table, conventions = _read(model, given["tables"], given, "test")
+    labels = None if model.is_regressor else model.class_targets[0].labels
     scoring = given["scoring"] or (model.tuning and model.tuning.options.get("scoring"))
-    rows = encode_test_table(schema, model.classes, table, conventions)
-    test = rows.score(model, model.class_targets[0].labels, scoring)
+    classes = labels and labels.classes
+    rows = encode_test_table(schema, classes, table, conventions)
+    test = rows.score(model, asked_scorer(scoring, labels), listed_ks(given))
     if given["as_json"]:
-        classes = {"classes": [*map(str, model.classes)]}
-        click.echo(json.dumps(classes | summary.test_as_data(test)))
+        named = {} if classes is None else {"classes": [*map(str, classes)]}
+        click.echo(json.dumps(named | summary.test_as_data(test)))
     else:
-        say("\n".join(summary.test_as_lines(test, model.classes)))
+        say("\n".join(summary.test_as_lines(test, classes)))
 
 
 def info(given: dict[str, Any]) -> None:
@@ -63,7 +74,7 @@ def info(given: dict[str, Any]) -> None:
 def update(given: dict[str, Any]) -> None:
     if not (given["add"] or given["remove"]):
         raise ValueError("There is nothing to do. Give --add TABLE or --remove ID.")
-    refuse_overwriting(given["output"], *given["add"])
+    refuse_overwriting(given["output"], *given["add"], given["labels"])
     check_output(given["output"], is_model=True)
     start_progress()
     steps, is_pipeline = read(given["model"], RunOptions())
@@ -83,21 +94,23 @@ def update(given: dict[str, Any]) -> None:
 def _with_table(
     model: Model, schema: Schema, table: Table, conventions: Conventions
 ) -> tuple[Model, list[str]]:
-    name, cells = labels_in(table, schema, conventions)
-    if cells.is_missing.all():
-        raise ValueError(f"No row of the table to add has a label in column {name!r}.")
-    y, is_labelled = _as_classes(name, cells, model.classes)
+    if model.is_regressor:
+        y, is_labelled = targets_in(table, schema, conventions)
+    else:
+        y, is_labelled = _as_classes(*labels_in(table, schema, conventions), model.classes)
     table = table.where(is_labelled)
     encoded, has_ids = schema.encode(table, conventions), model.ids and model.ids.is_column
     ids = ids_in(schema.named(table), model.ids.name) if model.ids and has_ids else None
     notes = table.notes + unlabelled_note(np.count_nonzero(~is_labelled)) + encoded.notes
-    if new := sorted(set(y.tolist()) - set(model.classes.tolist())):
+    if not model.is_regressor and (new := sorted(set(y.tolist()) - set(model.classes.tolist()))):
         notes.append(f"added {counted(len(new), 'new label')}: {listed(new)}")
     return updates.extended(model, encoded.X, y, ids=ids), notes + unseen_notes(encoded.unseen)
 
 
 def _as_classes(name: str, cells: DistinctCells, classes: Array) -> tuple[Array, Array]:
     """The labels in the model's own spelling and type, and which rows have one."""
+    if cells.is_missing.all():
+        raise ValueError(f"No row of the table to add has a label in column {name!r}.")
     (found, codes), is_labelled, _ = read_classes(name, cells)
     places = cells.match([*map(str, classes)])[cells.places][is_labelled]
     new = [str(label) for label in found[codes[places < 0]]]

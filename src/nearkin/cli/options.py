@@ -13,6 +13,8 @@ from typing import Any
 
 import click
 
+GENERAL = "Options"
+
 
 def say(text: str, *, err: bool = False) -> None:
     """Prints text with any control characters escaped, as they may come from a user's cells."""
@@ -24,7 +26,7 @@ def say(text: str, *, err: bool = False) -> None:
 class Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Click would keep the last value of an option that is given twice, and say nothing."""
-        args = _with_learning_value(args)
+        ctx.meta["arguments"], args = list(args), _with_learning_value(args)
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         for option, count in Counter(given).items():
             is_switch = getattr(option, "is_flag", False) and not option.secondary_opts
@@ -32,6 +34,16 @@ class Command(click.Command):
                 names = "/".join(option.opts + option.secondary_opts)
                 raise click.UsageError(f"{names} is given {count} times, but takes one value.", ctx)
         return super().parse_args(ctx, args)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Lists the options under a heading for each subject."""
+        sections: dict[str, list[tuple[str, str]]] = {GENERAL: []}
+        for option in self.get_params(ctx):
+            if record := option.get_help_record(ctx):
+                sections.setdefault(getattr(option, "subject", GENERAL), []).append(record)
+        for subject, records in sections.items():
+            with formatter.section(subject):
+                formatter.write_dl(records, col_max=26)
 
 
 def _with_learning_value(args: list[str]) -> list[str]:
@@ -53,7 +65,10 @@ TABLE = _Table(exists=True, allow_dash=True)
 tables = click.argument("tables", nargs=-1, required=True, type=TABLE, metavar="TABLE...")
 WEIGHTS = ["uniform", "distance", "inverse_square", "gaussian", "epanechnikov", "cubic", "softmax"]
 SCORES = ["accuracy", "balanced_accuracy", "f1", "f1_macro", "matthews_corrcoef", "roc_auc"]
-SCORES += ["average_precision", "neg_brier_score", "neg_log_loss"]
+SCORES += ["average_precision", "neg_brier_score", "neg_log_loss", "r2"]
+SCORES += ["neg_mean_absolute_error", "neg_mean_squared_error", "neg_root_mean_squared_error"]
+SCALES = ["none", "standard", "nonbinary", "robust", "rank"]
+FORMATS = ["delimited", "json", "arff", "libsvm"]
 LEARNING = {kind: kind for kind in ("auto", "stretched", "diagonal", "full")} | {
     "true": True,
     "false": False,
@@ -72,6 +87,16 @@ def parse_p(text: str) -> Any:
         raise click.BadParameter(
             f"{text!r} is not a number, inf, or a matrix such as [[2,1],[1,2]]."
         ) from None
+
+
+def _several(one: Any) -> Callable[[str], Any]:
+    """Parses one value, or a list from values with commas between them."""
+
+    def parse(text: str) -> Any:
+        values = [one.convert(item.strip(), None, None) for item in text.split(",")]
+        return values if values[1:] else values[0]
+
+    return parse
 
 
 def _named_numbers(text: str) -> list[tuple[str, float]]:
@@ -125,10 +150,15 @@ def _parse_ordinal(text: str) -> tuple[str, list[str]]:
     return columns, next(csv.reader([levels], skipinitialspace=True))
 
 
-def _together(*options: Any) -> Callable[[Any], Any]:
+def _group(subject: str, *options: Any) -> Callable[[Any], Any]:
+    """One decorator for several options. Those that have no subject yet get this one."""
+
     def decorate(command: Any) -> Any:
-        for option in reversed(options):
-            command = option(command)
+        for one in reversed(options):
+            known = len(getattr(command, "__click_params__", []))
+            command = one(command)
+            for added in command.__click_params__[known:]:
+                vars(added).setdefault("subject", subject)
         return command
 
     return decorate
@@ -138,7 +168,16 @@ def _columns(name: str, text: str) -> Any:
     return click.option(name, multiple=True, metavar="COLUMNS", help=text)
 
 
-reading = _together(
+def _names(choices: list[str]) -> str:
+    return f"{', '.join(choices[:-1])} or {choices[-1]}."
+
+
+COLUMNS, SETTINGS = "The columns", "Settings (chosen for you unless you give them)"
+JUDGING, RUNNING = "Judging the model", "Where to run"
+FILE = click.Path(dir_okay=False)
+
+reading = _group(
+    "Reading files (detected unless you say)",
     click.option("--header/--no-header", default=None, help="Whether the table has a header."),
     click.option("--header-row", type=click.IntRange(1), metavar="N", help="The header's line."),
     click.option(
@@ -149,7 +188,7 @@ reading = _together(
         help="Lines to leave out, such as 2-3,10.",
     ),
     click.option(
-        "--format", type=_choice(["delimited", "json", "arff", "libsvm"]), help="Of a text file."
+        "--format", type=_choice(FORMATS), metavar="NAME", help=f"Of a text file: {_names(FORMATS)}"
     ),
     click.option(
         "--separator", type=_parse_separator, metavar="CHAR", help="A character, tab or space."
@@ -166,8 +205,15 @@ reading = _together(
     click.option("--dates", type=_choice(["dmy", "mdy"]), help="How to read 01/02/2024."),
 )
 
-columns = _together(
-    click.option("--label", metavar="COLUMN", help="The column of classes.  [default: the last]"),
+_labels = click.option(
+    "--labels", type=TABLE, metavar="FILE", help="A label for each row, if the table has none."
+)
+columns = _group(
+    COLUMNS,
+    click.option("--label", metavar="COLUMN", help="The column to predict.  [default: the last]"),
+    _labels,
+    click.option("--id", metavar="COLUMN", help="Names the rows.  [default: their lines]"),
+    click.option("--group", metavar="COLUMN", help="Rows that share it are held out together."),
     _columns("--drop", "Columns to leave out."),
     _columns("--keep", "Columns to use although they look like ids."),
     _columns("--numeric", "Columns whose values are numbers."),
@@ -180,28 +226,98 @@ columns = _together(
         metavar="COLUMNS=LEVELS",
         help="Ordered categories, such as size=S,M,L.",
     ),
-    click.option("--group", metavar="COLUMN", help="Rows that share it are held out together."),
-    click.option("--id", metavar="COLUMN", help="Names the rows.  [default: their lines]"),
 )
-scoring = click.option("--scoring", type=_choice(SCORES), help="The score to judge by.")
-
-weights = click.option("--weights", type=_choice(WEIGHTS), help="How votes fall off with distance.")
-scale = click.option(
-    "--scale",
-    type=_choice(["none", "standard", "nonbinary", "robust", "rank"]),
-    help="How the columns are put on one scale.",
+model_label = _group(
+    COLUMNS,
+    click.option("--label", metavar="COLUMN", help="The true labels.  [default: as in training]"),
+    _labels,
 )
 
-distance = _together(
-    click.option("-k", "--n-neighbors", type=click.IntRange(1), help="How many neighbours vote."),
-    click.option("-p", type=parse_p, metavar="P", help="Above 0, inf, or W as '[[2,1],[1,2]]'."),
+weights = _group(
+    SETTINGS,
+    click.option(
+        "--weights",
+        type=_choice(WEIGHTS),
+        metavar="NAME",
+        help=f"How votes fall off with distance: {_names(WEIGHTS)}",
+    ),
+)
+scale = _group(
+    SETTINGS,
+    click.option(
+        "--scale",
+        type=_choice(SCALES),
+        metavar="NAME",
+        help=f"How columns are put on one scale: {_names(SCALES)}",
+    ),
+)
+several_k = click.option(
+    "-k",
+    "--n-neighbors",
+    type=_several(click.IntRange(1)),
+    metavar="K[,K...]",
+    help="How many neighbours vote. With a list, the test table gets a score for each.",
+)
+distance = _group(
+    SETTINGS,
+    click.option(
+        "-p",
+        type=parse_p,
+        metavar="P",
+        help="The Minkowski power: above 0, inf, or W as '[[2,1],[1,2]]'.",
+    ),
+    click.option(
+        "--metric",
+        type=_several(click.types.FuncParamType(str.casefold)),
+        metavar="NAME[,...]",
+        help="Another distance, by scikit-learn's name, such as cosine.",
+    ),
     scale,
 )
-
-choosing = _together(
+settings = _group(
+    SETTINGS,
+    several_k,
+    distance,
     weights,
-    scoring,
+    click.option(
+        "--temperature",
+        type=_several(click.FloatRange(0, min_open=True)),
+        metavar="T[,T...]",
+        help="Asks for softmax weights, exp(-distance / T).",
+    ),
+    click.option(
+        "--learn-metric",
+        type=_choice([*LEARNING]),
+        metavar="[KIND]",
+        callback=lambda _context, _option, word: LEARNING.get(word),
+        help=f"What to learn from the labels: {_names([*LEARNING])} On its own it means true.",
+    ),
+    click.option(
+        "--penalty",
+        type=click.FloatRange(0),
+        metavar="NUMBER",
+        help="How firmly learning is held back.",
+    ),
+    click.option(
+        "--calibrate/--no-calibrate", default=None, help="Whether a prior has a share of each vote."
+    ),
+)
+
+scoring = _group(
+    JUDGING,
+    click.option(
+        "--scoring", type=_choice(SCORES), metavar="NAME", help=f"The score: {_names(SCORES)}"
+    ),
+)
+judging = _group(
+    JUDGING,
+    click.option(
+        "--test", type=TABLE, metavar="TABLE", help="A labelled table to score the model on."
+    ),
+    click.option("--test-labels", type=TABLE, metavar="FILE", help="Its labels, as for --labels."),
+    click.option("--test-sheet", metavar="SHEET", help="Its sheet.  [default: as --sheet]"),
     click.option("--time", metavar="COLUMN", help="Tests only later rows, each on earlier ones."),
+    scoring,
     click.option(
         "--cost",
         type=_parse_cost,
@@ -214,30 +330,26 @@ choosing = _together(
         metavar="TEXT",
         help="'balanced', or yes=3,no=1.",
     ),
-    click.option(
-        "--learn-metric",
-        type=_choice([*LEARNING]),
-        callback=lambda _context, _option, word: LEARNING.get(word),
-        help="The kind of distance to learn from the labels. On its own it means true.",
-    ),
-    click.option("--penalty", type=click.FloatRange(0), help="How firmly learning is held back."),
-    click.option(
-        "--calibrate/--no-calibrate", default=None, help="Whether a prior has a share of each vote."
-    ),
-    click.option("--test", type=TABLE, help="A labelled table to score the model on."),
-    click.option("--test-sheet", metavar="SHEET", help="Its sheet.  [default: as --sheet]"),
-    click.option("--report", type=click.Path(dir_okay=False), help="Also write this HTML page."),
 )
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
-
 model = click.argument("model", type=click.Path(exists=True, dir_okay=False))
-model_label = click.option(
-    "--label", metavar="COLUMN", help="The classes.  [default: as in training]"
+device = _group(
+    RUNNING, click.option("--device", default="cpu", metavar="NAME", help="cpu, or cuda for a GPU.")
 )
-device = click.option("--device", default="cpu", metavar="NAME", help="cpu, or cuda for a GPU.")
-running = _together(
+running = _group(
+    RUNNING,
     device,
     click.option("--scheduler", metavar="ADDRESS", help="Of a Dask cluster to work on."),
 )
-training = _together(columns, distance, choosing, reading, running, as_json)
+training = _group(
+    GENERAL,
+    click.option("--regress", is_flag=True, help="The label is a number to predict, not a class."),
+    click.option("--report", type=FILE, help="Also write this HTML page."),
+    as_json,
+    columns,
+    judging,
+    settings,
+    reading,
+    running,
+)

@@ -3,7 +3,7 @@
 import contextlib
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,12 +19,13 @@ from nearkin.selection.tables import ids_in, unseen_notes
 from nearkin.support import threads
 from nearkin.support.arrays import Array
 from nearkin.support.files import replacing
+from nearkin.support.frames import frame_of, shown
 from nearkin.support.progress import Progress
-from nearkin.tables.frames import frame_of
 from nearkin.tables.read import read_slices
 from nearkin.tables.schema import Schema
 from nearkin.tables.table import Table, matching_names, unique_names
 from nearkin.tables.values import Conventions, DecimalMarks
+from nearkin.tables.vectors import is_vector_type
 from nearkin.tables.write import Writer, parquet_writer, sheet_writer, text_writer
 from nearkin.voting.classify import Outputs, blank_outcome
 from nearkin.voting.explain import Explanation
@@ -38,12 +39,14 @@ MOST_VOTERS_SHOWN = 10
 BINARY_WRITERS = {".parquet": parquet_writer, ".xlsx": sheet_writer}
 
 # Delimited text under one of these names would only look damaged.
-UNWRITTEN = {".xls", ".ods", ".npz", ".arff", ".json", ".jsonl", ".sav", ".dta"}
+UNWRITTEN = {".xls", ".ods", ".npy", ".npz", ".arff", ".json", ".jsonl", ".sav", ".dta"}
 UNWRITTEN |= {".gz", ".bz2", ".xz", ".zip"}
 
 
 # A row counts as strange from this novelty on.
 STRANGE = 0.99
+
+Answers = dict[str, pl.Series]
 
 
 class Extras(NamedTuple):
@@ -54,6 +57,7 @@ class Extras(NamedTuple):
     are_text: bool = True  # If so, shares are written with the table's own decimal mark.
     coverage: float | None = None
     write_reasons: Writer | None = None
+    keeps_vectors: bool = False
 
 
 def predict(given: dict[str, Any]) -> None:
@@ -67,6 +71,8 @@ def predict(given: dict[str, Any]) -> None:
     progress = start_progress()
     model = load_model(given["model"], run_options(given), on_cluster=bool(given["scheduler"]))
     assert model.schema is not None
+    if given["proba"] and model.is_regressor:
+        raise ValueError("--proba is for classes. For an interval around a number, use --coverage.")
     if given["coverage"]:
         model.held_out_record()
     how, conventions = reading_options(given, [column.name for column in model.schema.columns])
@@ -74,7 +80,14 @@ def predict(given: dict[str, Any]) -> None:
     with contextlib.ExitStack() as stack:
         write = stack.enter_context(_writer(output, given["raw"]))
         write_reasons = stack.enter_context(_writer(reasons, given["raw"])) if reasons else None
-        extras = Extras(given["proba"], given["explain"], is_text, given["coverage"], write_reasons)
+        extras = Extras(
+            given["proba"],
+            given["explain"],
+            is_text,
+            given["coverage"],
+            write_reasons,
+            _suffix(output) == ".parquet",
+        )
         notes = predict_into(write, model, slices, conventions, extras, progress)
     for note in notes:
         say(f"Note: {note}", err=True)
@@ -109,8 +122,8 @@ def predict_into(
     assert schema is not None
     notes: dict[str, None] = {}
     unseen, tally = Counter[str](), Counter[str]()
-    written, names = 0, pl.Series([str(label) for label in model.classes])
-    width = max(len(schema.outputs()), len(names) * _needs_probabilities(model, extras))
+    written, width = 0, len(schema.outputs())
+    width = max(width, len(model.classes)) if _needs_probabilities(model, extras) else width
     width *= 8 if extras.explanations or extras.write_reasons else 1
     for table in slices:
         notes |= dict.fromkeys(table.notes)
@@ -121,59 +134,105 @@ def predict_into(
             encoded = schema.encode(piece.where(is_filled), conventions)
             notes |= dict.fromkeys(encoded.notes)
             unseen += encoded.unseen
-            answers = _answers(model, names, encoded.X, extras, tally)
-            answers = {name: _with_mark(one, has_commas) for name, one in answers.items()}
-            if extras.write_reasons and len(encoded.X):
-                _write_reasons(
-                    extras.write_reasons, model, piece.where(is_filled), encoded.X, answers
-                )
-            write(*_side_by_side(piece, _shown(piece, schema), answers, is_filled), table.separator)
+            explains = len(encoded.X) and (extras.explanations or extras.write_reasons)
+            reasons = model.explain(encoded.X)[0] if explains else []
+            answers = _answers(model, encoded.X, reasons, extras, tally)
+            if extras.write_reasons and len(reasons):
+                filled = piece.where(is_filled)
+                frame = _reasons_frame(model, filled, encoded.X, reasons, answers["prediction"])
+                extras.write_reasons(_with_marks(frame, has_commas), frame.columns, table.separator)
+            added = _with_marks(pl.DataFrame(answers), has_commas)
+            write(*_side_by_side(*_shown(piece, schema, extras), added, is_filled), table.separator)
             written += len(is_filled)
             if progress.is_shown:
                 say(f"{written:,} rows", err=True)
     if not written:
         raise ValueError("The table has a header but no rows.")
-    return [*notes, *unseen_notes(unseen), *_tally_notes(tally, extras)]
+    return [*notes, *unseen_notes(unseen), *_tally_notes(tally)]
 
 
-def _shown(table: Table, schema: Schema) -> pl.DataFrame:
-    """The table's own columns, as they are to be written back."""
+def _shown(table: Table, schema: Schema, extras: Extras) -> tuple[pl.DataFrame, Sequence[str]]:
+    """The table's own columns as they are to be written back, and their header."""
     frame = schema.named(table).frame
-    if not table.absent_is_zero:
-        return frame
-    # Slices of such a file differ in their columns, so all show the training table's.
-    names = schema.source_names
-    return frame.select(
-        pl.col(name) if name in frame else pl.lit(0.0).alias(name) for name in names
-    )
+    if table.absent_is_zero:  # Slices of such a file differ in their columns.
+        names = schema.source_names
+        return frame.select(
+            pl.col(one) if one in frame else pl.lit(0.0).alias(one) for one in names
+        ), names
+    # Only Parquet can hold vectors. A list that training dropped is still passed on as text.
+    passed = set(schema.source_names) - {one.name for one in schema.vectors}
+    uses_vectors = schema.vectors or not any(name in frame for name in schema.cell_names)
+    kept = [
+        j
+        for j, one in enumerate(frame)
+        if extras.keeps_vectors
+        or one.name in passed
+        or not (uses_vectors and is_vector_type(one.dtype))
+    ]
+    header = table.header or frame.columns
+    return frame.select(pl.nth(kept)), [header[j] for j in kept]
 
 
 def _side_by_side(
-    table: Table, shown: pl.DataFrame, answers: dict[str, pl.Series], is_filled: Array
+    own: pl.DataFrame, header: Sequence[str], answers: pl.DataFrame, is_filled: Array
 ) -> tuple[pl.DataFrame, list[str]]:
     """The rows with their answers, and the header to write over them."""
     places = pl.Series(np.where(is_filled, is_filled.cumsum() - 1, np.nan), nan_to_null=True)
-    added = [one.gather(places.cast(pl.Int64)) for one in answers.values()]
-    columns = unique_names([*shown.columns, *answers])
-    typed = table.header if table.header and not table.absent_is_zero else shown.columns
-    frame = pl.DataFrame(dict(zip(columns, [*shown, *added], strict=True)))
-    return frame, [*typed, *columns[shown.width :]]
+    added = [one.gather(places.cast(pl.Int64)) for one in answers]
+    columns = unique_names([*own.columns, *answers.columns])
+    frame = pl.DataFrame(dict(zip(columns, [*own, *added], strict=True)))
+    return frame, [*header, *columns[own.width :]]
 
 
 def _needs_probabilities(model: Model, extras: Extras) -> bool:
-    return bool(extras.probabilities or extras.coverage or model.cost is not None)
+    is_asked = extras.probabilities or extras.coverage or model.cost is not None
+    return bool(is_asked) and not model.is_regressor
 
 
-def _with_mark(column: pl.Series, has_commas: bool) -> pl.Series:
-    if not (has_commas and column.dtype.is_float()):
-        return column
-    return column.cast(pl.String).str.replace(".", ",", literal=True)
+def _with_marks(frame: pl.DataFrame, has_commas: bool) -> pl.DataFrame:
+    """With decimal commas, if the table has those."""
+    if not has_commas:
+        return frame
+    return frame.with_columns(
+        one.cast(pl.String).str.replace(".", ",", literal=True)
+        for one in frame
+        if one.dtype.is_float()
+    )
 
 
 def _answers(
-    model: Model, names: pl.Series, X: Array, extras: Extras, tally: Counter[str]
+    model: Model, X: Array, reasons: Sequence[Explanation], extras: Extras, tally: Counter[str]
 ) -> dict[str, pl.Series]:
     """The columns to add. It also counts the rows that are strange or unsure."""
+    novelty = model.novelty(X) if model.held_out and len(X) else np.empty(0)
+    if model.is_regressor:
+        answers, last = _number_answers(model, X, extras)
+    else:
+        answers, last = _class_answers(model, X, novelty, extras, tally)
+    if extras.explanations:
+        answers["neighbors"] = pl.Series([_voters(model, why) for why in reasons], dtype=pl.String)
+    if model.held_out:
+        answers["novelty"] = pl.Series(novelty.round(4))
+        tally.update(rows=len(X), strange=int(np.count_nonzero(novelty >= STRANGE)))
+    return answers | last
+
+
+def _number_answers(model: Model, X: Array, extras: Extras) -> tuple[Answers, Answers]:
+    means, spreads = model.estimates(X) if len(X) else np.empty((2, 0))
+    columns = {"prediction": means}
+    if extras.coverage:
+        low, high = model.held_out_record().intervals(means, spreads, extras.coverage).T
+        columns |= {"low": low, "high": high}
+    # Ten digits hide the rounding of a mean, and keep more than any target has.
+    rounded = {name: [float(f"{x:.10g}") for x in one.tolist()] for name, one in columns.items()}
+    return {name: pl.Series(one, dtype=pl.Float64) for name, one in rounded.items()}, {}
+
+
+def _class_answers(
+    model: Model, X: Array, novelty: Array, extras: Extras, tally: Counter[str]
+) -> tuple[Answers, Answers]:
+    """The first columns, and those that come after all the others."""
+    names = pl.Series([str(label) for label in model.classes])
     # The winner's share is the higher of any one class's and its best rival's. That spares a
     # probability for every class.
     outputs = Outputs(_needs_probabilities(model, extras), np.zeros(len(X), np.int32))
@@ -190,19 +249,12 @@ def _answers(
     if extras.probabilities:
         pairs = zip(names, outcome.probabilities.T, strict=True)
         answers |= {f"proba_{name}": pl.Series(column.round(6)) for name, column in pairs}
-    if extras.explanations:
-        voters = [_voters(model, why) for why in model.explain(X)[0]] if len(X) else []
-        answers["neighbors"] = pl.Series(voters, dtype=pl.String)
-    if model.held_out:
-        novelty = model.novelty(X) if len(X) else np.empty(0)
-        answers["novelty"] = pl.Series(novelty.round(4))
-        tally.update(rows=len(X), strange=int(np.count_nonzero(novelty >= STRANGE)))
-        if extras.coverage:
-            sets = model.held_out.sets(outcome.probabilities, novelty, extras.coverage)
-            sizes = sets.sum(axis=1)
-            answers |= {"prediction_set": _listed_sets(sets, names), "set_size": pl.Series(sizes)}
-            tally.update(several=int((sizes > 1).sum()), none=int((sizes == 0).sum()))
-    return answers
+    if not extras.coverage:
+        return answers, {}
+    sets = model.held_out_record().sets(outcome.probabilities, novelty, extras.coverage)
+    sizes = sets.sum(axis=1)
+    tally.update(sets=len(sizes), several=int((sizes > 1).sum()), none=int((sizes == 0).sum()))
+    return answers, {"prediction_set": _listed_sets(sets, names), "set_size": pl.Series(sizes)}
 
 
 def _listed_sets(sets: Array, names: pl.Series) -> pl.Series:
@@ -210,7 +262,7 @@ def _listed_sets(sets: Array, names: pl.Series) -> pl.Series:
     return pl.Series([" | ".join(labels[members]) for members in sets], dtype=pl.String)
 
 
-def _tally_notes(tally: Counter[str], extras: Extras) -> list[str]:
+def _tally_notes(tally: Counter[str]) -> list[str]:
     strange = (
         f"{tally['strange']:,} of {tally['rows']:,} rows are strange, with a novelty of {STRANGE} "
         f"or more. Of rows like the training rows, about {1 - STRANGE:.0%} would be."
@@ -219,20 +271,20 @@ def _tally_notes(tally: Counter[str], extras: Extras) -> list[str]:
         f"{tally['several']:,} of {tally['rows']:,} rows are unsure, with several classes in their "
         f"set, and {tally['none']:,} have none."
     )
-    return [strange] * bool(tally["strange"]) + [unsure] * bool(extras.coverage)
+    return [strange] * bool(tally["strange"]) + [unsure] * bool(tally["sets"])
 
 
 def _voters(model: Model, why: Explanation) -> str:
     assert model.ids is not None
-    shown = slice(MOST_VOTERS_SHOWN)
+    some = slice(MOST_VOTERS_SHOWN)
     columns = (
-        model.ids_of(why.rows[shown]),
-        why.labels[shown],
-        why.distances[shown],
-        why.shares[shown],
+        model.ids_of(why.rows[some]),
+        why.labels[some],
+        why.distances[some],
+        why.shares[some],
     )
     parts = [
-        f"{model.ids.name} {name}: {label} (distance {distance:.3g}, share {share:.3g})"
+        f"{model.ids.name} {name}: {shown(label)} (distance {distance:.3g}, share {share:.3g})"
         for name, label, distance, share in zip(*(one.tolist() for one in columns), strict=True)
     ]
     if more := len(why.rows) - len(parts):
@@ -240,22 +292,18 @@ def _voters(model: Model, why: Explanation) -> str:
     return " | ".join(parts + [f"prior (share {why.prior_share:.3g})"] * bool(why.prior_share))
 
 
-def _write_reasons(
-    write: Writer, model: Model, table: Table, X: Array, answers: dict[str, pl.Series]
-) -> None:
+def _reasons_frame(
+    model: Model, table: Table, X: Array, reasons: Sequence[Explanation], predictions: pl.Series
+) -> pl.DataFrame:
     """A query is named by its id if the table has that column, and otherwise by its line."""
     assert model.schema is not None
     assert model.ids is not None
     table = model.schema.named(table)
     has_ids = model.ids.is_column and matching_names(model.ids.name, table.frame.columns)
     query_ids = ids_in(table, model.ids.name if has_ids else None)
-    columns = Explanations(model.explain(X)[0], model, X, None, query_ids).columns(
-        MOST_VOTERS_SHOWN
-    )
+    columns = Explanations(reasons, model, X, None, query_ids).columns(MOST_VOTERS_SHOWN)
     columns |= {name: columns[name].round(6) for name in ("share", "distance")}
     frame, owners = frame_of(columns), (columns["rank"] == 1).cumsum() - 1
-    parts = [frame["query"], answers["prediction"].gather(owners), *frame.drop("query")]
+    parts = [frame["query"], predictions.gather(owners), *frame.drop("query")]
     header = unique_names(["query", "prediction", *frame.columns[1:]])
-    has_commas = answers["vote_share"].dtype == pl.String
-    parts = [_with_mark(one, has_commas) for one in parts]
-    write(pl.DataFrame(dict(zip(header, parts, strict=True))), header, table.separator)
+    return pl.DataFrame(dict(zip(header, parts, strict=True)))

@@ -19,6 +19,7 @@ from nearkin.support.progress import Progress
 from nearkin.tables.layout import ReadOptions
 from nearkin.tables.parquet import files_of
 from nearkin.tables.values import Conventions
+from nearkin.tables.vectors import POSITIONAL_NAME
 
 # Work that ends sooner than this shows no progress.
 QUIET_SECONDS = 3.0
@@ -48,8 +49,14 @@ def reading_options(given: dict[str, Any], names: list[str]) -> tuple[ReadOption
         [lines for ranges in given["skip_rows"] for lines in ranges],
         **{name: given[name] for name in ("format", "separator", "sheet", "encoding")},
         known_names=names,
+        spreads_arrays=bool(names) and all(map(POSITIONAL_NAME.fullmatch, names)),
     )
     return how, Conventions(given["na"], given["decimal"], given["dates"], given["not_na"])
+
+
+def listed_ks(given: dict[str, Any]) -> list[int]:
+    ks = given.get("n_neighbors") or []
+    return ks if isinstance(ks, list) else [ks]
 
 
 def run_options(given: dict[str, Any]) -> RunOptions:

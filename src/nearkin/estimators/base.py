@@ -19,10 +19,13 @@ from nearkin.model import updates
 from nearkin.model.model import Model
 from nearkin.model.reasons import Explanations
 from nearkin.search.index import RunOptions
+from nearkin.selection.candidates import checked_ks
+from nearkin.selection.each_k import USUAL_KS, ScoresByK, scores_of, swept, truth_for
 from nearkin.support.arrays import Array
+from nearkin.support.frames import library_of
 from nearkin.support.ids import RowIds, ids_of
 from nearkin.support.lazy import in_memory
-from nearkin.support.types import Device, MatrixLike
+from nearkin.support.types import Device, MatrixLike, OneOrMany
 from nearkin.support.validation import on_host
 from nearkin.voting.rules import VoteSettings
 
@@ -194,11 +197,31 @@ class PredictorMixin(ModelMixin):
 class VoteMixin(PredictorMixin, KNeighborsMixin):
     """For the estimators in which the k nearest rows vote."""
 
+    def score_each_k(
+        self, X: MatrixLike | None, y: ArrayLike, n_neighbors: OneOrMany[int] = USUAL_KS
+    ) -> ScoresByK:
+        """The scores on X under each of several k, all from one search. The model stays as it is.
+
+        A classifier gets its top-1 and top-5 accuracy. Classes of equal probability rank in the
+        order of `classes_`. With None for X, each training row is scored by all the others.
+
+        Examples
+        --------
+        >>> from nearkin import KNeighborsClassifier
+        >>> model = KNeighborsClassifier(1).fit([[0], [3], [4], [5]], list("abbb"))
+        >>> model.score_each_k([[1], [6]], list("ab"), [1, 3]).scores["accuracy"].tolist()
+        [1.0, 0.5]
+        """
+        (X, y), ks = in_memory(X, y), checked_ks(n_neighbors)
+        model = self._model_for(X)
+        truth = truth_for(model, y, model.index.shape[0] if X is None else _row_count(X))
+        return ScoresByK(ks, scores_of(swept(model, X, truth, ks), truth), library_of(X))
+
     def explain(self, X: MatrixLike | None) -> Explanations | list[Explanations]:
         """For each row of X, an `Explanation`: the training rows that voted, and their shares.
 
         The list's `to_frame()` is one table of them, with the voters' ids and cells. X may be None,
-        as in `predict`. With several outputs, a list of such lists.
+        as in `predict`. A classifier with several outputs gives a list of such lists.
 
         Examples
         --------
@@ -225,6 +248,10 @@ def explanations_of(model: Model, X: Any, names: Any, table: Any) -> Any:
     return one_or_list(
         [Explanations(one, model, X, names, ids_of(table)) for one in model.explain(X)]
     )
+
+
+def _row_count(X: Any) -> int:
+    return int(X.shape[0]) if hasattr(X, "shape") else len(X)
 
 
 def one_or_list(outputs: list[Any]) -> Any:

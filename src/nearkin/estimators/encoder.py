@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.estimators.base import atomic
-from nearkin.metrics.transforms import fit_scale
+from nearkin.metrics.transforms import Scaling, Transform, Unchanged, fit_scale
 from nearkin.model.file import Encoder
 from nearkin.selection.dataset import Dataset
 from nearkin.selection.leaks import find_leaks
@@ -29,7 +29,7 @@ from nearkin.tables.values import Conventions
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
-    """Turns a table of numbers, categories and dates, with missing values, into rows of numbers.
+    """Turns a table of numbers, categories, dates and vectors into rows of numbers.
 
     It takes pandas and Polars frames, arrays, and lists of rows or dicts. `transform` finds named
     columns in any order and among any others. docs/tables.md has the rules.
@@ -49,7 +49,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     dates : "dmy" or "mdy", optional
         These two are needed only where text such as 1,234 or 01/02/2024 could mean two things.
     scale : bool, default=True
-        Standardises the columns that hold more than 0s and 1s.
+        Standardises the columns that hold more than 0s and 1s, apart from vectors.
 
     Attributes
     ----------
@@ -128,7 +128,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             schema, encoded = infer_schema(
                 table, self._conventions(), drop=drop, keep=keep, kinds=self._kinds(table)
             )
-        transform = fit_scale("nonbinary" if self.scale else None, encoded.X)
+        transform = _scaling(schema, encoded.X) if self.scale else Unchanged()
         self._adopt(Encoder(schema, transform, encoded.notes, _leaks(schema, encoded.X, y)))
         self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
@@ -178,6 +178,19 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
+
+
+def _scaling(schema: Schema, X: Array) -> Transform:
+    """Vectors are left as they are, since their values already share a scale."""
+    if not schema.cell_names:
+        return Unchanged()
+    scaling = fit_scale("nonbinary", X)
+    assert isinstance(scaling, Scaling)
+    assert scaling.centres is not None
+    for column, span in zip(schema.columns, schema.spans, strict=True):
+        if column in schema.vectors:
+            scaling.centres[span], scaling.divisors[span] = 0, 1
+    return scaling
 
 
 def _leaks(schema: Schema, X: Array, y: Any) -> dict[str, str] | None:

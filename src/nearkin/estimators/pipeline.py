@@ -8,10 +8,12 @@ from sklearn.pipeline import Pipeline
 
 from nearkin.estimators.base import explanations_of
 from nearkin.estimators.encoder import TableEncoder
+from nearkin.selection.each_k import USUAL_KS, ScoresByK
 from nearkin.selection.tables import ids_in
 from nearkin.support.arrays import Array
+from nearkin.support.frames import library_of
 from nearkin.support.ids import RowIds, ids_of
-from nearkin.support.types import TableLike
+from nearkin.support.types import OneOrMany, TableLike
 from nearkin.tables.frames import as_table
 
 
@@ -64,6 +66,17 @@ class TablePipeline(Pipeline):
     def predict_set(self, X: TableLike, coverage: float = 0.9) -> Array:
         """As the last step's."""
         return self[-1].predict_set(self._encoded(X), coverage)
+
+    def predict_interval(self, X: TableLike, coverage: float = 0.9) -> Array:
+        """As the last step's."""
+        return self[-1].predict_interval(self._encoded(X), coverage)
+
+    def score_each_k(
+        self, X: TableLike | None, y: ArrayLike, n_neighbors: OneOrMany[int] = USUAL_KS
+    ) -> ScoresByK:
+        """As the last step's."""
+        found = self[-1].score_each_k(None if X is None else self._encoded(X), y, n_neighbors)
+        return replace(found, _library=library_of(X))
 
     def novelty(self, X: TableLike) -> Array:
         """As the last step's."""

@@ -16,7 +16,7 @@ from nearkin.estimators.neighbors import KNeighborsClassifier, KNeighborsRegress
 from nearkin.estimators.outliers import LocalOutlierFactor
 from nearkin.estimators.pipeline import TablePipeline
 from nearkin.estimators.radius import RadiusNeighborsClassifier, RadiusNeighborsRegressor
-from nearkin.estimators.tuned import KNeighborsClassifierCV
+from nearkin.estimators.tuned import KNeighborsClassifierCV, KNeighborsRegressorCV
 from nearkin.kernels.devices import device_name
 from nearkin.model import archive, file
 from nearkin.model.file import Scaler, Step
@@ -30,6 +30,7 @@ FITTED = {TableEncoder: "_encoder", MetricLearner: "_mapping"} | dict.fromkeys(
         KNeighborsRegressor,
         NearestNeighbors,
         KNeighborsClassifierCV,
+        KNeighborsRegressorCV,
         RadiusNeighborsClassifier,
         RadiusNeighborsRegressor,
         KNeighborsTransformer,
@@ -59,7 +60,7 @@ def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str], *, warm: bool = False) -> BaseEstimator:
     """Reads what `save` or `nearkin fit` wrote. No code in the file is run.
 
-    The command's models are a TablePipeline of a TableEncoder and a KNeighborsClassifierCV.
+    The command's models are a TablePipeline of a TableEncoder and a CV estimator.
     With `warm`, the index is built and the kernels are compiled now, and not by the first queries.
     """
     steps, is_pipeline = file.read(path)

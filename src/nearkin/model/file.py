@@ -44,15 +44,19 @@ from nearkin.support.arrays import Array
 from nearkin.support.ids import RowIds
 from nearkin.support.labels import Labels, checked_weights
 from nearkin.support.validation import as_numbers, checked_count
-from nearkin.tables.schema import Column, Schema, plain_column
+from nearkin.tables.columns import Column, plain_column
+from nearkin.tables.schema import Schema
 from nearkin.tables.table import require_width, unique_names
+from nearkin.tables.vectors import VectorColumn
 from nearkin.voting.rules import checked_vote_settings
 from nearkin.voting.targets import ClassTargets, NumericTargets, Targets
 
 FilePath = str | os.PathLike[str]
 
-ENCODER, LEARNER, TUNED = "TableEncoder", "MetricLearner", "KNeighborsClassifierCV"
+ENCODER, LEARNER = "TableEncoder", "MetricLearner"
 CLASSIFIER, REGRESSOR = "KNeighborsClassifier", "KNeighborsRegressor"
+# Each estimator that chooses its own settings, and the kind of model that it then is.
+TUNED = {"KNeighborsClassifierCV": CLASSIFIER, "KNeighborsRegressorCV": REGRESSOR}
 SEARCHER, GRAPHS = "NearestNeighbors", ("KNeighborsTransformer", "RadiusNeighborsTransformer")
 
 
@@ -120,17 +124,18 @@ def read(
 
 
 def save_model(model: Model, path: FilePath) -> None:
-    """Writes a tuned model of a table, as a pipeline of an encoder and a tuned classifier."""
+    """Writes a tuned model of a table, as a pipeline of an encoder and a CV estimator."""
     assert model.schema is not None
     assert model.tuning is not None
     encoder = Encoder(model.schema, Unchanged(), list(model.notes), model.tuning.leaks)
     params = {"scale": False, "na": tuple(model.schema.na), "not_na": tuple(model.schema.not_na)}
     first = Step(ENCODER, ENCODER.lower(), params, encoder, len(model.schema.source_names) - 1)
-    write(path, [first, Step(TUNED, TUNED.lower(), model.tuning.options, model, model.width)], True)
+    kind = f"{REGRESSOR if model.is_regressor else CLASSIFIER}CV"
+    write(path, [first, Step(kind, kind.lower(), model.tuning.options, model, model.width)], True)
 
 
 def load_model(path: FilePath, run: RunOptions, *, on_cluster: bool = False) -> Model:
-    """Reads any saved classifier of one label as one model, which has a schema and ids."""
+    """Reads any saved k-NN predictor of one output as one model, which has a schema and ids."""
     return model_of_steps(read(path, run, on_cluster=on_cluster)[0], path)
 
 
@@ -144,11 +149,14 @@ def rewrite(path: FilePath, steps: list[Step], is_pipeline: bool, changed: Model
 
 def model_of_steps(steps: list[Step], path: FilePath) -> Model:
     model = steps[-1].fitted
-    is_classifier = steps[-1].kind in (CLASSIFIER, TUNED) and not any(
+    votes = steps[-1].kind in (CLASSIFIER, REGRESSOR, *TUNED) and not any(
         one.kind in GRAPHS for one in steps
     )
-    if not (is_classifier and isinstance(model, Model) and len(model.class_targets) == 1):
-        raise ValueError(f"{path} is not a classifier of one label. Use it through nearkin.load.")
+    if not (votes and isinstance(model, Model) and model.output_count == 1):
+        raise ValueError(
+            f"{path} is not a classifier of one label, or a regressor of one target, by the k "
+            "nearest rows. Use it through nearkin.load."
+        )
     schema = _schema_of(steps[0])
     with archive.checking_parts(path):
         transforms = _transforms_before(steps, len(schema.outputs()))
@@ -183,7 +191,10 @@ def _schema_of(first: Step) -> Schema:
     if isinstance(first.fitted, Encoder):
         return first.fitted.schema
     require_width(first.n_features)
-    names = unique_names(first.feature_names or [""] * first.n_features)
+    given = first.feature_names or []
+    if len(given) == 1 < first.n_features:  # It was fitted on a frame with a column of vectors.
+        return Schema([VectorColumn(given[0], first.n_features)], given)
+    names = unique_names(given if len(given) == first.n_features else [""] * first.n_features)
     columns: list[Column] = [*map(plain_column, names)]
     return Schema(columns, names)
 
@@ -204,9 +215,11 @@ def _step_record(step: Step) -> Record:
         record["transform"] = transform_record(fitted)
     elif fitted.tuning:
         assert fitted.vote is not None
-        params = fitted.vote._asdict() | {"class_weight": fitted.class_targets[0].class_weight}
+        params = fitted.vote._asdict()
+        if not fitted.is_regressor:
+            params["class_weight"] = fitted.class_targets[0].class_weight
         inner = Step(
-            CLASSIFIER,
+            TUNED[step.kind],
             "",
             params | {"n_jobs": None},
             replace(fitted, tuning=None),
@@ -241,7 +254,7 @@ def _to_step(record: Record, run: RunOptions | None) -> Step:
             raise ValueError("the learned map is missing")
         fitted = mapping
     else:
-        fitted = _to_tuned(record, run) if kind == TUNED else _to_model(record, run)
+        fitted = _to_tuned(record, run) if kind in TUNED else _to_model(record, run)
         width = fitted.width
     require_type(width, int, "n_features")
     require_type(record["feature_names"], list[str] | None, "feature_names")
@@ -388,9 +401,10 @@ def _to_tuned(record: Record, run: RunOptions) -> Model:
     transform = to_transform(choice["transform"], width)
     if (
         output_width(transform, width) != model.index.shape[1]
-        or record["model"]["kind"] != CLASSIFIER
+        or record["model"]["kind"] != TUNED[record["kind"]]
+        or model.output_count != 1
     ):
-        raise ValueError("the chosen transform does not fit the classifier")
+        raise ValueError("the chosen transform does not fit the model")
     tuning = Tuning(
         record["params"],
         candidates,
@@ -402,6 +416,7 @@ def _to_tuned(record: Record, run: RunOptions) -> Model:
         choice.get("copies"),
         optional_floats(choice, "importances", width),
         optional_floats(choice, "costs", 4),
+        optional_floats(choice, "errors", 7),
         choice.get("changed_rows"),
     )
     require_type(tuning.changed_rows, int | None, "changed_rows")
@@ -410,7 +425,9 @@ def _to_tuned(record: Record, run: RunOptions) -> Model:
         transforms=(transform,),
         input_width=width,
         tuning=tuning,
-        cost=optional_floats(choice, "cost", len(model.classes), len(model.classes)),
+        cost=None
+        if model.is_regressor
+        else optional_floats(choice, "cost", *[len(model.classes)] * 2),
         held_out=_to_held_out(choice.get("held_out"), width),
         inputs=_to_inputs(choice.get("inputs"), (model.index.shape[0], width)),
     )
@@ -423,7 +440,11 @@ def _to_held_out(record: Record | None, width: int) -> HeldOut | None:
     if not 0 < len(parts[0]) == len(parts[1]) + len(parts[2]):
         raise ValueError("the records of the held-out rows do not fit together")
     k = checked_count(record["neighbours"], "neighbours")
-    return HeldOut(parts[0], parts[1], parts[2], optional_floats(record, "ranges", 2, width), k)
+    ranges, spread = (
+        optional_floats(record, "ranges", 2, width),
+        float(record.get("least_spread", 0)),
+    )
+    return HeldOut(parts[0], parts[1], parts[2], ranges, k, spread)
 
 
 def _to_inputs(rows: Array | None, shape: tuple[int, int]) -> GrowingRows | None:

@@ -43,9 +43,10 @@ from nearkin.support.labels import Labels
 from nearkin.support.lazy import Chunked, in_memory, is_lazy
 from nearkin.support.sparse import Rows
 from nearkin.support.validation import as_numbers, checked_threads
-from nearkin.voting.classify import Outputs
+from nearkin.voting.classify import NO_TRUTH, Outputs
 from nearkin.voting.counting import Outcome
 from nearkin.voting.outliers import Densities
+from nearkin.voting.regress import Estimates
 from nearkin.voting.rules import VoteSettings
 from nearkin.voting.single_query import SingleQueryPool
 from nearkin.voting.targets import ClassTargets, NumericTargets, Targets, class_targets
@@ -125,31 +126,37 @@ class Model:
         vote: VoteSettings | None,
         run: RunOptions,
         sample_weight: Any = None,
+        groups: Any = None,
     ) -> Model:
         """A regressor. Rows in chunks are brought into memory."""
-        X, y, sample_weight = in_memory(X, y, sample_weight)
-        index = _local_index(X, search, run, sample_weight)
+        X, y, sample_weight, groups = in_memory(X, y, sample_weight, groups)
+        index = _local_index(X, search, run, sample_weight, groups)
         return cls._of(index, search, run, NumericTargets(y, index.shape[0]), vote)
 
     @classmethod
     def of_checked(
         cls,
         rows: Rows | Chunked,
-        known: Labels,
+        known: Labels | Array,
         transform: Transform,
         search: SearchSettings,
         run: RunOptions,
         class_weight: Any = None,
         groups: Array = NO_GROUPS,
     ) -> Model:
-        """A classifier of checked rows, which it transforms. It may keep them without a copy."""
+        """For checked rows with labels or numbers. It transforms them, or keeps them uncopied."""
         mapped = transformed(transform, rows, checked_threads(run.n_jobs))
         index: Index
         if isinstance(mapped, Chunked):
             index = _sharded_index(mapped, search, run, known, None, groups)
         else:
             index = LocalIndex.of(mapped, search, groups=groups, device=checked_device(run.device))
-        model = cls._of(index, search, run, (ClassTargets(known, class_weight),))
+        targets: Targets = (
+            (ClassTargets(known, class_weight),)
+            if isinstance(known, Labels)
+            else NumericTargets(known, len(known))
+        )
+        model = cls._of(index, search, run, targets)
         return replace(model, transforms=(transform,), input_width=rows.shape[1])
 
     @classmethod
@@ -215,6 +222,11 @@ class Model:
     @property
     def is_regressor(self) -> bool:
         return isinstance(self.targets, NumericTargets)
+
+    @property
+    def output_count(self) -> int:
+        targets = self.targets
+        return targets.values.shape[1] if isinstance(targets, NumericTargets) else len(targets)
 
     @property
     def class_targets(self) -> tuple[ClassTargets, ...]:
@@ -285,9 +297,8 @@ class Model:
         """A label or a number for each query. Several outputs get a column each."""
         queries, vote = self._queries(X), self._vote()
         if isinstance(self.targets, NumericTargets):
-            return self._reduce(Reduction(vote.request, partial(reductions.means, vote)), queries)[
-                0
-            ]
+            reduction = Reduction(vote.request, partial(reductions.means, vote))
+            return self._reduce(reduction, queries)[0]
         if self.cost is None and (single := self._classify_single(queries, vote, False)):
             return self.classes.take(single[0])
         reduce = partial(reductions.labels, Decision(vote, self.cost))
@@ -324,11 +335,21 @@ class Model:
         novelty = self.novelty(X)
         return self.held_out_record().sets(self.predict_proba(X)[0], novelty, coverage)
 
+    def estimates(self, X: Any) -> Estimates:
+        """A regressor's prediction for each query, and the spread of its voters' targets."""
+        vote = self._vote()
+        return self.sweep(X, [vote], np.array([vote.n_neighbors]), Outputs(spreads=True))[0].at(0)
+
+    def predict_interval(self, X: Any, coverage: float) -> Array:
+        """For each query, the low and the high end of an interval of that coverage."""
+        coverage, record = checked_coverage(coverage), self.held_out_record()
+        return record.intervals(*self.estimates(*in_memory(X)), coverage)
+
     def held_out_record(self) -> HeldOut:
         if self.held_out is None:
             raise ValueError(
-                "This model has no record of held-out rows, which sets and novelty need. Fit it "
-                "again with nearkin fit or KNeighborsClassifierCV."
+                "This model has no record of held-out rows, which sets, intervals and novelty "
+                "need. Fit it again with nearkin fit or a CV estimator."
             )
         return self.held_out
 
@@ -370,16 +391,17 @@ class Model:
         ks: Array,
         outputs: Outputs,
         only: Array | None = None,
-    ) -> list[Outcome]:
-        """For each of `votes`, the outcome at each of the ascending `ks`, all from one search.
+    ) -> list[Any]:
+        """For each of `votes`, the `Outcome` or the `Estimates` at each of the ascending `ks`.
 
-        The settings may differ only in their weights, and their own k is not used.
+        One search serves them all. The settings may differ only in their weights, and their own k
+        is not used.
         """
         request = votes[0]._replace(n_neighbors=int(ks[-1])).request._replace(only=only)
-        reduce = partial(reductions.sweep, votes, ks, outputs.probabilities)
+        reduce = partial(reductions.sweep, votes, ks, outputs._replace(truth=NO_TRUTH))
         arrays = self._reduce(Reduction(request, reduce, (outputs.truth,), True), self._queries(X))
-        size = len(Outcome._fields)
-        return [Outcome(*arrays[start : start + size]) for start in range(0, len(arrays), size)]
+        kind, size = Estimates if self.is_regressor else Outcome, len(arrays) // len(votes)
+        return [kind(*arrays[start : start + size]) for start in range(0, len(arrays), size)]
 
     def _vote(self) -> VoteSettings:
         if self.vote is None:

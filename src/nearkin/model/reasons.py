@@ -12,10 +12,11 @@ from nearkin.metrics.transforms import column_differences
 from nearkin.model.model import Model
 from nearkin.support import threads
 from nearkin.support.arrays import Array
+from nearkin.support.frames import Columns, Tabular, frame_of, shown
 from nearkin.support.ids import RowIds
 from nearkin.support.lazy import is_lazy
 from nearkin.support.sparse import is_sparse
-from nearkin.support.validation import as_queries, checked_choice, checked_count
+from nearkin.support.validation import as_queries, checked_count, column_names
 from nearkin.voting.explain import Explanation
 
 # `differs_most` names up to this many columns, each with at least this share of the differences.
@@ -23,10 +24,8 @@ MOST_DIFFERENCES, LEAST_SHARE = 3, 0.05
 # Wider rows, such as embeddings, are not shown cell by cell.
 MOST_CELLS_SHOWN = 100
 
-Columns = dict[str, Array]
 
-
-class Explanations(list[Explanation]):
+class Explanations(Tabular, list[Explanation]):
     """A list with an `Explanation` for each query, which `to_frame` turns into one table."""
 
     def __init__(
@@ -43,9 +42,9 @@ class Explanations(list[Explanation]):
         self._model, self._names, self._is_own = model, names, X is None
         is_dense = not (X is None or is_lazy(X) or model.index.is_sparse or is_sparse(X))
         self._queries = np.array(as_queries(X, allow_nan=True)) if is_dense else None
-        self._query_ids = query_ids
+        self._query_ids, self._library = query_ids, "pandas" if query_ids else "polars"
 
-    def to_frame(self, most: int | None = None, library: str | None = None) -> Any:
+    def to_frame(self, most: int | None = None, library: str | None = None) -> Any:  # type: ignore[override]
         """A table with a line for each query and voter.
 
         Parameters
@@ -55,22 +54,26 @@ class Explanations(list[Explanation]):
         library : "pandas" or "polars", optional
             By default pandas if the queries were a pandas frame, and otherwise Polars.
         """
-        library = library or ("pandas" if self._query_ids else "polars")
         columns = self.columns(None if most is None else checked_count(most, "most"))
-        if checked_choice(library, "library", ["pandas", "polars"]) == "pandas":
-            import pandas
+        return frame_of(columns, library or self._library)
 
-            return pandas.DataFrame(columns)
-        from nearkin.tables.frames import frame_of
+    def _summary(self) -> str:
+        queries = "query" if len(self) == 1 else "queries"
+        return f"{len(self):,} {queries}, {self._row_count():,} voters"
 
-        return frame_of(columns)
+    def _row_count(self) -> int:
+        return sum(len(one.rows) for one in self)
 
-    def columns(self, most: int | None = None) -> Columns:
-        """The columns of `to_frame`, as arrays."""
-        counts = [len(one.rows[:most]) for one in self]
-        owners = np.arange(len(self)).repeat(counts)
+    def _columns(self, count: int) -> Columns:
+        return self.columns(count, count)
+
+    def columns(self, most: int | None = None, query_count: int | None = None) -> Columns:
+        """The columns of `to_frame` as arrays, for all the queries or the first few."""
+        found = self[:query_count]
+        counts = [len(one.rows[:most]) for one in found]
+        owners = np.arange(len(found)).repeat(counts)
         rows, ids, labels, shares, distances = (
-            np.concatenate([getattr(one, name)[:most] for one in self])
+            np.concatenate([getattr(one, name)[:most] for one in found])
             for name in ("rows", "ids", "labels", "shares", "distances")
         )
         if self._is_own:
@@ -86,6 +89,8 @@ class Explanations(list[Explanation]):
     def _described(self, owners: Array, rows: Array, taken: list[str]) -> Columns:
         """`differs_most` and the voters' cells, if the model can tell what those were."""
         model, parts = self._model, []
+        if model.schema and not model.schema.cell_names:
+            return {}
         for some in threads.row_blocks(len(rows), model.width):
             voters = model.input_rows(rows[some])
             if voters is None or (self._queries is None and not self._is_own):
@@ -100,14 +105,18 @@ class Explanations(list[Explanation]):
         ours, theirs = self._cells(queries), self._cells(voters)
         amounts, names = _differences(self._model, queries, voters), list(theirs)
         largest = np.argsort(-amounts, axis=1, kind="stable")[:, :MOST_DIFFERENCES].tolist()
+        vectors = {one.name for one in self._model.schema.vectors} if self._model.schema else set()
         least, texts = LEAST_SHARE * amounts.sum(axis=1), np.empty(len(voters), object)
         for pair, places in enumerate(largest):
             named = [names[j] for j in places if amounts[pair, j] > least[pair] * (j != places[0])]
             texts[pair] = "; ".join(
                 f"{name}: {shown(theirs[name][pair])} (not {shown(ours[name][pair])})"
+                if name not in vectors
+                else name
                 for name in named
             )
-        cells = theirs if len(theirs) <= MOST_CELLS_SHOWN else {}
+        cells = {name: values for name, values in theirs.items() if name not in vectors}
+        cells = cells if len(cells) <= MOST_CELLS_SHOWN else {}
         taken = [*taken, "differs_most"]
         return {"differs_most": texts} | {
             f"{name} (cell)" if name in taken else name: values for name, values in cells.items()
@@ -116,7 +125,7 @@ class Explanations(list[Explanation]):
     def _cells(self, rows: Array) -> Columns:
         if self._model.schema:
             return self._model.schema.decode(rows)
-        names = [f"x{j}" for j in range(rows.shape[1])] if self._names is None else self._names
+        names = column_names(self._names, rows.shape[1])
         return dict(zip(names, rows.T, strict=True))
 
 
@@ -134,9 +143,3 @@ def _differences(model: Model, queries: Array, voters: Array) -> Array:
     if not model.schema:
         return amounts
     return np.add.reduceat(amounts, [span.start for span in model.schema.spans], axis=1)
-
-
-def shown(cell: Any) -> str:
-    if cell is None or cell != cell:
-        return "missing"
-    return f"{cell:.10g}" if isinstance(cell, float) else str(cell)

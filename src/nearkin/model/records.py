@@ -20,26 +20,35 @@ from nearkin.metrics.transforms import (
 )
 from nearkin.support.arrays import Array
 from nearkin.support.validation import as_numbers, require_finite
-from nearkin.tables.schema import CategoricalColumn, Column, NumericColumn, Schema
+from nearkin.tables.columns import CategoricalColumn, Column, NumericColumn
+from nearkin.tables.schema import Schema
+from nearkin.tables.table import MOST_COLUMNS
+from nearkin.tables.vectors import VectorColumn
 
 Record = dict[str, Any]
 
 # The file keeps the names that version 1 gave these.
-COLUMN_KINDS = {"measure": NumericColumn, "categories": CategoricalColumn}
+COLUMN_KINDS = {"measure": NumericColumn, "categories": CategoricalColumn, "vectors": VectorColumn}
 FILE_KEYS = {"marks_missing": "marks_gaps"}
 FIELDS = {key: name for name, key in FILE_KEYS.items()}
 
 
 def schema_record(schema: Schema) -> Record:
-    kinds = {kind: name for name, kind in COLUMN_KINDS.items()}
-    columns = [
-        {
-            "kind": kinds[type(one)],
-            **{FILE_KEYS.get(name, name): value for name, value in _fields(one).items()},
-        }
-        for one in schema.columns
-    ]
-    return _fields(schema) | {"columns": columns}
+    target = schema.target and _column_record(schema.target)
+    return _fields(schema) | {"columns": [*map(_column_record, schema.columns)], "target": target}
+
+
+def _column_record(column: Column) -> Record:
+    (kind,) = (name for name, one in COLUMN_KINDS.items() if one is type(column))
+    return {"kind": kind} | {FILE_KEYS.get(key, key): one for key, one in _fields(column).items()}
+
+
+def _to_column(record: Record) -> Any:
+    fields = {FIELDS.get(key, key): one for key, one in record.items() if key != "kind"}
+    column = COLUMN_KINDS[record["kind"]](**fields)
+    if not 0 < getattr(column, "width", 1) <= MOST_COLUMNS:
+        raise ValueError("a vector's width is out of range")
+    return column
 
 
 def _fields(part: Schema | Column) -> Record:
@@ -47,16 +56,12 @@ def _fields(part: Schema | Column) -> Record:
 
 
 def to_schema(record: Record) -> Schema:
-    columns = [
-        COLUMN_KINDS[one["kind"]](
-            **{FIELDS.get(key, key): one[key] for key in one if key != "kind"}
-        )
-        for one in record["columns"]
-    ]
+    columns, target = [*map(_to_column, record["columns"])], record.get("target")
+    na, not_na = record["na"], record.get("not_na", [])
     schema = Schema(
-        columns, record["source_names"], record["label"], record["na"], record.get("not_na", [])
+        columns, record["source_names"], record["label"], na, not_na, target and _to_column(target)
     )
-    for part in (schema, *columns):
+    for part in filter(None, (schema, *columns, schema.target)):
         for name, kind in _field_types(type(part)).items():
             require_type(getattr(part, name), kind, name)
     if not columns:

@@ -13,7 +13,7 @@ from nearkin.voting.classify import Outputs, classify
 from nearkin.voting.costs import cheapest
 from nearkin.voting.counting import Outcome
 from nearkin.voting.explain import explain
-from nearkin.voting.regress import regress
+from nearkin.voting.regress import estimates, regress
 from nearkin.voting.rules import VoteSettings
 from nearkin.voting.targets import NumericTargets, Targets
 
@@ -89,16 +89,22 @@ def outcome(
 
 
 def explanations(vote: VoteSettings, search: Search, targets: Any) -> Sequence[Array]:
-    return [explain(search, column, vote) for column in targets]
+    columns = [targets] if isinstance(targets, NumericTargets) else targets
+    return [explain(search, column, vote) for column in columns]
 
 
 def sweep(
     votes: Sequence[VoteSettings],
     ks: Array,
-    with_probabilities: bool,
+    outputs: Outputs,
     search: Search,
     targets: Any,
     truth: Array,
 ) -> Sequence[Array]:
-    outcomes = classify(search, targets, votes, ks, Outputs(with_probabilities, truth))
-    return [array for one in outcomes for array in one]
+    """`truth` stands apart from `outputs` because Dask cuts it up with the queries."""
+    found: Sequence[Sequence[Array]]
+    if isinstance(targets, NumericTargets):
+        found = estimates(search, targets, votes, ks, outputs.spreads)
+    else:
+        found = classify(search, targets, votes, ks, outputs._replace(truth=truth))
+    return [array for one in found for array in one]

@@ -48,7 +48,7 @@ class Expectation(NamedTuple):
 
 
 class Tuning(NamedTuple):
-    options: dict[str, Any]  # What was asked for, as parameters of `KNeighborsClassifierCV`.
+    options: dict[str, Any]  # What was asked for, as parameters of a CV estimator.
     candidates: list[Candidate]
     scores: Array  # Each candidate's, on held-out rows.
     best: int
@@ -60,14 +60,24 @@ class Tuning(NamedTuple):
     importances: Array | None = None  # Of the columns, unless the rows are sparse.
     # With costs: the cost to expect for each row, its interval, and the best constant guess's.
     costs: Array | None = None
+    # Of a regressor: the R^2 to expect and its interval, and then the mean absolute error to
+    # expect, its interval, and that of guessing the mean.
+    errors: Array | None = None
     changed_rows: int | None = None  # How many have been added or removed since.
 
     @property
     def winner(self) -> Candidate:
         return self.candidates[self.best]
 
+    @property
+    def score_name(self) -> str:
+        """Of `scores` and `expected`."""
+        is_weighted = self.options.get("class_weight") is not None
+        usual = "accuracy" + " by class weight" * is_weighted if self.errors is None else "r2"
+        return self.options.get("scoring") or usual
+
     def all_params(self) -> list[dict[str, Any]]:
-        """Each candidate as parameters of `KNeighborsClassifierCV` that leave only that one."""
+        """Each candidate as parameters of a CV estimator that leave only that one."""
         spaces = [candidate.space for candidate in self.candidates]
         names = ["n_neighbors", "weights", "p", "scale"]
         names += ["metric"] * any(space.metric != "minkowski" for space in spaces)

@@ -1,4 +1,4 @@
-"""How strange a row is, and which classes it may have, judged against rows that were held out."""
+"""How strange a row is, and which classes or values it may have, judged by the held-out rows."""
 
 import math
 import numbers
@@ -14,6 +14,8 @@ NEIGHBOURS = 5
 FAR_OUTSIDE = 0.5
 # Among equal probabilities, those of the stranger row count as this much nearer to even.
 TIE_BREAK = 1e-8
+# This share of the mean absolute error is added to the spread of every vote.
+SPREAD_FLOOR = 0.3
 
 
 class HeldOut(NamedTuple):
@@ -23,11 +25,14 @@ class HeldOut(NamedTuple):
     the distances. So rows that are far outside are ranked after all others, by their excess.
     """
 
-    conformities: Array  # Each row's `conformity` for its true class.
+    conformities: (
+        Array  # Each row's `conformity` for its true class, or minus its `relative_errors`.
+    )
     distances: Array  # Of the rows that are not far outside the others' ranges.
     excesses: Array  # Of those that are.
     ranges: Array | None  # Each column's lowest and highest value, unless the rows are sparse.
     neighbours: int
+    least_spread: float = 0.0  # Of a regressor: see `relative_errors`.
 
     def novelty(self, distances: Array, excesses: Array) -> Array:
         ranks = np.where(
@@ -46,9 +51,19 @@ class HeldOut(NamedTuple):
 
     def sets(self, probabilities: Array, novelty: Array, coverage: float) -> Array:
         """Split conformal prediction: a class is in if enough held-out rows conformed less."""
-        rank = math.floor((len(self.conformities) + 1) * (1 - checked_coverage(coverage)) + 1e-9)
-        least = self.conformities[min(rank, len(self.conformities)) - 1] if rank else -math.inf
+        least = self._least_conformity(coverage)
         return conformity(probabilities, novelty[:, None], probabilities.shape[1]) >= least - 1e-14
+
+    def intervals(self, means: Array, spreads: Array, coverage: float) -> Array:
+        """The same for numbers. An interval is wider where the voters disagree."""
+        reach = -self._least_conformity(coverage) * (spreads + self.least_spread)
+        return np.column_stack([means - reach, means + reach])
+
+    def _least_conformity(self, coverage: float) -> float:
+        rank = math.floor((len(self.conformities) + 1) * (1 - checked_coverage(coverage)) + 1e-9)
+        return (
+            float(self.conformities[min(rank, len(self.conformities)) - 1]) if rank else -math.inf
+        )
 
     def widened(self, rows: Any) -> "HeldOut":
         """With ranges that hold these rows too."""
@@ -63,6 +78,15 @@ class HeldOut(NamedTuple):
 def conformity(probabilities: Array, novelty: Array, class_count: int) -> Array:
     """A probability with ties broken, or else unanimous votes would make the sets too cautious."""
     return probabilities + TIE_BREAK * novelty * (1 / class_count - probabilities)
+
+
+def relative_errors(errors: Array, spreads: Array) -> tuple[Array, float]:
+    """Each error over its voters' spread, and what was added to the spreads.
+
+    Without that, a few voters who agree by chance would give an interval of no width.
+    """
+    least = SPREAD_FLOOR * math.fsum(abs(errors).tolist()) / len(errors) or 1e-300
+    return abs(errors) / (spreads + least), least
 
 
 def checked_coverage(given: Any) -> float:

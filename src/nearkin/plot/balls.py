@@ -1,7 +1,8 @@
 """Draws curves of equal distance: the balls of p-norms and of quadratic forms."""
 
 import math
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,6 +15,7 @@ from nearkin.plot import canvas
 from nearkin.plot.canvas import Target
 from nearkin.selection.candidates import listed_p
 from nearkin.support.arrays import Array
+from nearkin.support.frames import Columns, Tabular
 from nearkin.support.types import OneOrMany, PowerOrForm
 from nearkin.support.validation import as_numbers, require_finite
 
@@ -26,12 +28,23 @@ GALLERY = [
 POINTS_A_QUARTER = 201
 
 
-class Contours(NamedTuple):
+@dataclass(frozen=True, eq=False, repr=False)
+class Contours(Tabular):
     """What `contours` has drawn."""
 
     figure: Figure | SubFigure
     axes: list[Axes]
     lines: list[Line2D]  # One for each p and level, ordered by p.
+    _names: list[str]  # Of each p.
+    _levels: Array
+
+    def _summary(self) -> str:
+        distances = f"{len(self._names)} distances" if self._names[1:] else self._names[0]
+        return f"{distances}, at {', '.join(f'{level:g}' for level in self._levels[:8])}"
+
+    def _columns(self, count: int) -> Columns:
+        names = np.array(self._names).repeat(len(self._levels))
+        return {"distance": names, "level": np.tile(self._levels, len(self._names))}
 
 
 def unit_curve(p: Any) -> Array:
@@ -115,7 +128,7 @@ def contours(
     if is_overlay:
         axes[0].legend(fontsize="small")
     canvas.show_text_as_typed(axes, canvas.is_own(ax))
-    return Contours(axes[0].figure, axes, lines)
+    return Contours(axes[0].figure, axes, lines, [*map(canvas.name_of_p, ps)], radii)
 
 
 def _checked(center: Any, levels: Any) -> tuple[Array, Array]:

@@ -152,7 +152,7 @@ def set_title(ax: Axes, setting: Sequence[str], notes: Sequence[str], last: str)
 
 def name_of_weights(weights: Any) -> str:
     name = weights or "uniform"
-    return f"{name if isinstance(name, str) else getattr(name, '__name__', 'softmax')} weights"
+    return f"{getattr(name, '__name__', 'custom') if callable(name) else name} weights"
 
 
 def name_of_setting(k: int, weights: Any, p: Any, scale: str | None) -> list[str]:

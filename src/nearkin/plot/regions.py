@@ -1,6 +1,7 @@
 """Decision regions."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -22,6 +23,8 @@ from nearkin.search.index import RunOptions
 from nearkin.selection.candidates import listed_p, listed_values
 from nearkin.support import threads
 from nearkin.support.arrays import Array
+from nearkin.support.frames import Columns, Tabular
+from nearkin.support.labels import encode_labels
 from nearkin.support.types import ClassWeight, OneOrMany, PowerOrForm
 from nearkin.support.validation import checked_count
 from nearkin.voting.rules import checked_vote_settings
@@ -40,8 +43,12 @@ MOST_UNNAMED = len(canvas.COLOURS)
 Classifier = Callable[[Array, bool], tuple[Array, Array | None]]
 
 
-class Regions(NamedTuple):
-    """One panel. `predictions[i, j]` is the class at (xs[j], ys[i])."""
+@dataclass(frozen=True, eq=False, repr=False)
+class Regions(Tabular):
+    """One panel. `predictions[i, j]` is the class at (xs[j], ys[i]).
+
+    `to_frame()` has each class's share of the panel.
+    """
 
     figure: Figure | SubFigure
     ax: Axes
@@ -52,6 +59,14 @@ class Regions(NamedTuple):
     image: AxesImage
     boundary: Line2D
     points: list[PathCollection]
+
+    def _summary(self) -> str:
+        cells = f"{len(self.xs):,} x {len(self.ys):,} cells"
+        return f"columns {self.columns[0]} and {self.columns[1]}, {cells}"
+
+    def _columns(self, count: int) -> Columns:
+        classes, codes = encode_labels(self.predictions.ravel())
+        return {"class": classes, "share": np.bincount(codes) / len(codes)}
 
 
 class FittedClassifier(Protocol):

@@ -1,7 +1,8 @@
 """Scores against k, and confusion matrices."""
 
 import itertools
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -16,6 +17,7 @@ from nearkin.plot import canvas
 from nearkin.plot.canvas import Target
 from nearkin.plot.plane import name_of_weights
 from nearkin.support.arrays import Array
+from nearkin.support.frames import Columns, Tabular
 from nearkin.support.labels import confusion_counts, single_labels
 from nearkin.support.lazy import in_memory
 
@@ -24,23 +26,47 @@ if TYPE_CHECKING:
 
 # Of more classes than this, a confusion matrix shows those with the most errors.
 MOST_CLASSES = 30
+RIVALS = 2
 
-SCALE_NAMES = {None: "raw", "nonbinary": "scaled", "standard": "standardised"}
+SCALE_NAMES = {None: "unscaled", "nonbinary": "scaled", "standard": "standardised"}
+SCALE_NAMES |= {"robust": "robustly scaled", "rank": "ranks"}
 
 
-class ScoreCurve(NamedTuple):
+@dataclass(frozen=True, eq=False, repr=False)
+class ScoreCurve(Tabular):
+    """What `score_curve` has drawn. `to_frame()` has the points of its lines."""
+
     figure: Figure | SubFigure
     ax: Axes
-    lines: list[Line2D]  # One for each distance, scaling and weighting.
+    lines: list[Line2D]  # The winner's distance, scaling and weighting, and then its rivals'.
     choice: Line2D
 
+    def _summary(self) -> str:
+        return self.ax.get_title()
 
-class Confusion(NamedTuple):
+    def _columns(self, count: int) -> Columns:
+        points = [np.asarray(line.get_xydata()) for line in self.lines]
+        names = np.repeat([str(line.get_label()) for line in self.lines], [*map(len, points)])
+        ks, scores = np.vstack(points).T
+        return {"setting": names, "n_neighbors": ks.astype(int), "score": scores}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Confusion(Tabular):
+    """What `confusion` has drawn. `counts` has the true class down, and the predicted across."""
+
     figure: Figure | SubFigure
     ax: Axes
     classes: Array
     counts: Array
     image: AxesImage
+
+    def _summary(self) -> str:
+        return self.ax.get_title().replace("\n", "; ")
+
+    def _columns(self, count: int) -> Columns:
+        names = (f"predicted {label}" for label in self.classes)
+        return {"class": self.classes} | dict(zip(names, self.counts.T, strict=True))
 
 
 def _name_of(space: Space) -> str:
@@ -51,62 +77,74 @@ def _name_of(space: Space) -> str:
     return f"{distance}, {SCALE_NAMES.get(space.scale, space.scale)}"
 
 
-def score_curve(model: "BaseEstimator", *, ax: Target = None) -> ScoreCurve:
-    """Draws a fitted `KNeighborsClassifierCV`'s held-out score against k, and marks its choice."""
+def score_curve(
+    model: "BaseEstimator", *, rivals: int | None = RIVALS, ax: Target = None
+) -> ScoreCurve:
+    """Draws a fitted CV estimator's held-out score against k, and marks its choice.
+
+    There is a line for the distance, scaling and weighting that won, and one for each of its
+    closest `rivals`, or with None for every one that was tried.
+    """
     last = model.steps[-1][1] if hasattr(model, "steps") else model
     if not (tuning := getattr(getattr(last, "_model", None), "tuning", None)):
-        raise ValueError("score_curve needs a fitted KNeighborsClassifierCV.")
-    return draw_tuning(tuning, ax)
+        raise ValueError(
+            "score_curve needs a fitted KNeighborsClassifierCV or KNeighborsRegressorCV."
+        )
+    if rivals is not None and (not isinstance(rivals, int) or rivals < 0):
+        raise ValueError(f"rivals must be None or a whole number of 0 or more, not {rivals!r}.")
+    return draw_tuning(tuning, ax, rivals)
 
 
-def draw_tuning(tuning: Tuning, ax: Target) -> ScoreCurve:
-    default = "weighted accuracy" if tuning.options.get("class_weight") else "accuracy"
-    scoring = tuning.options.get("scoring") or default
-    (panel,) = canvas.panels(ax, 1, (5.6, 3.9))
-    names = [(_name_of(space), name_of_weights(weights)) for space, weights, _ in tuning.candidates]
-    spaces, weightings = (list(dict.fromkeys(part)) for part in zip(*names, strict=True))
-    ks, dashes, lines = (
-        np.array([one.n_neighbors for one in tuning.candidates]),
-        ["-", "--", ":", "-."],
-        [],
-    )
+def _curves(tuning: Tuning, ks: Array) -> list[slice]:
+    """The candidates of each distance, scaling and weighting: the winner's, then the best first."""
     # A curve starts wherever k stops rising.
-    for start, stop in itertools.pairwise([0, *np.flatnonzero(np.diff(ks) <= 0) + 1, len(ks)]):
-        space, weighting = names[start]
-        look: dict[str, Any] = {
-            "color": canvas.colour_of(spaces.index(space)),
-            "ls": dashes[weightings.index(weighting) % len(dashes)],
-            "marker": "o" if stop - start < 8 else "",
-        }
-        lines += panel.plot(ks[start:stop], tuning.scores[start:stop], lw=1.3, ms=4, **look)
-    score = tuning.scores[tuning.best]
-    (mark,) = panel.plot(
-        ks[tuning.best], score, "*", ms=14, color=canvas.INK, mec="white", zorder=4
+    edges = itertools.pairwise([0, *np.flatnonzero(np.diff(ks) <= 0) + 1, len(ks)])
+    judged = tuning.scores if tuning.brier_scores is None else tuning.brier_scores
+    return sorted(
+        itertools.starmap(slice, edges),
+        key=lambda curve: (not curve.start <= tuning.best < curve.stop, -judged[curve].max()),
     )
-    expected = panel.axhline(tuning.expected.score, color="#999999", lw=3, alpha=0.4, zorder=0)
 
-    handles = [Line2D([], [], color=canvas.colour_of(j)) for j in range(len(spaces))]
-    handles += [Line2D([], [], color=canvas.INK, ls=dashes[j % 4]) for j in range(len(weightings))]
-    labels = [*spaces, *weightings, "chosen", "expected"]
-    canvas.legend_below(panel, [*handles, mark, expected], labels, canvas.is_own(ax))
-    space, weighting = names[tuning.best]
+
+def draw_tuning(tuning: Tuning, ax: Target, rivals: int | None = RIVALS) -> ScoreCurve:
+    (panel,) = canvas.panels(ax, 1, (5.6, 3.5))
+    ks = np.array([one.n_neighbors for one in tuning.candidates])
+    curves, lines = _curves(tuning, ks), []
+    has_weightings = len({str(one.weights) for one in tuning.candidates}) > 1
+    for number, curve in enumerate(curves[: None if rivals is None else rivals + 1]):
+        space, weights, _ = tuning.candidates[curve.start]
+        look: dict[str, Any] = {
+            "label": _name_of(space) + f", {name_of_weights(weights)}" * has_weightings,
+            "color": canvas.colour_of(number),
+            "marker": "o" if curve.stop - curve.start < 8 else "",
+            "lw": 1.2 if number else 2.4,
+            "zorder": 2 if number else 3,
+        }
+        lines += panel.plot(ks[curve], tuning.scores[curve], ms=4, **look)
+    best = ks[tuning.best], tuning.scores[tuning.best]
+    (mark,) = panel.plot(*best, "*", ms=14, color=canvas.INK, mec="white", zorder=4)
+    expected = panel.axhline(tuning.expected.score, color="#999999", lw=3, alpha=0.4, zorder=0)
+    labels = [*(str(line.get_label()) for line in lines), "chosen", "expected on new rows"]
+    canvas.legend_below(panel, [*lines, mark, expected], labels, canvas.is_own(ax))
     by = "" if tuning.brier_scores is None else " by Brier score"
-    panel.set_title(f"Chosen{by}: k = {ks[tuning.best]}, {weighting}, {space}", fontsize="medium")
-    panel.set(xlabel="k, the number of neighbours", ylabel=f"held-out {scoring.replace('_', ' ')}")
-    if ks.max() > 3 * len(set(ks)):  # They are spaced geometrically.
-        ticks = [
-            tick
-            for tick in (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
-            if ks.min() <= tick <= ks.max()
-        ]
-        panel.set_xscale("log")
-        panel.set_xticks(ticks, map(str, ticks))
-        panel.set_xticks([], minor=True)
-    else:
-        panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    panel.grid(color="#eeeeee")
+    panel.set_title(f"Chosen{by}: k = {best[0]}, {labels[0]}", fontsize="medium")
+    panel.set_ylabel(f"held-out {tuning.score_name.replace('_', ' ').replace('r2', 'R²')}")
+    _label_ks(panel, ks)
     canvas.show_text_as_typed([panel], canvas.is_own(ax))
     return ScoreCurve(panel.figure, panel, lines, mark)
+
+
+def _label_ks(panel: Axes, ks: Array) -> None:
+    panel.set_xlabel("k, the number of neighbours")
+    panel.grid(color="#eeeeee")
+    if ks.max() <= 3 * len(set(ks)):
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        return
+    ticks = [k for k in (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000) if ks.min() <= k <= ks.max()]
+    ticks = ticks if len(ticks) > 1 else sorted(set(ks.tolist()))
+    panel.set_xscale("log")
+    panel.set_xticks(ticks, map(str, ticks))
+    panel.set_xticks([], minor=True)
 
 
 def confusion(y: ArrayLike, predictions: ArrayLike, *, ax: Target = None) -> Confusion:

@@ -1,4 +1,4 @@
-"""Decision regions for a table."""
+"""Maps of a table: decision regions over two of its columns, or its rows as a model sees them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,21 +6,39 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.plot.plane import best_pair
+from nearkin.kernels.linalg import product
+from nearkin.metrics.embeddings import row_norms
+from nearkin.metrics.transforms import Unchanged, standard_scaling
+from nearkin.model.model import Model
+from nearkin.plot import canvas
+from nearkin.plot.plane import Plane, best_pair, class_legend, draw_points
 from nearkin.plot.regions import decision_regions
-from nearkin.search.index import RunOptions
+from nearkin.search.index import RunOptions, SearchSettings
 from nearkin.selection.candidates import AUTO, LINEAR_SCALES, TuningOptions
 from nearkin.selection.dataset import Dataset
+from nearkin.selection.metric_learning import leading_directions
+from nearkin.selection.results import ClassifierResult
 from nearkin.selection.splits import LeaveOneOut
 from nearkin.selection.tables import SAMPLE_CELLS
 from nearkin.selection.tuning import choose
 from nearkin.support.arrays import Array
 from nearkin.support.lazy import Chunked
 from nearkin.support.progress import Progress
-from nearkin.tables.schema import NumericColumn
+from nearkin.support.sparse import as_dense
+from nearkin.tables.columns import NumericColumn
 from nearkin.tables.table import counted, listed
+from nearkin.voting.classify import Outputs
+from nearkin.voting.rules import VoteSettings
 
 MOST_MISSING = 0.3
+
+# A column makes a map if it has this many values, and none of them fills this share of the rows.
+FEWEST_VALUES, MOST_ALIKE = 12, 0.4
+
+# The report shows a map only if a vote in its plane has this share of the real model's skill.
+LEAST_SKILL_OF_COLUMNS, LEAST_SKILL_OF_VIEW = 0.7, 0.4
+LEAST_OWN_SKILL = 0.05  # Of all that there is to gain. A model with less gets no map.
+SAMPLE_ROWS, SAMPLE_VOTERS, MOST_VIEWED_COLUMNS = 3000, 10, 4096
 
 
 def numeric_columns(data: Dataset) -> dict[int, NumericColumn]:
@@ -95,6 +113,63 @@ def draw_regions(
         ax=ax,
         **look,
     )
+
+
+def telling_columns(result: ClassifierResult) -> list[str] | None:
+    """Two columns whose map shows most of what the model knows, if there are any."""
+    sample = _sample(result.data)
+    X, names = np.asarray(sample.rows), {}
+    for place, column in numeric_columns(result.data).items():
+        # Missing values hold the median, so many of them rule a column out too.
+        counts = np.unique(X[:, place], return_counts=True)[1]
+        if len(counts) >= FEWEST_VALUES and counts.max() <= MOST_ALIKE * len(X):
+            names[place] = column.name
+    if len(names) < 2:
+        return None
+    pair = [list(names)[j] for j in best_pair(X[:, list(names)], sample.truth)]
+    points = as_dense(standard_scaling(X[:, pair].copy()).apply(X[:, pair]))
+    is_telling = _has_skill(points, sample, result, LEAST_SKILL_OF_COLUMNS)
+    return [names[place] for place in pair] if is_telling else None
+
+
+def own_view(result: ClassifierResult) -> Plane | None:
+    """The rows under the model's distance, seen from where the classes lie furthest apart."""
+    sample = _sample(result.data)
+    points = np.array(as_dense(result.transform.apply(np.asarray(sample.rows))), np.float64)
+    if not 2 <= points.shape[1] <= MOST_VIEWED_COLUMNS:
+        return None
+    if result.tuning.winner.space.metric == "cosine":
+        points /= row_norms(points).clip(1e-300)[:, None]
+    points -= points.mean(axis=0)
+    # Among many columns, some direction parts any classes by chance. Then the labels have no say.
+    is_wide = len(points) < 5 * points.shape[1]
+    view = product(points, leading_directions(points, sample.truth * (not is_wide), 2))
+    if not _has_skill(view, sample, result, LEAST_SKILL_OF_VIEW):
+        return None
+    return Plane(view, [0, 1], ["", ""], sample.labels)
+
+
+def _sample(data: Dataset) -> Dataset:
+    return data.part(data.order[:SAMPLE_ROWS])
+
+
+def _has_skill(points: Array, sample: Dataset, result: ClassifierResult, least: float) -> bool:
+    """Skill is how much more of the vote a row's own class gets than chance would give it."""
+    k = min(SAMPLE_VOTERS, len(points) // 5 + 1)
+    model = Model.of_checked(points, sample.labels, Unchanged(), SearchSettings(), RunOptions())
+    (votes,) = model.sweep(None, [VoteSettings(k)], np.array([k]), Outputs(truth=sample.truth))
+    chance = ((np.bincount(sample.truth) / len(points)) ** 2).sum()
+    own = result.outcome.true_share.mean() - chance
+    return bool(
+        own > LEAST_OWN_SKILL * (1 - chance) and votes.true_share.mean() - chance >= least * own
+    )
+
+
+def draw_view(figure: Any, plane: Plane) -> None:
+    (panel,) = canvas.panels(figure, 1, (5.6, 4.0))
+    draw_points(panel, plane, alpha=0.7)
+    panel.set(xticks=[], yticks=[])
+    class_legend(panel, plane.labels.classes, is_own=True)
 
 
 def _axis_name(column: NumericColumn) -> str:

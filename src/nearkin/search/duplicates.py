@@ -231,12 +231,16 @@ def pooled(duplicates: Duplicates, weights: Array, groups: Array = NO_GROUPS) ->
 
 
 def overlaps_of(
-    duplicates: Duplicates, weights: Array, groups: Array, labels: Array | None = None
+    duplicates: Duplicates,
+    weights: Array,
+    groups: Array,
+    labels: Array | None = None,
+    amounts: Array = UNWEIGHTED,
 ) -> Array:
     """The weight that each of the user's groups has in each duplicate group, by label if given.
 
     Each row of the result is a duplicate group, a group, a label or 0, and an accurate sum. The
-    rows are sorted, for `overlap`.
+    rows are sorted, for `overlap`. With `amounts`, the sums are of weight * amount.
     """
     if not (len(groups) and len(duplicates.representatives)):
         return NO_OVERLAPS
@@ -246,8 +250,8 @@ def overlaps_of(
     order = threads.interruptible(np.lexsort)(keys.T[::-1])
     is_first = np.append(True, np.diff(keys[order], axis=0).any(axis=1))
     sums = np.zeros((np.count_nonzero(is_first), 2))
-    amounts = weights[rows[order]] if len(weights) else UNWEIGHTED
-    add_by_key(is_first.cumsum(dtype=np.int32) - 1, amounts, UNWEIGHTED, sums)
+    own, times = (one[rows[order]] if len(one) else UNWEIGHTED for one in (weights, amounts))
+    add_by_key(is_first.cumsum(dtype=np.int32) - 1, own, times, sums)
     return np.hstack([keys[order[is_first]], sums])
 
 

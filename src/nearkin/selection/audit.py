@@ -13,6 +13,9 @@ from nearkin.selection.candidates import TuningOptions, checked_grid
 from nearkin.selection.dataset import Dataset, dataset_of
 from nearkin.selection.splits import LeaveOneOut
 from nearkin.support.arrays import Array
+from nearkin.support.frames import Columns, Tabular, library_of
+from nearkin.support.ids import RowIds, ids_or_numbers
+from nearkin.support.labels import Labels
 from nearkin.support.types import Device, MatrixLike, MetricLike, OneOrMany, PowerOrForm
 from nearkin.support.validation import checked_count, checked_threads
 from nearkin.voting.classify import Outputs
@@ -27,9 +30,9 @@ WIDER = 4
 SCALES = (None, "standard")
 
 
-@dataclass(frozen=True, eq=False)
-class AuditResult:
-    """What the other rows say about each row's label.
+@dataclass(frozen=True, eq=False, repr=False)
+class AuditResult(Tabular):
+    """What the other rows say about each row's label. `to_frame()` has the most suspect first.
 
     Attributes
     ----------
@@ -50,12 +53,30 @@ class AuditResult:
     suggested: Array
     ranking: Array
     params: dict[str, Any]
+    _labels: Labels
+    _ids: RowIds | None
+    _library: str = "polars"
 
     @property
     def suspects(self) -> Array:
         """The start of `ranking`: the rows whose neighbours prefer another class."""
         rows: Array = self.ranking[self.suspicion[self.ranking] > 0]
         return rows
+
+    def _summary(self) -> str:
+        return f"{len(self.suspects):,} suspects among {len(self.ranking):,} rows"
+
+    def _row_count(self) -> int:
+        return len(self.ranking)
+
+    def _columns(self, count: int) -> Columns:
+        rows, (classes, codes) = self.ranking[:count], self._labels
+        return {
+            "id": ids_or_numbers(self._ids, rows),
+            "label": classes[codes[rows]],
+            "suggested": self.suggested[rows],
+            "suspicion": self.suspicion[rows],
+        }
 
 
 def audit(
@@ -92,7 +113,8 @@ def audit(
     ([2, 4], ['a', 'b'])
     """
     data = dataset_of(X, y, groups, n_jobs)
-    return audit_dataset(data, RunOptions(n_jobs, device), n_neighbors, p, metric, scale)
+    result = audit_dataset(data, RunOptions(n_jobs, device), n_neighbors, p, metric, scale)
+    return replace(result, _library=library_of(X))
 
 
 def audit_dataset(
@@ -121,6 +143,8 @@ def audit_dataset(
         classes[np.where(suspicion > 0, outcome.winners, codes)],
         _ranking(splitter, space, k, suspicion),
         {"n_neighbors": k, "metric": space.metric, "p": space.p, "scale": space.scale},
+        data.labels,
+        data.ids,
     )
 
 
@@ -147,11 +171,8 @@ def explain_rows(
     data: Dataset, run: RunOptions, result: AuditResult, rows: Array
 ) -> list[Explanation]:
     """The neighbours that judged each of these rows in an audit."""
-    if not len(rows):
-        return []
-    splitter, params = _splitter(data, run), result.params
+    params = result.params
     space = Space(params["metric"], params["p"], params["scale"])
-    model = splitter.model(space, splitter.transform(space))
-    model = replace(model, vote=VoteSettings(params["n_neighbors"], "distance"))
-    (explanations,) = model.explain(None, only=np.sort(rows))
-    return list(explanations[rows.argsort().argsort()])
+    return _splitter(data, run).explain(
+        space, VoteSettings(params["n_neighbors"], "distance"), rows
+    )

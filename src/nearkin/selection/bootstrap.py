@@ -64,7 +64,7 @@ def _handicap(data: Dataset, tested: Array) -> float:
     A held-out row finds m - 1 rows or groups of its class, where a new row finds m. We take it that
     errors fall no faster than 1 / m^2.
     """
-    codes, classes = data.labels.codes, len(data.labels.classes)
+    codes, classes = data.strata, data.strata.max() + 1
     members = (
         np.unique(data.groups * np.int64(classes) + codes) % classes if len(data.groups) else codes
     )

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin.metrics.definitions import is_matrix
+from nearkin.metrics.piecewise import is_binary
 from nearkin.metrics.quadratic import require_few_columns
 from nearkin.metrics.transforms import checked_scale
 from nearkin.model.tuning import Candidate, Space
+from nearkin.selection.dataset import Dataset
 from nearkin.selection.splits import LeaveOneOut
 from nearkin.support.arrays import Array
 from nearkin.support.sparse import SparseRows
@@ -33,6 +35,12 @@ LINEAR_SCALES = (None, "nonbinary")
 DEFAULT_PAIRS = ((2, None), (2, "standard"), (2, "robust"), (1, "robust"), (1, "rank"))
 MOST_COLUMNS_FOR_P_1 = 256  # Beyond that, Manhattan distance would take most of the time.
 
+# Rows are like embeddings, and get cosine as a candidate, if they have this many columns, or the
+# fewer with values of both signs, and nine columns in ten spread at most so many times the median.
+FEWEST_VECTOR_COLUMNS, FEWEST_SIGNED_COLUMNS, MOST_USUAL_SPREADS = 8, 3, 4
+# Wide ones with more cells than this stay unscaled, unless a column varies this much more.
+MANY_CELLS, MOST_LONE_SPREADS = 2**25, 30
+
 # For each value of `learn_metric` that learns, the scaling from which it starts.
 STARTS = {True: "standard", "full": "standard", "diagonal": "standard", "stretched": "robust"}
 
@@ -44,7 +52,7 @@ FEWEST_ROWS, SMALLEST_CLASS, MOST_COLUMNS, MOST_FOLDS = 40, 4, 1024, 20
 
 
 class TuningOptions(NamedTuple):
-    """The parameters of `KNeighborsClassifierCV` that can change its result, apart from `cv`."""
+    """The parameters of the CV estimators that can change their result, apart from `cv`."""
 
     n_neighbors: Any = None
     weights: Any = DEFAULT_WEIGHTS
@@ -60,6 +68,10 @@ class TuningOptions(NamedTuple):
     class_weight: Any = None
     cost: Any = None
     random_state: int = 0
+
+
+# The options that a regressor lacks.
+OF_CLASSES = ("calibrate", "tie_break", "class_weight", "cost")
 
 
 class ParameterGrid(NamedTuple):
@@ -98,13 +110,17 @@ def checked_grid(options: TuningOptions, splitter: LeaveOneOut) -> ParameterGrid
         # Past half of the rows, a vote is little more than a count of the classes.
         ks = DEFAULT_KS[: DEFAULT_KS.searchsorted(max(splitter.fewest_rows // 2, 1), "right")]
     else:
-        given = listed_values(options.n_neighbors, "n_neighbors")
-        ks = np.unique([checked_count(k, "n_neighbors") for k in given])
+        ks = checked_ks(options.n_neighbors)
     weights = listed_values(options.weights, "weights")
     if any(map(callable, weights)):
         raise ValueError("A grid of weights takes names and Softmax objects, but no functions.")
     votes = [checked_vote_settings(1, one, options.ties, options.tie_break) for one in weights]
     return ParameterGrid(_spaces(options, splitter), votes, ks)
+
+
+def checked_ks(given: Any) -> Array:
+    """Ascending and distinct."""
+    return np.unique([checked_count(k, "n_neighbors") for k in listed_values(given, "n_neighbors")])
 
 
 def scores_every_row(options: TuningOptions, grid: ParameterGrid) -> bool:
@@ -148,12 +164,14 @@ def _leaves_distance_open(options: TuningOptions) -> bool:
 
 
 def _learning_can_pay(splitter: LeaveOneOut) -> bool:
-    rows, codes = splitter.data.rows, splitter.data.labels.codes
-    sizes = np.bincount(codes)
-    has_classes = len(sizes) > 1 and float(np.median(sizes[codes])) >= SMALLEST_CLASS
+    rows, truth, strata = splitter.data.rows, splitter.data.truth, splitter.data.strata
+    has_lessons = np.ptp(truth) and np.median(np.bincount(strata)[strata]) >= SMALLEST_CLASS
     is_narrow = not isinstance(rows, SparseRows) and rows.shape[1] <= MOST_COLUMNS
     has_rows = splitter.fewest_rows >= FEWEST_ROWS
-    return has_classes and is_narrow and has_rows and len(splitter.fold_numbers()) <= MOST_FOLDS
+    is_narrow = is_narrow and not _are_many_vectors(splitter.data)
+    return (
+        bool(has_lessons) and is_narrow and has_rows and len(splitter.fold_numbers()) <= MOST_FOLDS
+    )
 
 
 def _learned_spaces(kind: Any, options: TuningOptions, splitter: LeaveOneOut) -> list[Space]:
@@ -193,12 +211,14 @@ def _plain_spaces(options: TuningOptions, splitter: LeaveOneOut) -> list[Space]:
         pairs = [
             one for one in DEFAULT_PAIRS if one[0] == 2 or rows.shape[1] <= MOST_COLUMNS_FOR_P_1
         ]
-        return [Space("minkowski", p, scale) for p, scale in pairs]
+        pairs = pairs[:1] if _are_many_vectors(splitter.data) else pairs
+        cosine = [Space("cosine", 2, None)] * _are_vectors(splitter.data)
+        return [Space("minkowski", p, scale) for p, scale in pairs] + cosine
     ps = DEFAULT_P if _is_auto(options.p) else listed_p(options.p)
     metrics = listed_values(options.metric, "metric")
     if not _is_auto(options.scale):
         scales = [*map(checked_scale, listed_values(options.scale, "scale"))]
-    elif "haversine" in metrics:
+    elif "haversine" in metrics or _are_many_vectors(splitter.data):
         scales = [None]
     else:
         is_linear = is_sparse or metrics != ["minkowski"] or any(map(is_matrix, ps))
@@ -209,6 +229,25 @@ def _plain_spaces(options: TuningOptions, splitter: LeaveOneOut) -> list[Space]:
             raise ValueError(f"Settings cannot be chosen for {metric=}, {scale=}.")
         spaces += [Space(metric, p, scale) for p in (ps if metric == "minkowski" else [2])]
     return spaces
+
+
+def _are_vectors(data: Dataset) -> bool:
+    """Whether the rows are like embeddings. Only their values say so, wherever they came from."""
+    if isinstance(data.rows, SparseRows) or data.rows.shape[1] < FEWEST_SIGNED_COLUMNS:
+        return False
+    sample = data.first_cells
+    is_wide = sample.shape[1] >= FEWEST_VECTOR_COLUMNS or sample.min() < 0
+    usual, high = np.quantile(sample.std(axis=0), [0.5, 0.9])
+    return bool(is_wide and is_binary(sample).mean() < 0.5 and high <= MOST_USUAL_SPREADS * usual)
+
+
+def _are_many_vectors(data: Dataset) -> bool:
+    """Whether scaling or learning would cost much memory and time, and is not clearly needed."""
+    rows, columns = data.rows.shape
+    if rows * columns <= MANY_CELLS or columns <= MOST_COLUMNS_FOR_P_1 or not _are_vectors(data):
+        return False
+    spreads = data.first_cells.std(axis=0)
+    return bool(spreads.max() <= MOST_LONE_SPREADS * np.median(spreads))
 
 
 def _is_auto(given: Any) -> bool:

@@ -1,6 +1,7 @@
 """Scores every candidate of a grid on held-out rows."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,11 @@ class Evaluator:
         self.splitter, self.grid, self.scorers = splitter, grid, list(dict.fromkeys(scorers))
         data, tested = splitter.data, splitter.tested
         self.units = Units(data, tested)
-        self.truth = data.labels.codes[tested]
+        self.truth = data.truth[tested]
+        # The votes of the candidate that the first scorer rates best, by its number. They spare a
+        # search for the winner, unless a tie goes to another.
+        self.kept: dict[int, Outcome] = {}
+        self._best_score = -np.inf
         needs_shares = any(scorer.needs_shares for scorer in scorers)
         self.outputs = Outputs(
             any(scorer.needs_probabilities for scorer in scorers),
@@ -49,13 +54,13 @@ class Evaluator:
         """How each scorer rates the candidates, which are in the grid's order."""
         self.splitter.learn_for_folds(self.grid.learned, progress)
         parts = []
-        for space in self.grid.spaces:
-            parts.append(self._score_space(space))
+        for number, space in enumerate(self.grid.spaces):
+            parts.append(self._score_space(space, number))
             progress.advance(f"{space}: best {self.scorers[0].name} {parts[-1][0][0].max():.4f}")
         scores, sums = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
         return {one: Rated(scores[j], sums[j], one.limits) for j, one in enumerate(self.scorers)}
 
-    def _score_space(self, space: Space) -> tuple[Array, Array]:
+    def _score_space(self, space: Space, position: int) -> tuple[Array, Array]:
         """The scores (scorers, candidates), and the influences (scorers, units, candidates)."""
         _, votes, ks = self.grid
         thread_count = checked_threads(self.splitter.run.n_jobs)
@@ -75,12 +80,19 @@ class Evaluator:
             parts = threads.split(len(ks[batch]), ceil_div(SCORED_CELLS, len(self.truth)))
             tasks = [(vote, part) for vote in range(len(votes)) for part in parts]
             threads.run_each(score_part, tasks, thread_count if len(parts) > 1 else 1)
+            first = position * len(votes) * len(ks) + batch.start
+            self._keep_best(outcomes, scores[0, :, batch], first)
         return scores.reshape(len(scores), -1), sums.reshape(*sums.shape[:2], -1)
 
+    def _keep_best(self, outcomes: list[Any], scores: Array, first: int) -> None:
+        """`first` is the number of the candidate that the first of these scores belongs to."""
+        if len(self.outputs.truth) and scores.max() > self._best_score:
+            vote, k = map(int, np.unravel_index(scores.argmax(), scores.shape))
+            own = Outcome(*map(np.array, outcomes[vote].at(slice(k, k + 1))))
+            self.kept, self._best_score = {first + vote * len(self.grid.ks) + k: own}, scores.max()
+
     def _batches_of_ks(self) -> list[slice]:
-        classes = len(self.splitter.data.labels.classes)
-        cell_bytes = (
-            4 + 24 * bool(len(self.outputs.truth)) + 8 * classes * self.outputs.probabilities
-        )
+        classes = len(self.splitter.data.labels.classes) if self.outputs.probabilities else 0
+        cell_bytes = 8 + 28 * bool(len(self.outputs.truth)) + 8 * classes
         bytes_per_k = cell_bytes * len(self.truth) * len(self.grid.votes)
         return threads.split(len(self.grid.ks), MOST_BYTES // bytes_per_k)

@@ -3,14 +3,17 @@
 import numpy as np
 
 from nearkin.model.model import Model
-from nearkin.model.uncertainty import FAR_OUTSIDE, NEIGHBOURS, HeldOut, conformity, own_excesses
+from nearkin.model.uncertainty import FAR_OUTSIDE, NEIGHBOURS, HeldOut, own_excesses
 from nearkin.selection.splits import SAMPLE_ROWS, LeaveOneOut
 from nearkin.support.arrays import Array
 from nearkin.support.sparse import SparseRows
 
 
-def held_out_record(splitter: LeaveOneOut, model: Model, true_shares: Array) -> HeldOut:
-    """`true_shares` is the probability of its own class for each of the splitter's sample."""
+def held_out_record(
+    splitter: LeaveOneOut,
+    model: Model,
+) -> tuple[HeldOut, Array]:
+    """A record that still lacks its conformities, and the novelty of the splitter's sample."""
     k, data = min(NEIGHBOURS, splitter.fewest_rows), splitter.data
     distances, tested = splitter.sample_distances(model, k), splitter.sample_rows()
     ranges, excesses = None, np.zeros(len(tested))
@@ -21,5 +24,4 @@ def held_out_record(splitter: LeaveOneOut, model: Model, true_shares: Array) -> 
         excesses = own_excesses(rows)[taken.searchsorted(tested)]
     is_far = excesses > FAR_OUTSIDE
     record = HeldOut(np.empty(0), np.sort(distances[~is_far]), np.sort(excesses[is_far]), ranges, k)
-    conformities = conformity(true_shares, record.novelty(distances, excesses), len(model.classes))
-    return record._replace(conformities=np.sort(conformities))
+    return record, record.novelty(distances, excesses)

@@ -1,8 +1,9 @@
 """Which columns matter to a model.
 
-A column's importance is how far the probabilities of held-out rows move, in mean square, when its
-value is swapped for another row's. That is Sobol's total effect. It ranks the columns much as
-permutation importance does, but needs far fewer rows, since the labels' noise is not in it.
+A column's importance is how far the probabilities or predictions of held-out rows move, in mean
+square, when its value is swapped for another row's. That is Sobol's total effect. It ranks the
+columns much as permutation importance does, but needs far fewer rows, since the labels' noise is
+not in it.
 """
 
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from nearkin.selection.splits import LeaveOneOut
 from nearkin.support import threads
 from nearkin.support.arrays import Array
 from nearkin.support.sparse import SparseRows, as_dense
+from nearkin.support.validation import column_names
 from nearkin.voting.rules import VoteSettings
 
 # The columns share this many swaps, or so many for each row if that is less.
@@ -56,21 +58,27 @@ def _total_effects(model: Model, rows: Array, held: int) -> Array:
     count = max(min(MOST_SWAPS, SWAPS_PER_ROW * len(rows)) // columns, FEWEST_FOR_A_COLUMN)
     queries = rows[np.arange(count) % held]
     others = rows[held + np.arange(count) % (len(rows) - held)]
-    (before,) = model.predict_proba(queries)
+    before = _answers(model, queries)
     swapped_rows, swapped_columns = (queries != others).nonzero()
     effects = np.zeros(columns)
-    for some in threads.steps(len(swapped_rows), MOST_CELLS // (columns + len(model.classes))):
+    for some in threads.steps(len(swapped_rows), MOST_CELLS // (columns + before.shape[1])):
         row, column = swapped_rows[some], swapped_columns[some]
         changed = queries[row]
         changed[np.arange(len(row)), column] = others[row, column]
-        moves = model.predict_proba(changed)[0] - before[row]
+        moves = _answers(model, changed) - before[row]
         effects += np.bincount(column, (moves**2).sum(axis=1), columns)
     return effects
 
 
+def _answers(model: Model, queries: Array) -> Array:
+    return (
+        model.predict(queries)[:, None] if model.is_regressor else model.predict_proba(queries)[0]
+    )
+
+
 def _between_classes(points: Array, sample: Dataset) -> Array:
     """For each column, the sum of squares between the classes' means."""
-    codes = sample.labels.codes
+    codes = sample.as_classes().truth
     centred = (points - points.mean(axis=0)) / (np.ptp(points) or 1.0)
     totals = np.zeros((codes.max() + 1, points.shape[1]))
     np.add.at(totals, codes, centred)
@@ -83,11 +91,13 @@ def by_name(shares: Array | None, data: Dataset, names: Sequence[str] | None) ->
         return {}
     if data.origin:
         return data.origin.schema.sums_by_column(shares)
-    names = [f"x{j}" for j in range(len(shares))] if names is None else names
+    names = column_names(names, len(shares))
     return {names[j]: float(shares[j]) for j in np.argsort(-shares, kind="stable")}
 
 
 def importance_lines(shares: dict[str, float]) -> list[str]:
     """A line that names the columns with a share worth a mention, if there are any."""
     top = [f"{name!r} {share:.0%}" for name, share in shares.items() if share >= LEAST_SHOWN]
-    return [f"Columns that matter most: {', '.join(top[:MOST_SHOWN])}"] * bool(top)
+    return [f"Columns that matter most: {', '.join(top[:MOST_SHOWN])}"] * bool(
+        top and len(shares) > 1
+    )

@@ -12,6 +12,7 @@ from nearkin.selection.dataset import Dataset
 from nearkin.selection.repeats import find_originals
 from nearkin.support.arrays import Array
 from nearkin.support.sparse import SparseRows
+from nearkin.support.validation import column_names
 
 if TYPE_CHECKING:
     from nearkin.tables.schema import Schema
@@ -37,7 +38,10 @@ def find_leaks(
     """
     if isinstance(data.rows, SparseRows):
         return {}
-    sample, schema = data.sample(MOST_ROWS), data.origin.schema if data.origin else schema
+    sample, schema = (
+        data.sample(MOST_ROWS).as_classes(),
+        data.origin.schema if data.origin else schema,
+    )
     # A copy would vouch for every value of its original.
     if (originals := find_originals(sample.shuffled(0))) is not None:
         sample = sample.part(np.unique(originals))
@@ -61,12 +65,14 @@ def _columns(
 ) -> Iterator[tuple[str, Array, Array | None]]:
     """Each column's name, a number for each of its cells, and which are missing, if marked."""
     if schema is None:
-        names = [f"x{j}" for j in range(X.shape[1])] if names is None else names
+        names = column_names(names, X.shape[1])
         yield from ((name, values, None) for name, values in zip(names, X.T, strict=True))
         return
-    from nearkin.tables.schema import CategoricalColumn
+    from nearkin.tables.columns import CategoricalColumn
 
     for column, span in zip(schema.columns, schema.spans, strict=True):
+        if column in schema.vectors:
+            continue
         part = X[:, span]
         values = part.argmax(axis=1) if isinstance(column, CategoricalColumn) else part[:, 0]
         yield column.name, values, part[:, -1] == 1 if column.marks_missing else None

@@ -56,7 +56,7 @@ def learn(
         kept = np.sort(np.argsort(-weights, kind="stable")[:rank])
         return LinearMap(scaling, np.diag(weights)[kept])
     is_whole = rank in (None, columns)
-    start = np.eye(columns) if is_whole else _directions(features, data.labels.codes, rank or 0)
+    start = np.eye(columns) if is_whole else leading_directions(features, data.strata, rank or 0)
     weights = _solve(_problem(data, features, np.arange(0)), start, OWN_RIDGE * penalty, data.seed)
     return LinearMap(scaling, np.ascontiguousarray(weights.T))
 
@@ -64,7 +64,10 @@ def learn(
 def _problem(data: Dataset, features: Array, owners: Array) -> nca.Problem:
     groups = data.groups if len(data.groups) else np.arange(len(features), dtype=np.int32)
     centred = (features - features.mean(axis=0)).astype(np.float32)
-    return nca.Problem(centred, owners, data.labels.codes, groups)
+    values = np.empty(0, np.float32)
+    if data.is_numeric:
+        values = as_dense(standard_scaling(data.truth[:, None].copy()).apply(data.truth[:, None]))
+    return nca.Problem(centred, owners, data.strata, groups, values.ravel().astype(np.float32))
 
 
 def _solve(problem: nca.Problem, start: Array, ridge: float, seed: int) -> Array:
@@ -76,8 +79,8 @@ def _solve(problem: nca.Problem, start: Array, ridge: float, seed: int) -> Array
     return nca.minimise(problem, unit * start, paces, np.full(start.shape, ridge), seed) / unit
 
 
-def _directions(rows: Array, codes: Array, count: int) -> Array:
-    """The orthonormal columns from which a low-rank map starts.
+def leading_directions(rows: Array, codes: Array, count: int) -> Array:
+    """Orthonormal columns for centred rows, such as those from which a low-rank map starts.
 
     Directions that separate the class means come first, then those in which the rows vary most.
     """
@@ -92,7 +95,7 @@ def _learn_stretched(data: Dataset, penalty: float) -> PiecewiseLinear:
     rows = np.asarray(data.rows)
     knots, owners, basis = _basis(piecewise.sorted_columns(rows))
     features = PiecewiseLinear(knots[owners], basis[:, :, None]).apply(rows[:, owners])
-    columns, classes = rows.shape[1], len(data.labels.classes)
+    columns, classes = rows.shape[1], data.strata.max() + 1
     shared = min(columns, max(FEWEST_SHARED, min(classes, MOST_SHARED)))
 
     start = np.zeros((len(owners), 1 + shared))

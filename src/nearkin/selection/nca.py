@@ -4,6 +4,9 @@ Each query picks one of the other points, with odds exp(-distance). Its loss is 
 chance that the pick has its class. Adam minimises the mean loss and a ridge penalty, on a random
 batch of rows at each step, so that its time is bounded on a table of any size.
 
+For a numeric target, the query predicts the mean of what it may pick, as in Weinberger and
+Tesauro's kernel regression. Its loss is minus the log likelihood of its error, under Student's t.
+
 Every sum here has a fixed order, so the result does not depend on threads or on vector widths.
 """
 
@@ -42,6 +45,11 @@ FLOOR = np.float32(0.1)
 SOFTENING = np.float32(0.01)
 
 NEVER_PICKED = np.float32(1e9)  # The distance between rows of one group.
+# The degrees of freedom of that t, and the least variance that it is given. Its heavy tails keep a
+# few wild targets from steering the distance.
+FREEDOM, LEAST_VARIANCE = np.float32(8), np.float32(0.01)
+
+NO_VALUES = np.empty(0, np.float32)
 ZERO, ONE, TWO = np.arange(3, dtype=np.float32)
 
 
@@ -56,6 +64,7 @@ class Problem(NamedTuple):
     owners: Array  # Either empty, or a coordinate for each feature.
     codes: Array
     groups: Array  # Rows of one group never pick each other. A row on its own is a group.
+    values: Array = NO_VALUES  # Standardised numeric targets, whose codes are then all 0.
 
     @property
     def own_width(self) -> int:
@@ -101,7 +110,8 @@ def weight_gradient(problem: Problem, weights: Array, batch: Array) -> Array:
     if has_shared := weights.shape[1] > first_shared:
         points[:, own_width:] = product(features, weights[:, first_shared:])
 
-    by_point = point_gradient(points, problem.codes[batch], problem.groups[batch])
+    values = problem.values[batch] if len(problem.values) else NO_VALUES
+    by_point = point_gradient(points, problem.codes[batch], problem.groups[batch], values)
 
     gradient, by_own = np.empty_like(weights), np.zeros(len(weights), np.float32)
     _own_gradient(features, owners, by_point, by_own)
@@ -125,7 +135,7 @@ def _own_gradient(features: Array, owners: Array, by_point: Array, out: Array) -
             out[j] += features[row, j] * by_point[row, unsigned(owners[j])]
 
 
-def point_gradient(points: Array, codes: Array, groups: Array) -> Array:
+def point_gradient(points: Array, codes: Array, groups: Array, values: Array) -> Array:
     """The gradient of the queries' mean loss with respect to each point."""
     queries = points[:BATCH_QUERIES]
     # One matrix of shape (points, queries) holds in turn the products, distances and slopes. The
@@ -133,12 +143,24 @@ def point_gradient(points: Array, codes: Array, groups: Array) -> Array:
     pairs, nearest = product(points, queries.T), np.full(len(queries), np.inf, np.float32)
     _to_distances(pairs, np.einsum("ij,ij->i", points, points), groups, nearest)
     total, alike = np.zeros((2, len(queries)), np.float32)
-    _add_odds(pairs, codes, nearest, total, alike)
-    _to_slopes(pairs, codes, nearest, alike / total, 1 / (alike + FLOOR * total))
+    # A pick is worth its value if it has the query's code, and otherwise 0.
+    worths = values if len(values) else np.ones(len(points), np.float32)
+    _add_odds(pairs, codes, worths, nearest, total, alike)
+    if len(values):
+        factors = _error_slopes(values[: len(queries)] - alike / total) / total
+    else:
+        factors = 1 / (alike + FLOOR * total)
+    _to_slopes(pairs, codes, worths, nearest, alike / total, factors)
 
     gradient = pairs.sum(axis=1)[:, None] * points - product(pairs, queries)
     gradient[: len(queries)] += pairs.sum(axis=0)[:, None] * queries - product(pairs.T, points)
     return gradient / len(queries)
+
+
+def _error_slopes(errors: Array) -> Array:
+    """The derivative of the loss by each error. The variance is the batch's own."""
+    variance = np.float32(math.fsum((errors**2).tolist()) / len(errors)) + LEAST_VARIANCE
+    return (FREEDOM + ONE) * errors / (FREEDOM * variance + errors**2)
 
 
 @kernel
@@ -153,23 +175,27 @@ def _to_distances(pairs: Array, squares: Array, groups: Array, nearest: Array) -
 
 
 @kernel
-def _add_odds(distances: Array, codes: Array, nearest: Array, total: Array, alike: Array) -> None:
-    """Adds up each query's odds of picking any point, and of picking one of its own class."""
+def _add_odds(
+    distances: Array, codes: Array, worths: Array, nearest: Array, total: Array, alike: Array
+) -> None:
+    """Adds up each query's odds of picking any point, and those odds times the point's worth."""
     for row in range(len(distances)):
-        line, code = distances[row], codes[row]
+        line, code, worth = distances[row], codes[row], worths[row]
         for query in range(len(line)):
             odds = _exp(nearest[query] - line[query])
             total[query] += odds
-            alike[query] += odds if codes[query] == code else ZERO
+            alike[query] += odds * worth if codes[query] == code else ZERO
 
 
 @kernel
-def _to_slopes(pairs: Array, codes: Array, nearest: Array, chances: Array, factors: Array) -> None:
+def _to_slopes(
+    pairs: Array, codes: Array, worths: Array, nearest: Array, means: Array, factors: Array
+) -> None:
     """Replaces each distance by the loss's derivative with respect to it, divided by it."""
     for row in range(len(pairs)):
-        line, code = pairs[row], codes[row]
+        line, code, worth = pairs[row], codes[row], worths[row]
         for query in range(len(line)):
-            surprise = (ONE if codes[query] == code else ZERO) - chances[query]
+            surprise = (worth if codes[query] == code else ZERO) - means[query]
             odds = _exp(nearest[query] - line[query])
             line[query] = odds * surprise * factors[query] / line[query]
 

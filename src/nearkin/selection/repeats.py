@@ -63,7 +63,7 @@ def find_originals(data: Dataset) -> Array | None:
     )
     if len(sizes) < FEWEST_DISTINCT or sizes[sizes > 1].sum() < max(LEAST_SHARE * len(sets), 1):
         return None
-    codes = data.labels.codes[data.order]
+    codes = data.truth[data.order]
     disagrees = np.bincount(sets, codes != codes[firsts][sets]) > 0
     rare = VERY_RARE if disagrees[sizes > 1].mean() > MOST_DISAGREEING else RARE
     if not _is_beyond_chance(data, sizes[sets] > 1, rare):

@@ -8,7 +8,7 @@ serves every scorer, and it needs only sums.
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -62,18 +62,22 @@ class Scorer(NamedTuple):
     """A scoring function, and what it needs from the vote."""
 
     name: str
-    rate: Callable[[Array, Outcome], Rating]  # (true classes, outcome)
+    rate: Callable[[Array, Any], Rating]  # (truth, `Outcome` or `Estimates`)
     limits: tuple[float, float] = (0.0, 1.0)
     needs_shares: bool = False  # Whether it reads `true_share` and `sum_of_squares`.
     needs_probabilities: bool = False
 
 
 class Scorers(NamedTuple):
-    """The three uses of a score, which one scorer may share."""
+    """The uses of a score, which one scorer may share."""
 
     chooser: Scorer
     shown: Scorer  # For `best_score_` and `expected_score_`.
-    accuracy: Scorer
+    usual: tuple[Scorer, ...]  # What is reported whatever was asked for.
+
+    @property
+    def every(self) -> list[Scorer]:
+        return [self.chooser, self.shown, *self.usual]
 
 
 def row_weights(class_weights: Array, truth: Array) -> Array:
@@ -82,7 +86,7 @@ def row_weights(class_weights: Array, truth: Array) -> Array:
     return weights / (weights.mean() or 1.0)
 
 
-def _mean(amounts: Array, truth: Array, class_weights: Array = UNWEIGHTED) -> Rating:
+def mean_rating(amounts: Array, truth: Array, class_weights: Array = UNWEIGHTED) -> Rating:
     if not len(class_weights):
         scores = amounts.mean(axis=0)
         return Rating(scores, amounts - scores)
@@ -92,17 +96,19 @@ def _mean(amounts: Array, truth: Array, class_weights: Array = UNWEIGHTED) -> Ra
 
 
 def _accuracy(truth: Array, outcome: Outcome, class_weights: Array = UNWEIGHTED) -> Rating:
-    return _mean(outcome.winners == truth[:, None], truth, class_weights)
+    return mean_rating(outcome.winners == truth[:, None], truth, class_weights)
 
 
 def _negated_brier(truth: Array, outcome: Outcome, class_weights: Array = UNWEIGHTED) -> Rating:
     """As in scikit-learn, the sum over the classes is halved if there are two."""
     errors = 1 - 2 * outcome.true_share + outcome.sum_of_squares
-    return _mean(errors / (-2 if outcome.class_count == 2 else -1), truth, class_weights)
+    return mean_rating(errors / (-2 if outcome.class_count == 2 else -1), truth, class_weights)
 
 
 def _log_likelihood(truth: Array, outcome: Outcome) -> Rating:
-    return _mean(np.log(outcome.true_share.clip(LOWEST_PROBABILITY, 1 - LOWEST_PROBABILITY)), truth)
+    return mean_rating(
+        np.log(outcome.true_share.clip(LOWEST_PROBABILITY, 1 - LOWEST_PROBABILITY)), truth
+    )
 
 
 def _count_by_class(classes: Array, is_counted: Array, class_count: int) -> Array:
@@ -248,7 +254,7 @@ def scorers_for(options: TuningOptions, labels: Labels) -> Scorers:
         chooser, shown = SCORERS["neg_brier_score"], accuracy
         if len(weights := targets.class_weights):
             chooser, shown = (_given(one, class_weights=weights) for one in (chooser, shown))
-        return Scorers(chooser, shown, accuracy)
+        return Scorers(chooser, shown, (accuracy,))
     scorer = SCORERS[checked_choice(options.scoring, "scoring", SCORERS)]
     if scorer.name == "f1" and len(labels.classes) != 2:
         raise ValueError(
@@ -258,14 +264,14 @@ def scorers_for(options: TuningOptions, labels: Labels) -> Scorers:
         scorer = _given(scorer, positive=positive_class(labels))
     elif scorer.needs_shares and options.calibrate:
         scorer = scorer._replace(rate=partial(_rate_calibrated, scorer, targets.class_weights))
-    return Scorers(scorer, scorer, accuracy)
+    return Scorers(scorer, scorer, (accuracy,))
 
 
 def cost_scorer(cost: Array) -> Scorer:
     """Minus the mean cost. Deciding by it needs the probabilities, and the shares to calibrate."""
 
     def rate(truth: Array, outcome: Outcome) -> Rating:
-        return _mean(-cost[truth[:, None], outcome.winners], truth)
+        return mean_rating(-cost[truth[:, None], outcome.winners], truth)
 
     return Scorer("neg_cost", rate, (-cost.max(), -cost.min()), True, True)
 

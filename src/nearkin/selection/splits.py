@@ -1,5 +1,6 @@
 """Ways of holding rows out, and the votes that the held-out rows get."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -18,8 +19,8 @@ from nearkin.support import threads
 from nearkin.support.arrays import Array
 from nearkin.support.progress import Progress
 from nearkin.support.validation import checked_threads
-from nearkin.voting.classify import Outputs, blank_outcome
-from nearkin.voting.counting import Outcome
+from nearkin.voting.classify import Outputs
+from nearkin.voting.explain import Explanation
 from nearkin.voting.rules import VoteSettings
 
 # Under leave-one-out, a learned distance is judged on rows whose labels it was not learned from.
@@ -62,6 +63,7 @@ class LeaveOneOut:
         self.fewest_rows = len(data.rows) - largest_group  # That any query is classified by.
         self.rank: int | None = None  # Of a learned quadratic form.
         self._transforms: dict[tuple[Any, ...], Transform] = {}
+        self._last: tuple[tuple[Any, ...], Model] | None = None
 
     def test_a_sample(self) -> None:
         """From now on only a sample is held out. Each row of it is still classified by all."""
@@ -85,7 +87,7 @@ class LeaveOneOut:
     @cached_property
     def _sample(self) -> Array:
         order, groups = self.data.order, self.data.groups
-        wanted = RARE_ROWS * len(order) // np.bincount(self.data.labels.codes).min().clip(1)
+        wanted = RARE_ROWS * len(order) // np.bincount(self.data.strata).min().clip(1)
         size = min(max(wanted, SAMPLE_ROWS), MOST_SAMPLE_ROWS)
         if len(order) <= 2 * size:
             return order
@@ -97,7 +99,7 @@ class LeaveOneOut:
     @cached_property
     def _fold_of(self) -> Array:
         """Each row's fold: random, by whole groups or else stratified, whatever the row order."""
-        order, codes, groups = self.data.order, self.data.labels.codes, self.data.groups
+        order, codes, groups = self.data.order, self.data.strata, self.data.groups
         if len(groups):
             random = np.random.default_rng(self.data.seed)
             return (random.permutation(groups.max() + 1) % OUTER_FOLDS).astype(np.int8)[groups]
@@ -114,18 +116,18 @@ class LeaveOneOut:
 
     def outcomes(
         self, space: Space, votes: Sequence[VoteSettings], ks: Array, outputs: Outputs
-    ) -> list[Outcome]:
-        """For each of `votes`, the outcome of every held-out query at each of `ks`."""
-        count, classes = len(self.tested), len(self.data.labels.classes)
-        gathered: list[Outcome] = []
+    ) -> list[Any]:
+        """For each of `votes`, the `Outcome` or `Estimates` of each held-out query at each k."""
+        gathered: list[Any] = []
         for model, queries, only, positions in self.folds(space):
             truth = outputs.truth[positions].copy() if len(outputs.truth) else outputs.truth
             parts = model.sweep(queries, votes, ks, outputs._replace(truth=truth), only)
-            if len(parts[0].winners) == count:
+            if len(parts[0][0]) == len(self.tested):
                 return parts
-            gathered = gathered or [blank_outcome(count, len(ks), classes, outputs) for _ in votes]
+            gathered = gathered or [_blank_like(part, len(self.tested)) for part in parts]
             for whole, part in zip(gathered, parts, strict=True):
-                _put(whole, positions, part)
+                for array, values in zip(whole, part, strict=True):
+                    array[positions if len(values) else slice(0)] = values
         return gathered
 
     def folds(self, space: Space) -> Iterator[Fold]:
@@ -139,11 +141,28 @@ class LeaveOneOut:
             yield Fold(model, None, self.tested[positions], positions)
 
     def model(self, space: Space, transform: Transform, data: Dataset | None = None) -> Model:
-        """A classifier of all the rows, or of `data`. It has no vote settings yet."""
+        """A model of all the rows, or of `data`. It has no vote settings yet.
+
+        The last one is kept, since it is often asked for again and has built its index.
+        """
         data, search = data or self.data, SearchSettings(space.p, space.metric)
-        return Model.of_checked(
-            data.rows, data.labels, transform, search, self.run, self.class_weight, data.groups
+        parts = data.rows, data.targets, data.groups, transform, space.p, space.metric
+        if self._last and all(map(operator.is_, parts, self._last[0])):
+            return self._last[1]
+        self._last = None  # Its memory is freed before the next takes its own.
+        model = Model.of_checked(
+            data.rows, data.targets, transform, search, self.run, self.class_weight, data.groups
         )
+        self._last = parts, model
+        return model
+
+    def explain(self, space: Space, vote: VoteSettings, rows: Array) -> list[Explanation]:
+        """The voters of some rows, in any order, each withheld with its group."""
+        if not len(rows):
+            return []
+        model = replace(self.model(space, self.transform(space)), vote=vote)
+        (explanations,) = model.explain(None, only=np.sort(rows))
+        return list(explanations[rows.argsort().argsort()])
 
     def learn_for_folds(self, spaces: Sequence[Space], progress: Progress) -> None:
         """Learns these spaces' transforms ahead of their use, each on a thread."""
@@ -266,7 +285,8 @@ def later_splits(data: Dataset) -> list[Split]:
     return splits
 
 
-def _put(whole: Outcome, positions: Array | slice, part: Outcome) -> None:
-    for name in set(Outcome._fields) - {"truth"}:
-        if len(getattr(part, name)):
-            getattr(whole, name)[positions] = getattr(part, name)
+def _blank_like(part: Any, count: int) -> Any:
+    """An outcome for `count` queries. The arrays that are not wanted have no rows here either."""
+    return type(part)(
+        *(np.empty((count * bool(len(one)), *one.shape[1:]), one.dtype) for one in part)
+    )

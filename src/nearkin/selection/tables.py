@@ -12,9 +12,10 @@ from nearkin.search.duplicates import NO_GROUPS
 from nearkin.selection.dataset import Dataset
 from nearkin.support.arrays import Array, ceil_div
 from nearkin.support.ids import RowIds
+from nearkin.support.labels import Labels
 from nearkin.tables.dates import is_temporal
-from nearkin.tables.infer import column_kinds, infer_schema
-from nearkin.tables.label import LabelColumn, find_label, label_cells, read_classes
+from nearkin.tables.infer import column_kinds, infer_schema, infer_target
+from nearkin.tables.label import LabelColumn, find_label, label_cells, label_name, read_classes
 from nearkin.tables.parquet import Sources
 from nearkin.tables.schema import STRAY, Schema
 from nearkin.tables.spelling import MISSING, DistinctCells
@@ -31,6 +32,7 @@ class ColumnOptions:
     """What the user says of the columns. An item of a list may hold several names and commas."""
 
     label: str | None = None
+    regress: bool = False  # Whether the label is a number to predict.
     group: str | None = None
     id: str | None = None
     time: str | None = None
@@ -42,12 +44,18 @@ class ColumnOptions:
     ordinal: Sequence[tuple[str, Sequence[str]]] = ()  # Columns, and their levels in order.
     conventions: Conventions = field(default_factory=Conventions)
 
+    def named_columns(self, with_label: bool) -> list[str]:
+        given = [self.group, self.id, self.time, self.label if with_label else None]
+        given += [*self.drop, *self.keep, *self.numeric, *self.categorical, *self.datetime]
+        given += [names for names, _ in self.ordinal]
+        return [name.strip() for item in given if item for name in item.split(",")]
+
 
 class TableOrigin(NamedTuple):
     """The table that a dataset was made of."""
 
     schema: Schema
-    table: Table  # The rows that have a label. If they are in chunks, only the label and the group.
+    table: Table  # The labelled rows, without vectors. Of rows in chunks, only the label and group.
     notes: list[str]  # What was decided, for the user.
     cells_of: Callable[[Array, list[str]], list[tuple[Any, ...]]]  # Of some rows and columns.
 
@@ -61,14 +69,22 @@ def dataset_of_table(table: Table, options: ColumnOptions) -> Dataset:
     )
     id_column, time = (name and table.find(name) for name in (options.id, options.time))
     unused = _named(table, options.drop) + [name for name in (group, id_column, time) if name]
-    label, cells = find_label(table, options.label, conventions, unused, categorical)
+    label = label_name(table, options.label, conventions, unused)
     if label in unused:
         raise ValueError(
             f"Column {label!r} cannot be the label and also be dropped, or the group, id or time."
         )
     notes = [*table.notes, *[f"took {label!r} as the label (--label)"] * (options.label is None)]
-    column, label_notes = _label_column(label, cells)
-    table = table.where(column.is_labelled)
+    targets: Labels | Array
+    if options.regress:
+        target, numbers = infer_target(table, label, conventions)
+        is_labelled = ~np.isnan(numbers)
+        targets, label_notes = numbers[is_labelled], unlabelled_note(np.count_nonzero(~is_labelled))
+    else:
+        _, cells = find_label(table, options.label, conventions, unused, categorical)
+        (targets, is_labelled, _), label_notes = _label_column(label, cells)
+        target = None
+    table = table.where(is_labelled)
     ordinal = {name: levels for names, levels in options.ordinal for name in _named(table, [names])}
     numeric, datetime = _named(table, options.numeric), _named(table, options.datetime)
     schema, encoded = infer_schema(
@@ -80,19 +96,25 @@ def dataset_of_table(table: Table, options: ColumnOptions) -> Dataset:
         kinds=column_kinds(numeric, categorical, datetime, ordinal),
     )
     notes += label_notes + encoded.notes
-    origin = TableOrigin(schema, table, notes, lambda rows, names: table.frame[names][rows].rows())
+    table = replace(table, frame=table.frame.drop(one.name for one in schema.vectors))
+    origin = TableOrigin(
+        replace(schema, target=target),
+        table,
+        notes,
+        lambda rows, names: table.frame[names][rows].rows(),
+    )
     groups, times = _groups(table, group, conventions), _times(table, time, conventions)
-    return Dataset(encoded.X, column.labels, groups, origin, ids_in(table, id_column), times)
+    return Dataset(encoded.X, targets, groups, origin, ids_in(table, id_column), times)
 
 
 def dataset_of_parquet(sources: Sources, options: ColumnOptions) -> Dataset:
     """The same for rows in chunks on a Dask cluster. The client holds the labels and groups."""
     from nearkin.distributed.parquet import ParquetChunks
 
-    if options.time:
-        raise ValueError("--time needs the table in memory: leave out --scheduler.")
+    if options.time or options.regress:
+        raise ValueError("--time and --regress need the table in memory: leave out --scheduler.")
     chunks = ParquetChunks(sources)
-    step = ceil_div(chunks.files.row_count * len(chunks.files.names), SAMPLE_CELLS)
+    step = ceil_div(chunks.files.row_count * chunks.files.row_cells, SAMPLE_CELLS)
     sample = dataset_of_table(chunks.fetch(step), options).table_origin
     label, conventions = str(sample.schema.label), sample.schema.conventions(options.conventions)
     group = options.group and sample.table.find(options.group)

@@ -95,3 +95,7 @@ def ids_of(X: Any) -> RowIds | None:
     if not hasattr(X, "iloc") or is_lazy(X):
         return None
     return RowIds(X.index, X.index.name if isinstance(X.index.name, str) else "id")
+
+
+def ids_or_numbers(ids: RowIds | None, rows: Array) -> Array:
+    return ids.values[rows] if ids else rows

@@ -168,6 +168,16 @@ def single_labels(given: Any, row_count: int) -> Labels:
     return encode_labels(columns[:, 0])
 
 
+def single_targets(given: Any, row_count: int) -> Array:
+    """A float64 for each row."""
+    columns, _ = as_target_columns(given, row_count)
+    if columns.shape[1] > 1:
+        raise ValueError(f"y should be a 1d array of numbers, but has {columns.shape[1]} columns.")
+    values = as_numbers(columns[:, 0], "y").astype(np.float64)
+    require_finite(values, "y")
+    return values
+
+
 def confusion_counts(true: Array, guessed: Array, class_count: int) -> Array:
     """From class numbers, with the true class down and the guessed one across."""
     if class_count > MOST_CONFUSED_CLASSES:

@@ -55,6 +55,11 @@ def as_numbers(given: Any, name: str, *, allow_nan: bool = False) -> Array:
         raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
     if array.dtype.kind in "mM":
         raise ValueError(f"{name} holds dates or times; convert them to numbers, such as days.")
+    if name == "X" and array.dtype.kind == "O" and array.ndim in (1, 2) and len(array):
+        columns = array.reshape(len(array), -1).T
+        if any(map(holds_vectors, columns)):
+            blocks = [_as_block(column, name, allow_nan) for column in columns]
+            return np.hstack(blocks) if blocks[1:] else blocks[0]
     if allow_nan and array.dtype.kind == "O":
         array = np.where(np.vectorize(is_missing, [bool])(array), np.nan, array)
     try:
@@ -62,6 +67,18 @@ def as_numbers(given: Any, name: str, *, allow_nan: bool = False) -> Array:
     except (TypeError, ValueError, OverflowError):
         _explain_non_number(array, name)
         raise
+
+
+def holds_vectors(cells: Array) -> bool:
+    """Whether a column of objects holds arrays or lists of numbers, as a frame's embeddings do."""
+    first: Any = next((cell for cell in cells[:100] if not is_missing(cell)), None)
+    is_sequence = isinstance(first, list) or (isinstance(first, np.ndarray) and first.ndim == 1)
+    return is_sequence and len(first) > 0 and isinstance(first[0], numbers.Real)
+
+
+def _as_block(column: Array, name: str, allow_nan: bool) -> Array:
+    cells = column.tolist() if holds_vectors(column) else column[:, None]
+    return as_numbers(cells, name, allow_nan=allow_nan)
 
 
 def _explain_ragged(rows: Any, name: str) -> None:
@@ -242,3 +259,9 @@ def checked_choice(value: Any, name: str, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
     return value
+
+
+def column_names(names: Any, width: int) -> list[str]:
+    """A frame's names, unless it had none or some of its columns held vectors."""
+    is_fitting = names is not None and len(names) == width
+    return list(names) if is_fitting else [f"x{j}" for j in range(width)]

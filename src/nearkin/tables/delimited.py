@@ -151,6 +151,8 @@ def _fit(rows: list[Row], separator: str, options: ReadOptions) -> tuple[float, 
     lines = _line_count(regular) / _line_count(rows)
     if width == 1:  # One column is likely only if the model was fitted on one.
         return len(options.known_names) == 1, lines, 0
+    if len(options.known_names) == 1 and {*options.known_names} < {*rows[0].filled}:
+        return 2, lines, 0  # The header has that one column, and others.
     cells = [cell.strip() for row in regular[-20:] for cell in row.cells]
     figures = sum(looks_numeric(cell) and " " not in cell for cell in cells) / len(cells)
     is_table = len(regular) > len(rows) / 4

@@ -1,15 +1,18 @@
-"""Reads the formats that need little code: npz, SPSS, Stata, JSON and LIBSVM."""
+"""Reads the formats that need little code: npy, npz, SPSS, Stata, JSON and LIBSVM."""
 
 import importlib.util
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
 import polars as pl
 
 from nearkin.support.arrays import Array
+from nearkin.tables.infer import identifies_rows
+from nearkin.tables.layout import ReadOptions
 from nearkin.tables.table import (
     CATEGORY,
     Table,
@@ -20,6 +23,13 @@ from nearkin.tables.table import (
     unique_names,
 )
 from nearkin.tables.unpack import reading_with_library
+from nearkin.tables.vectors import numbered_columns
+
+NPY = b"\x93NUMPY"
+TRAINING_ARRAYS = [("x", "y"), ("x_train", "y_train"), ("data", "target"), ("arr_0", "arr_1")]
+TEST_ARRAYS = ("x_test", "y_test")
+
+MOST_SEPARATE_COLUMNS = 100  # A wider array is one column of vectors.
 
 # LIBSVM rows are made dense this many cells at a time.
 TEXT_SLICE_CELLS = 2**22
@@ -27,41 +37,84 @@ TEXT_SLICE_CELLS = 2**22
 _LIBSVM_LINE = re.compile(r"([^\s:,;]+|\d+(,\d+)+)(\s+qid:\d+)?(\s+\d+:[^\s:,;]+)*")
 
 
-def _npz_member(arrays: Any, name: str) -> Array:
+def _loaded(load: Callable[[], Any], name: str, kind: str) -> Array:
     try:
-        with reading_with_library("npz"):
-            return np.asarray(arrays[name])
+        with reading_with_library(kind):
+            return np.asarray(load())
     except ValueError as error:
         if "allow_pickle" not in str(error):
             raise
         raise ValueError(
-            f"{name} in the npz file holds Python objects. Save text labels as y.astype(str)."
+            f"{name} in the {kind} file holds Python objects. Save text labels as y.astype(str)."
         ) from None
 
 
-def read_npz(stream: IO[bytes]) -> Table:
+def read_npy(stream: IO[bytes], options: ReadOptions) -> Table:
+    """One value for each row is a column of labels."""
+    array = _loaded(partial(np.load, stream, allow_pickle=False), "The array", "npy")
+    if array.shape[1:] in ((), (1,)) and array.size and array.dtype.kind in "fiubUS":
+        return _array_table(pl.DataFrame([_label_series(array)]))
+    return _array_table(_features(array, "The array in the npy file", options))
+
+
+def read_npz(stream: IO[bytes], options: ReadOptions) -> Table:
     with np.load(stream, allow_pickle=False) as arrays:
         names = {name.casefold(): name for name in arrays.files}
-        pairs = [("x", "y"), ("x_train", "y_train"), ("data", "target"), ("arr_0", "arr_1")]
+        has_test_set = bool(options.part) and names.keys() >= set(TEST_ARRAYS)
+        pairs = [TEST_ARRAYS] * (options.part == "test") + [*TRAINING_ARRAYS, TEST_ARRAYS]
         found = next((pair for pair in pairs if pair[0] in names), None)
         if found is None:
             raise ValueError(
                 f"An npz file needs the arrays X and y, but has {listed(arrays.files)}."
             )
-        X, y = (_npz_member(arrays, names[name]) if name in names else None for name in found)
-    if X is None or X.ndim < 2 or X.dtype.kind not in "fiub" or not X.size:
-        raise ValueError(f"{names[found[0]]} in the npz file must be a table of numbers.")
+        X, *y = (
+            _loaded(partial(arrays.get, names[key]), names[key], "npz")
+            for key in found
+            if key in names
+        )
+    frame = _features(X, f"{names[found[0]]} in the npz file", options)
+    if y and y[0].shape not in ((len(X),), (len(X), 1)):
+        raise ValueError(f"The npz file has {len(X)} rows, but labels of shape {y[0].shape}.")
+    unused = [name for key, name in names.items() if key not in found + TEST_ARRAYS * has_test_set]
+    notes = [f"did not use the arrays {listed(unused)}"] * bool(unused)
+    if found == TEST_ARRAYS:
+        notes, has_test_set = [f"took {names[found[0]]} as the rows"], False
+    table = _array_table(frame.with_columns(*map(_label_series, y)))
+    return replace(table, notes=notes, has_test_set=has_test_set)
+
+
+def _array_table(frame: pl.DataFrame) -> Table:
+    return Table(frame, np.arange(frame.height), "Row", header=frame.columns)
+
+
+def _label_series(y: Array) -> pl.Series:
+    """Fractions stay numbers, so that no decimal mark can be mistaken."""
+    if y.dtype.kind == "f" and (y != np.rint(y))[~np.isnan(y)].any():
+        return pl.Series("y", y.ravel().astype(np.result_type(y, np.float32)), nan_to_null=True)
+    return pl.Series("y", y.ravel().astype(str))
+
+
+def _features(X: Array, name: str, options: ReadOptions) -> pl.DataFrame:
+    """The columns x1, x2 and so on, or for a wide array the one column of vectors x."""
+    if X.ndim < 2 or X.dtype.kind not in "fiub" or not X.size:
+        raise ValueError(f"{name} must be a table of numbers.")
     X = X.reshape(len(X), -1)
     require_width(X.shape[1])
-    X = X.astype(np.result_type(X.dtype, np.float32))
-    frame = pl.from_numpy(X, [f"x{j}" for j in range(1, X.shape[1] + 1)], orient="row")
-    if y is not None:
-        if y.shape not in ((len(X),), (len(X), 1)):
-            raise ValueError(f"The npz file has {len(X)} rows, but labels of shape {y.shape}.")
-        frame = frame.with_columns(y=pl.Series(y.ravel().astype(str)))
-    unused = [name for key, name in names.items() if key not in found]
-    notes = [f"did not use the arrays {listed(unused)}"] * bool(unused)
-    return Table(frame, np.arange(len(X)), "Row", notes, frame.columns)
+    X = np.ascontiguousarray(X, np.result_type(X.dtype, np.float32))
+    if X.shape[1] <= MOST_SEPARATE_COLUMNS or options.spreads_arrays or _needs_columns(X):
+        return numbered_columns(X)
+    return pl.DataFrame([pl.Series("x", X)])
+
+
+def _needs_columns(X: Array) -> bool:
+    """Whether there is a missing value to fill, or a column of row numbers to drop."""
+    head = np.sort(X[:100], axis=0)
+    (counters,) = (
+        (head == np.rint(head)).all(axis=0) & np.diff(head, axis=0).all(axis=0)
+    ).nonzero()
+    return bool(np.isnan(X.min())) or any(
+        identifies_rows("x", X[:, j], False, True) for j in counters
+    )
 
 
 def read_statistical(stream: IO[bytes], program: str) -> Table:

@@ -1,9 +1,5 @@
-"""Makes tables from in-memory data: pandas and Polars frames, arrays, and lists of rows or dicts.
+"""Makes tables of data in memory: pandas and Polars frames, arrays, and lists of rows or dicts."""
 
-It also refuses to run in a forked process in which Polars would hang.
-"""
-
-import os
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -11,8 +7,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from nearkin.support.frames import require_own_polars
 from nearkin.support.sparse import is_sparse
-from nearkin.support.validation import as_numbers, is_missing, on_host, require_table_shape
+from nearkin.support.validation import (
+    as_numbers,
+    holds_vectors,
+    is_missing,
+    on_host,
+    require_table_shape,
+)
 from nearkin.tables.table import CATEGORY, Kind, Table, series_of, unique_names
 
 
@@ -50,12 +53,6 @@ def as_table(given: Any) -> Table:
     return Table(frame, np.arange(frame.height), "Row", header=header, kinds=kinds)
 
 
-def frame_of(columns: Mapping[str, Any]) -> pl.DataFrame:
-    """A Polars frame of NumPy arrays, in which NaN and None are missing values."""
-    require_own_polars()
-    return pl.DataFrame({name: _from_numpy(values) for name, values in columns.items()})
-
-
 def _pandas_kind(column: Any) -> Kind | None:
     if not hasattr(column.dtype, "categories"):
         return None
@@ -79,8 +76,22 @@ def _from_pandas(column: Any) -> pl.Series:
     return _from_numpy(column.to_numpy(object))
 
 
+def _vector_series(column: Any) -> pl.Series:
+    """Vectors of several lengths, or with some missing, are kept for the message that names one."""
+    vectors: list[Any] = [
+        np.ravel(as_numbers(one, "a vector", allow_nan=True)) if np.ndim(one) else None
+        for one in column
+    ]
+    if all(one is not None and len(one) == np.size(vectors[0]) for one in vectors):
+        return pl.Series(np.array(vectors))
+    lists = [None if one is None else one.astype(np.float64).tolist() for one in vectors]
+    return pl.Series(lists, dtype=pl.List(pl.Float64))
+
+
 def _from_numpy(column: Any) -> pl.Series:
     kind = column.dtype.kind
+    if kind == "O" and holds_vectors(column):
+        return _vector_series(column)
     if kind in "OUS":
         cells = column.astype(str).tolist() if kind == "S" else column.tolist()
         return series_of([c if type(c) is str or not is_missing(c) else None for c in cells])
@@ -90,21 +101,3 @@ def _from_numpy(column: Any) -> pl.Series:
     return pl.Series(
         numbers.astype(np.float64) if kind == "f" else numbers.copy(), nan_to_null=True
     )
-
-
-_users: list[int] = []  # The id of the first process to use Polars. Its forks inherit this.
-
-
-def require_own_polars() -> None:
-    """Raises in a fork of a process that has used Polars, where Polars would wait for ever.
-
-    Polars starts its threads once, and a fork inherits its record of them but not the threads.
-    """
-    if not _users:
-        _users.append(os.getpid())
-    if _users[0] != os.getpid():
-        raise RuntimeError(
-            "TableEncoder cannot run in a fork of a process that has used it, because Polars "
-            "would hang. Start workers with joblib or multiprocessing's 'spawn' or 'forkserver', "
-            "encode the table before the fork, or only load the model before it."
-        )

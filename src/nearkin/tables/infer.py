@@ -1,7 +1,7 @@
 """Infers a training table's schema.
 
-Each column is taken as numbers, dates or categories, unless the user or the file says which. Every
-choice depends on all the rows, and not on their order. By default a column is dropped if it is
+Each column is taken as numbers, dates, categories or vectors, unless the user or the file says
+which. Every choice depends on all the rows, and not on their order. A column is dropped if it is
 empty, has no categories to tell rows apart by, or only identifies the rows. An identifier would
 give the label away in a file that is sorted by class, or whose ids were given out by class.
 """
@@ -17,18 +17,21 @@ import polars as pl
 from nearkin.support import threads
 from nearkin.support.arrays import Array
 from nearkin.tables import dates
-from nearkin.tables.schema import (
+from nearkin.tables.columns import (
     MOST_RARE_KEPT,
     SURELY_ENOUGH_ROWS,
     CategoricalColumn,
-    CellReader,
     Column,
-    Encoded,
     NumericColumn,
+    plain_column,
+)
+from nearkin.tables.schema import (
+    CellReader,
+    Encoded,
     Parsed,
     Schema,
+    checked_targets,
     matched,
-    plain_column,
     require_single_values,
     simplified,
 )
@@ -43,6 +46,7 @@ from nearkin.tables.values import (
     read_numbers,
     without_unit,
 )
+from nearkin.tables.vectors import VectorColumn, as_vectors, read_vectors, usual_length
 
 # Strays are cells that are neither numbers nor missing. If they are at most this share of a
 # column's numbers, they are taken as typing errors, not as categories.
@@ -98,6 +102,12 @@ class Filled(NamedTuple):
 
 
 def _fit_column(cells: pl.Series, kind: Kind | None, reader: CellReader) -> Fitted:
+    if kind in (None, NUMBER) and (vectors := as_vectors(cells)) is not None:
+        if not (width := usual_length(vectors)):
+            return Fitted(None, Parsed(np.empty(0)))
+        return Fitted(
+            VectorColumn(cells.name, width), Parsed(read_vectors(reader.table, vectors, width))
+        )
     require_single_values(cells)
     if isinstance(kind, tuple):
         column = replace(plain_column(cells.name), levels=list(kind))
@@ -201,7 +211,7 @@ def _reason_to_drop(fitted: Fitted, is_unnamed_first: bool, has_header: bool) ->
             return (
                 "no value is common" if not column.common and column.rare != [] else "never varies"
             )
-    elif not (column.is_date or column.levels):
+    elif isinstance(column, NumericColumn) and not (column.is_date or column.levels):
         is_id = identifies_rows(column.name, fitted.parsed.values, is_unnamed_first, has_header)
     return "only identifies the rows" if is_id else ""
 
@@ -279,6 +289,16 @@ def infer_schema(
     return schema, encoded._replace(notes=notes + _summary(kept, keep) + encoded.notes)
 
 
+def infer_target(table: Table, name: str, conventions: Conventions) -> tuple[NumericColumn, Array]:
+    """How to read a column of numeric labels, and its numbers, with NaN where one is missing."""
+    require_single_values(cells := table.frame[name])
+    column, parsed, _ = _fit_column(cells, NUMBER, CellReader(table, conventions))
+    numbers = checked_targets(parsed)
+    if not isinstance(column, NumericColumn) or np.nanmin(numbers) == np.nanmax(numbers):
+        raise ValueError(f"Column {name!r} has fewer than two values. Choose another with --label.")
+    return column, numbers
+
+
 def _remedy(dropped: Fitted) -> str:
     if dropped.are_codes:
         return " (--keep, or --numeric if its leading zeros mean nothing)"
@@ -300,6 +320,7 @@ def _summary(kept: list[Fitted], keep: Collection[str]) -> list[str]:
         ],
         "pooled the rare categories of {}": [one for one in categories if one.rare != []],
         "took as ordered categories {}": [one for one in numeric if one.levels],
+        "took as vectors {}": [one.column for one in kept if isinstance(one.column, VectorColumn)],
         "took as dates {}": [one for one in numeric if one.is_date],
         "filled missing values with the median, and marked them, in {}": [
             one for one in numeric if one.marks_missing

@@ -1,6 +1,5 @@
 """Finds a table's label column, and reads its classes."""
 
-import functools
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -68,6 +67,29 @@ def _why_not_classes(cells: DistinctCells, is_named: bool) -> str:
     return f"has {len(values):,} different values in {rows:,} rows" if is_varied else ""
 
 
+def label_name(
+    table: Table, wanted: str | None, conventions: Conventions, spare: Collection[str]
+) -> str:
+    """`wanted`, or the format's own, or the last that is not `spare` and has a name or a value."""
+    if wanted is not None or table.label is not None:
+        return table.find(wanted or str(table.label))
+    frame, names = table.frame, _single_valued(table, spare)
+    typed = dict(zip(frame.columns, table.header or [""] * frame.width, strict=True))
+    real = (
+        name
+        for name in names[::-1]
+        if typed[name].strip() or not label_cells(frame[name], conventions).is_missing.all()
+    )
+    return next(real, names[-1])
+
+
+def _single_valued(table: Table, spare: Collection[str]) -> list[str]:
+    names = [one.name for one in table.frame if one.name not in spare and holds_single_values(one)]
+    if not names:
+        raise ValueError("No column is left to take the labels from. Give a file of --labels.")
+    return names
+
+
 def find_label(
     table: Table,
     wanted: str | None,
@@ -77,24 +99,14 @@ def find_label(
 ) -> tuple[str, DistinctCells]:
     """Returns the label column's name and cells, or raises if they do not look like classes.
 
-    It is the column `wanted`, or the one that the format names, or else the last one that is not in
-    `spare` and has a name or any value. One of `categorical` is taken on the user's word.
+    One of `categorical` is taken on the user's word.
     """
-    frame = table.frame
+    frame, name = table.frame, label_name(table, wanted, conventions, spare)
+    names, is_named = _single_valued(table, spare), wanted is not None or table.label is not None
 
-    @functools.cache
     def cells_of(name: str) -> DistinctCells:
         return label_cells(frame.get_column(name), conventions)
 
-    names = [one.name for one in frame if one.name not in spare and holds_single_values(one)]
-    if not names:
-        raise ValueError("No column is left to take the classes from.")
-    name = table.label if wanted is None else table.find(wanted)
-    is_named = name is not None
-    if name is None:
-        typed = dict(zip(frame.columns, table.header or [""] * frame.width, strict=True))
-        real = (n for n in names[::-1] if typed[n].strip() or not cells_of(n).is_missing.all())
-        name = next(real, names[-1])
     cells = cells_of(name)
     _refuse_doubtful_class(name, cells, conventions)
     has_classes = len(cells.tidy.filter(~cells.is_missing).unique()) > 1
@@ -103,11 +115,13 @@ def find_label(
     )
     if not (is_declared and has_classes) and (fault := _why_not_classes(cells, is_named)):
         others = [one for one in names[:200] if not _why_not_classes(cells_of(one), False)]
+        is_numeric = np.isfinite(_as_numbers(cells.tidy.filter(~cells.is_missing))).any()
         which = f"Column {name!r}" if is_named else f"The last column, {name!r},"
         raise ValueError(
             f"{which} {fault}, so it does not look like classes. "
             + (f"Choose one with --label: {listed(others, 12)}." if others else "Nor does another.")
             + " If it does hold the classes, also name it with --categorical." * has_classes
+            + " To predict a number, add --regress." * bool(has_classes and is_numeric)
         )
     return name, cells
 

@@ -46,6 +46,8 @@ class ReadOptions:
     needs_sheet: bool = True  # If not, `sheet` is ignored for a file that has none.
     encoding: str | None = None
     known_names: Collection[str] = ()  # A model's column names, which help to find the header.
+    spreads_arrays: bool = False  # Whether even a wide NumPy array becomes separate columns.
+    part: str | None = None  # "train" or "test", for a caller that uses an npz file's test set.
     keeps_text: bool = True  # If not, plain numbers may arrive as numbers, which is faster.
     is_held_whole: bool = False  # If not, it is used a slice at a time and may be of any size.
 

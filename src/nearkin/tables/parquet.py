@@ -6,14 +6,17 @@ import os
 import re
 import urllib.parse
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from nearkin.tables.table import (
     CATEGORY,
+    MOST_CELLS,
+    MOST_COLUMNS,
     Table,
     listed,
     require_size,
@@ -21,11 +24,13 @@ from nearkin.tables.table import (
     safe_name,
 )
 from nearkin.tables.unpack import is_metadata, reading_with_library
+from nearkin.tables.vectors import is_vector_type, usual_length
 
 MAGIC = b"PAR1"
 
 # Parquet is read in slices of about this many cells.
 SLICE_CELLS = 2**22
+VECTOR_SLICE_ROWS = 2**16
 
 # What pandas and Dask call an unnamed index when they write it as a column.
 INDEX_COLUMN = r"^__(index_level_\d+|null_dask_index)__$"
@@ -85,8 +90,10 @@ class Parquet:
         self.files = files
         with reading_with_library("Parquet"):
             scans = [_scan(file) for file in files]
-            names = [scan.collect_schema().names() for scan in scans]
+            schemas = [scan.collect_schema() for scan in scans]
             counts = [scan.select(pl.len()).collect().item() for scan in scans]
+        names = [schema.names() for schema in schemas]
+        self.vectors = [name for name, dtype in schemas[0].items() if is_vector_type(dtype)]
         for file, own in zip(files, names, strict=True):
             require_same_columns(names[0], own, files[0].path, file.path)
         self.names, self.starts = names[0], np.cumsum([0, *counts])
@@ -109,10 +116,19 @@ class Parquet:
         kinds = {one.name: CATEGORY for one in frame if one.dtype in (pl.Categorical, pl.Enum)}
         return Table(frame, lines, "Row", header=frame.columns, kinds=kinds)
 
+    @cached_property
+    def row_cells(self) -> int:
+        """The number of values in a row, with those of its vectors."""
+        first: Any = self.rows(slice(0, 1), self.vectors).frame if self.vectors else []
+        return len(self.names) + sum(max(usual_length(one) - 1, 0) for one in first)
+
     def slices(self, is_held_whole: bool) -> Iterator[Table]:
-        if is_held_whole:
-            require_size(self.row_count, len(self.names))
+        # Measuring a vector reads a row group, so it is done only where the limit may be near.
+        if is_held_whole and self.row_count * MOST_COLUMNS > MOST_CELLS:
+            require_size(self.row_count, self.row_cells)
         step = max(SLICE_CELLS // max(len(self.names), 1), 1)
+        if self.vectors:  # Polars takes much of a row group's time for each slice of it.
+            step = max(self.row_count, 1) if is_held_whole else min(step, VECTOR_SLICE_ROWS)
         for start in range(0, max(self.row_count, 1), step):
             yield self.rows(slice(start, start + step))
 

@@ -33,7 +33,6 @@ UNREADABLE = {
     "an HDF5": rb"\x89HDF",
     "a SQLite": rb"SQLite format 3\x00",
     "a pickle": rb"\x80[\x02-\x05]",
-    "an npy": rb"\x93NUMPY",
     "a MATLAB": rb"MATLAB \d\.\d MAT",
     "an R": rb"RD[AX][23]\n|X\n\x00\x00",
     "a SAS": rb"\x00{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}",
@@ -114,7 +113,9 @@ def _slices(stream: IO[bytes], options: ReadOptions) -> Iterator[Table]:
             )
     programs = [name for name, pattern in STATISTICAL.items() if re.match(pattern, magic)]
     if is_npz:
-        slices = iter([formats.read_npz(stream)])
+        slices = iter([formats.read_npz(stream, options)])
+    elif magic.startswith(formats.NPY):
+        slices = iter([formats.read_npy(stream, options)])
     elif programs:
         slices = iter([formats.read_statistical(stream, programs[0])])
     elif magic.startswith(parquet.MAGIC):

@@ -1,9 +1,8 @@
 """A table's schema: what each column is, and how its cells become numbers.
 
-`NumericColumn` and `CategoricalColumn` describe one column each, `CellReader` parses cells, and
-`Schema` encodes a whole table as a matrix. `tables.infer` chooses the schema once, for a training
-table. Encoding makes no further choice: other rows may get a row refused, but cannot change the
-meaning of anything that the training table showed.
+`CellReader` parses cells, and `Schema` encodes a whole table as a matrix. `tables.infer` chooses
+the schema once, for a training table. Encoding makes no further choice: other rows may get a row
+refused, but cannot change the meaning of anything that the training table showed.
 """
 
 import itertools
@@ -20,11 +19,11 @@ import polars as pl
 from nearkin.support import threads
 from nearkin.support.arrays import Array
 from nearkin.support.validation import LARGEST_VALUE
+from nearkin.tables.columns import CategoricalColumn, Column, NumericColumn
 from nearkin.tables.dates import read_dates
 from nearkin.tables.spelling import MISSING, UNSEEN, DistinctCells, respelling_note
 from nearkin.tables.table import Table, counted, listed, plain_name
 from nearkin.tables.values import (
-    POINT,
     Conventions,
     DecimalMarks,
     Notation,
@@ -34,15 +33,13 @@ from nearkin.tables.values import (
     read_numbers,
     without_unit,
 )
-
-# A category is common if it has RARE_SHARE of the rows (and at least 2), or SURELY_ENOUGH_ROWS of
-# them. Up to MOST_CATEGORIES are common, and all the others are pooled as rare.
-RARE_SHARE = 0.01
-SURELY_ENOUGH_ROWS = 50
-MOST_CATEGORIES = 100
-
-# Beyond this many, rare categories are not remembered, so a new one cannot be told from them.
-MOST_RARE_KEPT = 1000
+from nearkin.tables.vectors import (
+    POSITIONAL_NAME,
+    VectorColumn,
+    read_vectors,
+    with_vector,
+    with_vector_spread,
+)
 
 # Up to this many cells are looked up one by one, which is quicker than starting Polars on them.
 FEW_CELLS = 256
@@ -50,136 +47,10 @@ FEW_CELLS = 256
 MOST_FAULTS_SHOWN = 20
 
 
-@dataclass(frozen=True)
-class NumericColumn:
-    """A column of numbers, dates or ordered categories.
-
-    A missing value is filled with the median. If `marks_missing`, a second output flags it with 1.
-    """
-
-    name: str
-    is_date: bool
-    median: float | None  # None if missing values are not allowed.
-    marks_missing: bool
-    date_order: str | None = None
-    unit: str | None = None  # What may follow each number.
-    # These two are the `Notation`. Format version 1 stored none, so where `decimal` is None each
-    # table's own cells decide the notation and the order of dates.
-    decimal: str | None = None
-    has_thousands: bool = False
-    levels: list[str] | None = None  # Ordered categories, which count as 0, 1, 2 and so on.
-
-    def fitted(self, numbers: Array) -> "NumericColumn":
-        """A copy with the median of these numbers, of which at least one is not missing."""
-        known = numbers[~np.isnan(numbers)]
-        # The lower median is one of the values, so a column of 0s and 1s stays binary.
-        median = np.partition(known, (len(known) - 1) // 2)[(len(known) - 1) // 2]
-        return replace(self, median=float(median) + 0.0, marks_missing=len(known) < len(numbers))
-
-    @property
-    def noun(self) -> str:
-        if self.levels is not None:
-            return f"one of {listed(self.levels)}"
-        return "a date" if self.is_date else f"a number in {self.unit}" if self.unit else "a number"
-
-    def outputs(self) -> list[str]:
-        return [self.name, f"{self.name} is missing"][: 1 + self.marks_missing]
-
-    def write(self, numbers: Array, out: Array) -> None:
-        """Writes the outputs into `out`, which must start as zeros."""
-        is_missing = np.isnan(numbers)
-        out[:, 0] = (
-            np.where(is_missing, self.median or 0.0, numbers) if is_missing.any() else numbers
-        )
-        if self.marks_missing:
-            out[is_missing, 1] = 1
-
-    def cells(self, outputs: Array) -> Array:
-        """The inverse of `write`, as far as it goes: a value that was filled unmarked stays so."""
-        is_missing = outputs[:, -1] > 0.5 if self.marks_missing else np.zeros(len(outputs), bool)
-        numbers = outputs[:, 0]
-        if self.levels is not None:
-            text = np.array(self.levels, object)[np.rint(numbers).astype(int)]
-        elif self.is_date:
-            times = np.datetime_as_string(np.rint(numbers * 86_400).astype("M8[s]"))
-            text = np.array([one.removesuffix("T00:00:00") for one in times.tolist()], object)
-        else:
-            return np.where(is_missing, np.nan, numbers)
-        return np.where(is_missing, np.array(None), text)
-
-
-def plain_column(name: str) -> NumericColumn:
-    """A column of plain numbers that allows no missing value."""
-    return NumericColumn(name, False, None, False, decimal=POINT)
-
-
-@dataclass(frozen=True)
-class CategoricalColumn:
-    """A one-hot encoded column.
-
-    It has an output for each common value, and where needed one for all the rare values and one for
-    missing values.
-    """
-
-    name: str
-    common: list[str]
-    rare: list[str] | None  # None if there were too many to keep.
-    marks_missing: bool
-
-    @classmethod
-    def fit(cls, name: str, cells: DistinctCells) -> "CategoricalColumn":
-        values = cells.usual_spellings()
-        matches, counts = cells.match(values), cells.counts
-        rows = np.bincount(matches[matches >= 0], counts[matches >= 0], len(values))
-        fewest = min(max(RARE_SHARE * len(cells.places), 2), SURELY_ENOUGH_ROWS)
-        is_common = (rows >= fewest) & ((rows >= fewest).cumsum() <= MOST_CATEGORIES)
-        common = [values[place] for place in is_common.nonzero()[0]]
-        (rare,) = (~is_common).nonzero()
-        kept = [values[place] for place in rare] if len(rare) <= MOST_RARE_KEPT else None
-        return cls(name, common, kept, bool(cells.is_missing.any()))
-
-    @cached_property
-    def values(self) -> list[str]:
-        return self.common + (self.rare or [])
-
-    @cached_property
-    def places(self) -> dict[str, int]:
-        return {value: place for place, value in enumerate(self.values)}
-
-    def outputs(self) -> list[str]:
-        names = [f"{self.name}={value}" for value in self.common]
-        names += [f"{self.name} is rare"] * (self.rare != [])
-        return names + [f"{self.name} is missing"] * self.marks_missing
-
-    def columns_for(self, matches: Array) -> Array:
-        """The output column for each result of `DistinctCells.match`.
-
-        It is -1 for a value with no output, which is then equally far from all those that have one.
-        """
-        common, has_pool = len(self.common), self.rare != []
-        pool = common if has_pool else -1
-        columns = np.where((matches == UNSEEN) | (matches >= common), pool, matches)
-        columns[matches == MISSING] = common + has_pool if self.marks_missing else -1
-        return columns.astype(np.int8)
-
-    def write(self, columns: Array, out: Array) -> None:
-        """Writes the outputs into `out`, which must start as zeros."""
-        out[np.arange(len(out)), columns] = columns >= 0
-
-    def cells(self, outputs: Array) -> Array:
-        """The inverse of `write`, as far as it goes: the model cannot tell rare values apart."""
-        names = [*self.common, *["(rare)"] * (self.rare != []), *[None] * self.marks_missing]
-        places = np.where(outputs.max(axis=1) > 0.5, outputs.argmax(axis=1), -1)
-        return np.array([*names, "(other)"], object)[places]
-
-
-Column = NumericColumn | CategoricalColumn
-
-
 class Parsed(NamedTuple):
     """A column's cells, ready for its `write`."""
 
-    values: Array  # Numbers, or for categories each row's output column.
+    values: Array  # Numbers, vectors, or for categories each row's output column.
     faults: Sequence[str] = ()  # A sentence for each kind of bad cell.
     notes: Sequence[str] = ()
     unseen: int = 0  # The number of cells with a new category.
@@ -213,6 +84,9 @@ class CellReader:
         parsed: dict[int, Parsed] = {}
         alike: dict[tuple[Notation, str | None], list[int]] = defaultdict(list)
         for j, (column, cells) in enumerate(zip(columns, inputs, strict=True)):
+            if isinstance(column, VectorColumn):
+                parsed[j] = Parsed(read_vectors(self.table, cells, column.width))
+                continue
             require_single_values(cells)
             if isinstance(column, CategoricalColumn):
                 parsed[j] = self._parse_categories(column, cells)
@@ -292,6 +166,13 @@ DATE_DOUBT = (
 )
 
 
+def checked_targets(parsed: Parsed) -> Array:
+    if parsed.faults:
+        remedy = "A regressor's label must be a number. Mend it, or call it missing with --na."
+        raise ValueError("\n".join(parsed.faults).replace(STRAY, remedy))
+    return parsed.values.astype(np.float64)
+
+
 def _split(reading: Reading, count: int) -> list[Reading]:
     """Splits the reading of `count` columns that were joined end to end."""
     columns = reading.numbers.reshape(count, -1)
@@ -321,8 +202,8 @@ def holds_single_values(cells: pl.Series) -> bool:
 def require_single_values(cells: pl.Series) -> None:
     if not holds_single_values(cells):
         raise ValueError(
-            f"Column {cells.name!r} holds {cells.dtype}, not single values. Give each value a "
-            "column of its own, or train with --drop."
+            f"Column {cells.name!r} holds {cells.dtype}, not single values or vectors of numbers. "
+            "Give each value a column of its own, or train with --drop."
         )
 
 
@@ -356,6 +237,21 @@ class Schema:
     label: str | None = None
     na: list[str] = field(default_factory=list)
     not_na: list[str] = field(default_factory=list)
+    target: NumericColumn | None = None  # How the label is read, if it is a number.
+
+    @cached_property
+    def vectors(self) -> list[VectorColumn]:
+        return [one for one in self.columns if isinstance(one, VectorColumn)]
+
+    @property
+    def feature_count(self) -> int:
+        """Each value of a vector counts as one."""
+        return len(self.cell_names) + sum(one.width for one in self.vectors)
+
+    @property
+    def cell_names(self) -> list[str]:
+        """Those of the columns whose cells can be shown."""
+        return [one.name for one in self.columns if not isinstance(one, VectorColumn)]
 
     def outputs(self) -> list[str]:
         """The names of the columns of the encoded matrix."""
@@ -394,6 +290,8 @@ class Schema:
         has_names = set(present).issuperset(column.name for column in self.columns)
         if table.header is not None and (has_names or not is_numbered):
             return table
+        if [len(present)] == [one.width for one in self.vectors] and not self.cell_names:
+            return table
         unlabelled = [name for name in self.source_names if name != self.label]
         for names in (self.source_names, unlabelled, [column.name for column in self.columns]):
             if len(names) == len(present):
@@ -404,9 +302,11 @@ class Schema:
         )
 
     def _inputs(self, table: Table) -> list[pl.Series]:
-        present = {one.name: one for one in self.named(table).frame.get_columns()}
+        table = self.named(table)
+        present = {one.name: one for one in table.frame.get_columns()}
         names: Sequence[str | None] = [column.name for column in self.columns]
         if not all(name in present for name in names):
+            present = {one.name: one for one in self._in_own_form(table).frame.get_columns()}
             names = self._loosely_matched(present)
         absent = [one for one, name in zip(self.columns, names, strict=True) if not name]
         missing = [
@@ -421,6 +321,21 @@ class Schema:
             raise ValueError(f"The table has more than one column named {repeated[0]!r}.")
         filler = np.full(table.frame.height if absent else 0, 0.0 if missing else np.nan)
         return [present[name] if name else pl.Series(filler, nan_to_null=True) for name in names]
+
+    def _in_own_form(self, table: Table) -> Table:
+        """The same numbers may come as one column of vectors, or as many numbered columns."""
+        matches = dict(
+            zip(
+                [one.name for one in self.columns],
+                self._loosely_matched(table.frame.columns),
+                strict=True,
+            )
+        )
+        if len(self.vectors) == 1 and not matches[self.vectors[0].name]:
+            return with_vector(table, self.vectors[0], self.label)
+        if not any(matches.values()) and all(map(POSITIONAL_NAME.fullmatch, matches)):
+            return with_vector_spread(table, sum(name != self.label for name in self.source_names))
+        return table
 
     def _loosely_matched(self, present: Collection[str]) -> list[str | None]:
         """Each column's name in a table, where it may be in another case, or None."""
@@ -443,12 +358,22 @@ class Schema:
         reader = CellReader(table, self.conventions(conventions))
         return self.to_matrix(reader.parse(self.columns, self._inputs(table)))
 
+    def targets(self, table: Table, name: str, conventions: Conventions) -> Array:
+        """A column of numeric labels, read as in training, with NaN where one is missing."""
+        # A model from Python has seen no notation, so the table's own cells decide it.
+        column = self.target or NumericColumn(name, False, 0.0, False)
+        reader = CellReader(table, self.conventions(conventions))
+        return checked_targets(*reader.parse([column], [table.frame[name]]))
+
     def to_matrix(self, parsed: Sequence[Parsed]) -> Encoded:
         """Builds the encoded matrix, or raises one error that lists the faults of every column."""
         if faults := [fault for one in parsed for fault in one.faults]:
             more = [f"There are {len(faults) - MOST_FAULTS_SHOWN:,} more such faults."]
             shown = faults[:MOST_FAULTS_SHOWN] + more * (len(faults) > MOST_FAULTS_SHOWN)
             raise ValueError("\n".join(shown))
+        if len(self.vectors) == len(self.columns):  # Their precision is kept.
+            blocks = [one.values for one in parsed]
+            return Encoded(np.hstack(blocks) if blocks[1:] else blocks[0], [], Counter())
         X = np.zeros((len(parsed[0].values), self.spans[-1].stop))
 
         def write(rows: slice) -> None:

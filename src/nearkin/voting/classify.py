@@ -18,9 +18,10 @@ class Outputs(NamedTuple):
     """What an outcome should hold beside the winners."""
 
     probabilities: bool = False
-    # A class for each query. With it, the outcome has that class's share, its best rival's, and
-    # the sum of the squared shares.
+    # A class for each query. With it, the outcome has that class's share and rank, its best rival's
+    # share, and the sum of the squared shares.
     truth: Array = NO_TRUTH
+    spreads: bool = False  # For a regressor, which has neither of the others.
 
 
 def classify(
@@ -73,5 +74,6 @@ def blank_outcome(queries: int, ks: int, classes: int, outputs: Outputs) -> Outc
     """Arrays for the kernel to fill. Those that are not wanted have no rows."""
     winners = np.empty((queries, ks), np.int32)
     probabilities = np.zeros((queries if outputs.probabilities else 0, ks, classes))
-    shares = (np.empty((len(outputs.truth), ks)) for _ in range(3))
-    return Outcome(winners, probabilities, outputs.truth, *shares)
+    true, rival, squares = (np.empty((len(outputs.truth), ks)) for _ in range(3))
+    ranks = np.empty((len(outputs.truth), ks), np.int32)
+    return Outcome(winners, probabilities, outputs.truth, true, rival, squares, ranks)

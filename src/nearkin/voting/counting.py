@@ -203,6 +203,8 @@ class Outcome(NamedTuple):
     true_share: Array  # The probability of that class.
     rival_share: Array  # The highest probability of any other class.
     sum_of_squares: Array  # Of all the classes' probabilities.
+    # How many classes come before the true one: by probability, and then in their own order.
+    true_rank: Array
 
     @property
     def class_count(self) -> int:
@@ -442,3 +444,16 @@ def _write_shares(
         outcome.true_share[query, column] = true_share
         outcome.rival_share[query, column] = rival_share
         outcome.sum_of_squares[query, column] = squares
+        truth = outcome.truth[query]
+        outcome.true_rank[query, column] = _rank(accumulator, seen, floor, truth, true_share)
+
+
+@inlined
+def _rank(accumulator: Accumulator, seen: int, floor: float, truth: int, true_share: float) -> int:
+    ahead = lower = 0
+    for place in range(seen):
+        score, is_lower = accumulator.scores[place], signed(accumulator.classes[place]) < truth
+        ahead += (score > true_share) | ((score == true_share) & is_lower)
+        lower += is_lower
+    # The classes that nobody voted for are level with a true class that has only the floor.
+    return ahead + (truth - lower if true_share == floor else 0)

@@ -8,19 +8,21 @@ import numpy as np
 from nearkin.search.batches import Batch, Search
 from nearkin.search.duplicates import NONE, RowWeights, are_withheld
 from nearkin.support.arrays import Array, ranges
+from nearkin.support.frames import Columns, Tabular
 from nearkin.voting.rules import Shares, VoteSettings, no_votes_error, share_out, vote_weights_for
-from nearkin.voting.targets import ClassTargets
+from nearkin.voting.targets import ClassTargets, NumericTargets
 from nearkin.voting.weights import BY_RANK
 
 
-@dataclass(frozen=True, eq=False)
-class Explanation:
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation(Tabular):
     """The training rows that voted for one query, nearest first.
 
     Attributes
     ----------
     rows, distances, labels, shares : ndarrays with an entry for each voter
-        With ties there may be more than k voters. Equal queries may share these arrays.
+        With ties there may be more than k voters. Equal queries may share these arrays. A
+        regressor's `labels` are the voters' targets, and its prediction is `shares @ labels`.
     prior_share : float
         The part of the vote that a calibrated model spreads evenly over the classes. A class's part
         of it and the shares of its voters add up to its probability.
@@ -34,6 +36,19 @@ class Explanation:
     shares: Array
     prior_share: float
     ids: Array
+
+    def _summary(self) -> str:
+        label, distance = self.labels[:1].tolist()[0], self.distances[0]
+        count = f"{len(self.rows):,} voter{'s' * (len(self.rows) > 1)}"
+        return f"{count}; the nearest has the label {label!r:.40} and is {distance:.3g} away"
+
+    def _columns(self, count: int) -> Columns:
+        return {
+            "id": self.ids,
+            "label": self.labels,
+            "share": self.shares,
+            "distance": self.distances,
+        }
 
 
 class DuplicateMembers:
@@ -60,7 +75,9 @@ class DuplicateMembers:
         return rows, positions
 
 
-def explain(search: Search, targets: ClassTargets, settings: VoteSettings) -> Array:
+def explain(
+    search: Search, targets: ClassTargets | NumericTargets, settings: VoteSettings
+) -> Array:
     """Runs the search, and returns an array with an `Explanation` for each query."""
     vote_weights = vote_weights_for(search, settings)
     members = DuplicateMembers(search.row_weights, search.row_count)
@@ -72,7 +89,7 @@ def explain(search: Search, targets: ClassTargets, settings: VoteSettings) -> Ar
         totals = np.bincount(owners, votes, len(batch.slots))
         if not totals.all():
             raise no_votes_error(int(batch.queries[totals.argmin()]))
-        labels = targets.labels.classes[targets.labels.codes[rows]]
+        labels = targets.of_rows(rows)
         votes = votes / totals[owners] * (1 - settings.prior_share)
         columns = search.row_numbers(rows), distances, labels, votes
         edges = np.searchsorted(owners, np.arange(len(batch.slots) + 1))
@@ -91,7 +108,11 @@ def explain(search: Search, targets: ClassTargets, settings: VoteSettings) -> Ar
 
 
 def _votes_by_row(
-    search: Search, targets: ClassTargets, members: DuplicateMembers, batch: Batch, shares: Shares
+    search: Search,
+    targets: ClassTargets | NumericTargets,
+    members: DuplicateMembers,
+    batch: Batch,
+    shares: Shares,
 ) -> tuple[Array, ...]:
     """For each row that votes: its query's position in the batch, the row, its distance and vote.
 
@@ -107,7 +128,7 @@ def _votes_by_row(
     )
     if len(sample_weights := search.row_weights.weights):
         votes *= sample_weights[rows]
-    if len(targets.class_weights):
+    if isinstance(targets, ClassTargets) and len(targets.class_weights):
         votes *= targets.class_weights[targets.labels.codes[rows]]
     distances = search.metric.distances(collector.measures[slots, entries])
     order = np.lexsort((rows, distances, owners))

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearkin.kernels.accurate import UNWEIGHTED, add_by_key
 from nearkin.search.batches import Search
-from nearkin.search.duplicates import Duplicates, sums_by_dup_group
+from nearkin.search.duplicates import Duplicates, overlaps_of, sums_by_dup_group
 from nearkin.support.appending import AppendBuffer
 from nearkin.support.arrays import Array
 from nearkin.support.labels import (
@@ -54,6 +54,9 @@ class ClassTargets:
     @property
     def class_sizes(self) -> Array:
         return np.bincount(self.labels.codes, minlength=len(self.labels.classes))
+
+    def of_rows(self, rows: Array) -> Array:
+        return self.labels.classes[self.labels.codes[rows]]
 
     def with_codes(self, codes: Array) -> ClassTargets:
         """The same classes and class weights for other rows."""
@@ -132,6 +135,22 @@ def class_targets(
     return tuple(ClassTargets(labels, weight, sample_weights) for labels, weight in pairs)
 
 
+class PooledTotals(NamedTuple):
+    """For each output, accurate sums of weight * target over the rows of each duplicate group."""
+
+    totals: Array
+    overlaps: Array  # The part of them in each of the user's groups.
+
+
+class Squares(NamedTuple):
+    """Targets beside their squares, whose two means over a vote give its variance."""
+
+    targets: NumericTargets
+    # The squares are of (target - centre) / unit, so that they neither cancel nor overflow.
+    centre: float
+    unit: float
+
+
 class NumericTargets:
     """A float64 for each row and output. It never changes."""
 
@@ -142,27 +161,44 @@ class NumericTargets:
         self.values = numbers.astype(np.float64, order="C")
         self.is_flat = dimensions == 1  # Then predictions have no axis for the outputs either.
         self._buffer = AppendBuffer()
-        self._pooled: tuple[Duplicates, Array] | None = None
+        self._pooled: tuple[Duplicates, PooledTotals] | None = None
+        self._squares: Squares | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_pooled": None}
+        return vars(self) | {"_pooled": None, "_squares": None}
+
+    def of_rows(self, rows: Array) -> Array:
+        return self.values[rows, 0] if self.is_flat else self.values[rows]
+
+    @property
+    def squares(self) -> Squares:
+        """For one output."""
+        if self._squares is None:
+            values = self.values[:, 0]
+            centre = float(np.median(values))
+            unit = float(abs(values - centre).max()) or 1.0
+            both = np.column_stack([values, ((values - centre) / unit) ** 2])
+            self._squares = Squares(NumericTargets(both, len(both)), centre, unit)
+        return self._squares
 
     def extended(self, added: NumericTargets) -> NumericTargets:
         require_outputs(added.values.shape[1], self.values.shape[1])
         grown = copy.copy(self)
         grown.values, grown._pooled = self._buffer.append(self.values, added.values), self._pooled
+        grown._squares = None
         return grown
 
     def kept(self, is_kept: Array) -> NumericTargets:
         values = self.values[is_kept]
         return NumericTargets(values[:, 0] if self.is_flat else values, len(values))
 
-    def dup_group_totals(self, search: Search) -> Array:
-        """Accurate sums of weight * target, for each output and each of the duplicate groups."""
+    def pooled_totals(self, search: Search) -> PooledTotals:
         pooled, duplicates, weights = self._pooled, search.duplicates, search.row_weights.weights
         if pooled is None or pooled[0] is not duplicates:
-            totals = [sums_by_dup_group(duplicates, weights, one.copy()) for one in self.values.T]
-            self._pooled = pooled = duplicates, np.array(totals)
+            outputs, groups = self.values.T, search.row_weights.groups
+            totals = [sums_by_dup_group(duplicates, weights, one.copy()) for one in outputs]
+            overlaps = [overlaps_of(duplicates, weights, groups, amounts=one) for one in outputs]
+            self._pooled = pooled = duplicates, PooledTotals(np.array(totals), np.array(overlaps))
         return pooled[1]
 
 

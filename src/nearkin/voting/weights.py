@@ -6,6 +6,7 @@ evaluates one inside a kernel.
 
 import math
 import numbers
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -34,6 +35,10 @@ class Softmax:
         if not isinstance(given, numbers.Real) or not 0 < float(given) < math.inf:
             raise ValueError(f"temperature must be a number above 0, not {given!r}.")
 
+    def __str__(self) -> str:
+        """`weights` takes this text too, which JSON can hold."""
+        return f"softmax({float(self.temperature)!r})"
+
 
 class Weighting(NamedTuple):
     """A weighting in a form that kernels can use. BY_RANK stands for a user's function."""
@@ -59,6 +64,8 @@ WeightsLike = str | Softmax | WeightFunction | None  # What users may pass as `w
 
 def resolve_weighting(weights: Any) -> Weighting | WeightFunction:
     """Checks the `weights` parameter, and returns its `Weighting` or the user's own function."""
+    if isinstance(weights, str) and (typed := re.fullmatch(r"softmax\(([-+.\de]+)\)", weights)):
+        weights = Softmax(float(typed[1]))
     if isinstance(weights, Softmax):
         return Weighting(SOFTMAX, float(weights.temperature))
     if callable(weights):
