@@ -116,6 +116,13 @@ def test_labels_that_do_not_line_up(run, lines, message):
     assert "--labels" in run("evaluate", "rows", fails=True).stderr
 
 
+def test_many_numbered_classes_need_no_option(run):
+    pl.DataFrame({"embedding": X, "n": np.arange(300) % 60}).write_parquet("table")
+    np.savez("narrow.npz", X=X[:, :5], y=np.arange(300) % 60)
+    for name in ("table", "narrow.npz"):
+        assert len(json.loads(run("evaluate", name, *FIXED).stdout)["classes"]) == 60
+
+
 def test_an_npz_files_own_test_set(run):
     np.savez("all.npz", X=X[:200], y=Y[:200], X_test=X[200:], y_test=Y[200:])
     report = check_scores(run("fit", "all.npz", *FIXED, "-o", "model"))

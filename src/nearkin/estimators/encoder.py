@@ -117,8 +117,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     @atomic
     def fit_transform(self, X: TableLike, y: ArrayLike | None = None) -> Array:
         """As `fit` and then `transform`, but the cells are read only once."""
-        numbers = self._fit(X, y)
-        return as_dense(self._encoder.transform.apply(numbers))
+        return self._scaled(self._fit(X, y))
 
     def _fit(self, X: Any, y: Any) -> Array:
         X, y = in_memory(X, y)
@@ -142,8 +141,11 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     def transform(self, X: TableLike) -> Array:
         """The rows as numbers, with the columns that `get_feature_names_out` names."""
-        numbers = self._numbers(X)
-        return as_dense(self._encoder.transform.apply(numbers))
+        return self._scaled(self._numbers(X))
+
+    def _scaled(self, numbers: Array) -> Array:
+        """Vectors may still be a read-only view of the user's frame."""
+        return np.require(as_dense(self._encoder.transform.apply(numbers)), requirements="W")
 
     def _numbers(self, X: TableLike) -> Array:
         """The rows before any scaling."""

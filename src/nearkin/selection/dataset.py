@@ -42,6 +42,7 @@ class Dataset:
     origin: TableOrigin | None = None  # If they were read from a table.
     ids: RowIds | None = None
     times: Array | None = None  # If given, a row is classified only by rows that are earlier.
+    owns_rows: bool = False  # Whether they are sure not to be the user's.
     # If copies are held out together, for each row the one that stands for it and its copies.
     originals: Array | None = None
     has_found_groups: bool = False  # Whether the groups are only those sets of copies.
@@ -146,8 +147,8 @@ def dataset_of(
         y, groups = in_memory(y, groups)
         rows = as_borrowed_rows(X, checked_threads(n_jobs))
     targets = single_targets(y, len(rows)) if is_numeric else single_labels(y, len(rows))
-    groups = encode_groups(groups, len(rows))
-    return Dataset(rows, targets, groups, None, ids_of(X), _checked_times(times, len(rows)))
+    groups, times = encode_groups(groups, len(rows)), _checked_times(times, len(rows))
+    return Dataset(rows, targets, groups, None, ids_of(X), times, owns_rows=rows is not X)
 
 
 def _checked_times(given: Any, count: int) -> Array | None:

@@ -67,7 +67,9 @@ class TuningResult(ABC):
         if isinstance(data.rows, np.ndarray) and not isinstance(self.transform, Scaling):
             # The model keeps these rows as they are, and they may be the user's own array.
             thread_count = checked_threads(self._splitter.run.n_jobs)
-            rows = data.rows if origin else as_dense(as_training_rows(data.rows, thread_count))
+            rows = (
+                data.rows if data.owns_rows else as_dense(as_training_rows(data.rows, thread_count))
+            )
             data = replace(data, rows=rows)
             if not isinstance(self.transform, Unchanged):
                 inputs = GrowingRows(rows, AppendBuffer())

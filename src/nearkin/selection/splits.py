@@ -28,8 +28,9 @@ OUTER_FOLDS = 5
 ALL_ROWS = -1  # In place of a fold's number.
 
 # A sample to score has the first of these sizes, or up to the second if that is what it takes to
-# get RARE_ROWS of the rarest class. A table is sampled only if it is over twice as large.
+# get RARE_ROWS of the rarest of a few classes. A table is sampled only if it is twice as large.
 SAMPLE_ROWS, MOST_SAMPLE_ROWS, RARE_ROWS = 10_000, 30_000, 100
+FEW_CLASSES = 100
 
 # Quantiles and learned distances are fitted on a sample within these limits.
 FITTED_ROWS, FITTED_CELLS = 40_000, 2**23
@@ -87,7 +88,8 @@ class LeaveOneOut:
     @cached_property
     def _sample(self) -> Array:
         order, groups = self.data.order, self.data.groups
-        wanted = RARE_ROWS * len(order) // np.bincount(self.data.strata).min().clip(1)
+        sizes = np.bincount(self.data.strata)
+        wanted = RARE_ROWS * len(order) // sizes.min().clip(1) if len(sizes) <= FEW_CLASSES else 0
         size = min(max(wanted, SAMPLE_ROWS), MOST_SAMPLE_ROWS)
         if len(order) <= 2 * size:
             return order
@@ -143,17 +145,18 @@ class LeaveOneOut:
     def model(self, space: Space, transform: Transform, data: Dataset | None = None) -> Model:
         """A model of all the rows, or of `data`. It has no vote settings yet.
 
-        The last one is kept, since it is often asked for again and has built its index.
+        The last one of all the rows is kept, since it is often asked for again and has its index.
         """
         data, search = data or self.data, SearchSettings(space.p, space.metric)
         parts = data.rows, data.targets, data.groups, transform, space.p, space.metric
         if self._last and all(map(operator.is_, parts, self._last[0])):
             return self._last[1]
-        self._last = None  # Its memory is freed before the next takes its own.
+        if is_whole := len(data.rows) == len(self.data.rows):
+            self._last = None  # Its memory is freed before the next takes its own.
         model = Model.of_checked(
             data.rows, data.targets, transform, search, self.run, self.class_weight, data.groups
         )
-        self._last = parts, model
+        self._last = (parts, model) if is_whole else self._last
         return model
 
     def explain(self, space: Space, vote: VoteSettings, rows: Array) -> list[Explanation]:

@@ -10,7 +10,7 @@ import polars as pl
 
 from nearkin.search.duplicates import NO_GROUPS
 from nearkin.selection.dataset import Dataset
-from nearkin.support.arrays import Array, ceil_div
+from nearkin.support.arrays import Array, ceil_div, for_kernels
 from nearkin.support.ids import RowIds
 from nearkin.support.labels import Labels
 from nearkin.tables.dates import is_temporal
@@ -104,7 +104,15 @@ def dataset_of_table(table: Table, options: ColumnOptions) -> Dataset:
         lambda rows, names: table.frame[names][rows].rows(),
     )
     groups, times = _groups(table, group, conventions), _times(table, time, conventions)
-    return Dataset(encoded.X, targets, groups, origin, ids_in(table, id_column), times)
+    return Dataset(
+        for_kernels(encoded.X),
+        targets,
+        groups,
+        origin,
+        ids_in(table, id_column),
+        times,
+        owns_rows=True,
+    )
 
 
 def dataset_of_parquet(sources: Sources, options: ColumnOptions) -> Dataset:

@@ -55,8 +55,8 @@ def ranges(starts: Array, sizes: Array) -> Array:
 FEWEST_BYTES = 2**24
 
 
-class _ReadOnlyMap:
-    """Wraps a memory-mapped array that nobody else will change.
+class _Unchanging:
+    """Wraps a read-only array that nobody will change.
 
     It poses as writable, since to Numba a read-only array is another type to compile for.
     """
@@ -64,6 +64,15 @@ class _ReadOnlyMap:
     def __init__(self, array: Array) -> None:
         self.array = array
         self.__array_interface__ = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+
+
+class _ReadOnlyMap(_Unchanging):
+    """The same for a memory-mapped array."""
+
+
+def for_kernels(array: Array) -> Array:
+    """An array that is ours alone and is never written to, in the form that kernels take."""
+    return array if array.flags.writeable else np.asarray(_Unchanging(array))
 
 
 def _owner(array: Any) -> Any:

@@ -84,7 +84,8 @@ def read_npz(stream: IO[bytes], options: ReadOptions) -> Table:
 
 
 def _array_table(frame: pl.DataFrame) -> Table:
-    return Table(frame, np.arange(frame.height), "Row", header=frame.columns)
+    label = "y" if "y" in frame.columns else None
+    return Table(frame, np.arange(frame.height), "Row", header=frame.columns, label=label)
 
 
 def _label_series(y: Array) -> pl.Series:

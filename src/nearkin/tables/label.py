@@ -10,7 +10,7 @@ from nearkin.support.arrays import Array
 from nearkin.support.labels import Labels, encode_labels
 from nearkin.tables.schema import holds_single_values, require_single_values
 from nearkin.tables.spelling import MISSING, DistinctCells, respelling_note, tidied
-from nearkin.tables.table import CATEGORY, Table, counted, listed
+from nearkin.tables.table import CATEGORY, Table, counted, listed, plain_name
 from nearkin.tables.values import (
     MISSING_DOTS,
     MISSING_SPELLINGS,
@@ -19,12 +19,15 @@ from nearkin.tables.values import (
     floats,
     lowered,
 )
+from nearkin.tables.vectors import is_vector_type
 
 # More different numbers than this are a measurement, unless they number the classes from 0 or 1.
 MOST_NUMBERED_CLASSES = 30
 
 # A word such as NA may be a class if it has this share of the rows, among labels that are words.
 CLASS_SHARE = 0.1
+
+CLASS_NAMES = {"label", "labels", "class", "category"}
 
 
 class LabelColumn(NamedTuple):
@@ -113,7 +116,11 @@ def find_label(
     is_declared = name in categorical or (
         table.kinds.get(name) == CATEGORY and 2 * frame[name].null_count() < frame.height
     )
-    if not (is_declared and has_classes) and (fault := _why_not_classes(cells, is_named)):
+    # Beside embeddings, or under such a name, a thousand numbered classes are no surprise.
+    is_likely = plain_name(name) in CLASS_NAMES or any(map(is_vector_type, frame.dtypes))
+    if not (is_declared and has_classes) and (
+        fault := _why_not_classes(cells, is_named or is_likely)
+    ):
         others = [one for one in names[:200] if not _why_not_classes(cells_of(one), False)]
         is_numeric = np.isfinite(_as_numbers(cells.tidy.filter(~cells.is_missing))).any()
         which = f"Column {name!r}" if is_named else f"The last column, {name!r},"

@@ -4,11 +4,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from nearkin.tables.label import CLASS_NAMES
 from nearkin.tables.layout import ReadOptions, looks_numeric
 from nearkin.tables.read import read_table
 from nearkin.tables.table import Table, matching_names, plain_name, unique_names
 
-USUAL_HEADINGS = {"label", "labels", "class", "category", "target", "y"}
+USUAL_HEADINGS = CLASS_NAMES | {"target", "y"}
 SNIFFED_LABELS = 100_000
 
 
@@ -49,7 +50,7 @@ def _read(path: str, count: int, how: ReadOptions, label: str | None) -> Table:
     label_count = found.frame.height
     if found.header is None and label_count == count + 1 and not _is_a_label(first, rest):
         separator = next((mark for mark in ";,|" if mark in first), separator)
-        found = read_table(path, replace(how, has_header=True, separator=separator))
+        found = read_table(path, replace(how, header_line=int(found.lines[0]), separator=separator))
         label_count = found.frame.height
     elif found.header is None and _is_a_heading(first, rest):
         label_count -= 1

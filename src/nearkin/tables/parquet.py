@@ -15,8 +15,6 @@ import polars as pl
 
 from nearkin.tables.table import (
     CATEGORY,
-    MOST_CELLS,
-    MOST_COLUMNS,
     Table,
     listed,
     require_size,
@@ -30,7 +28,7 @@ MAGIC = b"PAR1"
 
 # Parquet is read in slices of about this many cells.
 SLICE_CELLS = 2**22
-VECTOR_SLICE_ROWS = 2**16
+VECTOR_SLICE_ROWS, SMALL_BYTES = 2**16, 2**27
 
 # What pandas and Dask call an unnamed index when they write it as a column.
 INDEX_COLUMN = r"^__(index_level_\d+|null_dask_index)__$"
@@ -123,9 +121,10 @@ class Parquet:
         return len(self.names) + sum(max(usual_length(one) - 1, 0) for one in first)
 
     def slices(self, is_held_whole: bool) -> Iterator[Table]:
-        # Measuring a vector reads a row group, so it is done only where the limit may be near.
-        if is_held_whole and self.row_count * MOST_COLUMNS > MOST_CELLS:
-            require_size(self.row_count, self.row_cells)
+        if is_held_whole:
+            # Measuring a vector reads a whole row group. Only a small file hides a table's size.
+            size = sum(os.path.getsize(one.path) for one in self.files if isinstance(one.path, str))
+            require_size(self.row_count, self.row_cells if size < SMALL_BYTES else len(self.names))
         step = max(SLICE_CELLS // max(len(self.names), 1), 1)
         if self.vectors:  # Polars takes much of a row group's time for each slice of it.
             step = max(self.row_count, 1) if is_held_whole else min(step, VECTOR_SLICE_ROWS)

@@ -71,7 +71,7 @@ def _lengths(vectors: pl.Series) -> Array:
 
 
 def read_vectors(table: Table, cells: pl.Series, width: int) -> Array:
-    """A new matrix, which is float32 if that holds the values exactly."""
+    """As float32 if that holds the values exactly. It may be a read-only view of the column."""
     if not len(cells):
         return np.empty((0, width), np.float32)
     if (vectors := as_vectors(cells)) is None:
@@ -82,25 +82,32 @@ def read_vectors(table: Table, cells: pl.Series, width: int) -> Array:
             f"{table.place(odd[0])} has {found} in column {cells.name!r}, where {width:,} numbers "
             "are expected. Mend or remove the row, or train with --drop."
         )
-    is_narrow = np.can_cast(_values(vectors[:1], width).dtype, np.float32)
-    matrix = np.empty((len(vectors), width), np.float32 if is_narrow else np.float64)
+    matrix = _as_matrix(vectors, width)
+    blocks, thread_count = threads.row_blocks(*matrix.shape), threads.thread_count()
+    are_sound = threads.run_each(
+        lambda rows: is_within(matrix[rows], LARGEST_VALUE), blocks, thread_count
+    )
+    if not all(are_sound):
+        rows = blocks[are_sound.index(False)]
+        row = rows.start + (abs(matrix[rows]) <= np.float64(LARGEST_VALUE)).all(axis=1).argmin()
+        raise ValueError(
+            f"{table.place(row)} has a vector in column {cells.name!r} with a value that is "
+            f"missing, not a number, or beyond {LARGEST_VALUE:g} in size."
+        )
+    return matrix
 
-    def copy(rows: slice) -> bool:
+
+def _as_matrix(vectors: pl.Series, width: int) -> Array:
+    given = _values(vectors[:1], width).dtype
+    dtype = np.float32 if np.can_cast(given, np.float32) else np.float64
+    if given == dtype and vectors.n_chunks() == 1:
+        return _values(vectors, width)
+    matrix = np.empty((len(vectors), width), dtype)
+
+    def copy(rows: slice) -> None:
         matrix[rows] = _values(vectors[rows], width)
-        return is_within(matrix[rows], LARGEST_VALUE)
 
-    blocks = threads.split(len(matrix), 2**21 // width)
-    for rows, is_sound in zip(
-        blocks, threads.run_each(copy, blocks, threads.thread_count()), strict=True
-    ):
-        if not is_sound:
-            row = rows.start + int(
-                (abs(matrix[rows]) <= np.float64(LARGEST_VALUE)).all(axis=1).argmin()
-            )
-            raise ValueError(
-                f"{table.place(row)} has a vector in column {cells.name!r} with a value that is "
-                f"missing, not a number, or beyond {LARGEST_VALUE:g} in size."
-            )
+    threads.run_each(copy, threads.split(len(matrix), 2**21 // width), threads.thread_count())
     return matrix
 
 
