@@ -1,4 +1,4 @@
-"""Exact, fast nearest-neighbour classification."""
+"""Exact, fast nearest-neighbour classification and regression."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -216,3 +216,15 @@ def test_a_score_says_what_it_counts(run):
     shown = run("evaluate", "rare.csv", "--class-weight", "balanced", "--report", "p.html").stdout
     assert re.search(r"by class weight: 0\.[78].*; baseline 0\.500", shown)
     assert "not clearly better" not in Path("p.html").read_text(encoding="utf-8")
+
+
+def test_a_matrix_that_is_too_wide_gives_way_to_the_commonest_mistakes(run):
+    rows = [
+        f"{10 * kind + step / 10},a long name of class {kind}"
+        for kind in range(9)
+        for step in range(4)
+    ]
+    with open("table.csv", "w") as stream:
+        stream.write("\n".join(["x,y", *rows, "11.5,a long name of class 0"]))
+    last = run("evaluate", "table.csv", "-k", 1, "-p", 2).stdout.splitlines()[-1]
+    assert last.split("  ")[:2] == ["a long name of class 0", "a long name of class 1"]

@@ -39,7 +39,7 @@ class Command(click.Command):
         """Lists the options under a heading for each subject."""
         sections: dict[str, list[tuple[str, str]]] = {GENERAL: []}
         for option in self.get_params(ctx):
-            if record := option.get_help_record(ctx):
+            if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
                 sections.setdefault(getattr(option, "subject", GENERAL), []).append(record)
         for subject, records in sections.items():
             with formatter.section(subject):

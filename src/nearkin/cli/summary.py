@@ -28,6 +28,7 @@ from nearkin.voting.weights import Softmax
 # A confusion matrix with more classes than this is unreadable in a terminal, and huge in JSON.
 MOST_CLASSES_SHOWN = 30
 MOST_CLASSES_IN_MATRIX = 2000
+WIDEST_MATRIX = 160  # In characters.
 
 # The audit prints the cells of this many columns. Its JSON has up to the second number.
 MOST_CELLS_SHOWN, MOST_CELLS_IN_DATA = 6, 100
@@ -303,8 +304,21 @@ def _by_class(predictions: Predictions, classes: Array, heading: str = "rows") -
     counts = [
         [name, *map(str, row)] for name, row in zip(names, _confusion(predictions), strict=True)
     ]
-    title = "Confusion matrix (true class down, predicted across)"
-    return [*lines, "", title, *_aligned([["", *names], *counts])]
+    matrix = _aligned([["", *names], *counts])
+    if len(matrix[0]) > WIDEST_MATRIX:
+        return [*lines, "", *_commonest_mistakes(_confusion(predictions), names)]
+    return [*lines, "", "Confusion matrix (true class down, predicted across)", *matrix]
+
+
+def _commonest_mistakes(counts: Array, names: list[str]) -> list[str]:
+    mistakes = counts * (1 - np.eye(len(names), dtype=int))
+    cells = zip(
+        *np.unravel_index(np.argsort(-mistakes, axis=None, kind="stable")[:10], counts.shape),
+        strict=True,
+    )
+    table = [[names[i], names[j], str(mistakes[i, j])] for i, j in cells if mistakes[i, j]]
+    header = ["true class", "predicted", "rows"]
+    return ["The commonest mistakes (--json has the whole matrix)", *_aligned([header, *table])]
 
 
 def model_as_data(model: Model) -> dict[str, Any]:

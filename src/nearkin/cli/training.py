@@ -68,8 +68,8 @@ def tune_and_report(given: dict[str, Any], model_path: str | None) -> None:
     if given["as_json"]:
         click.echo(json.dumps(summary.as_data(result, test)))
     else:
-        saved = [f"\nSaved {path}" for path in (model_path, given["report"]) if path]
-        say("\n".join(summary.as_lines(result, test) + saved))
+        saved = [f"Saved {path}" for path in (model_path, given["report"]) if path]
+        say("\n".join(summary.as_lines(result, test) + [""] * bool(saved) + saved))
 
 
 def audit(given: dict[str, Any]) -> None:

@@ -11,14 +11,14 @@ from nearkin.support.validation import as_numbers, require_finite
 
 
 def divergence(x: ArrayLike, y: ArrayLike, p: ArrayLike = 2) -> float | Array:
-    """The sum of |x - y|^p over the columns, with no root.
+    """The sum of abs(x - y)^p over the columns, with no root.
 
     Parameters
     ----------
     x, y : array-like of shape (columns,) or (..., columns)
         Points, or arrays of points that broadcast against each other.
     p : number above 0, inf, or a matrix W of shape (columns, columns)
-        With inf, the largest |x - y|. With a matrix, (x - y)' W (x - y).
+        With inf, the largest abs(x - y). With a matrix, (x - y)' W (x - y).
 
     Returns
     -------

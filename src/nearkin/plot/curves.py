@@ -94,7 +94,7 @@ def draw_calibration(figure: Figure, probabilities: Array, happened: Array, even
 def draw_abstention(figure: Figure, cuts: Cuts, name: str, is_share: bool) -> None:
     """The mean of an amount among the surest rows, against how many of the rows those are."""
     cuts, panel = cuts.thinned(), _panel(figure, "share of rows answered, the surest first", name)
-    panel.plot(cuts.shares, cuts.means, color=BLUE, lw=2)
+    panel.plot([0, *cuts.shares], [cuts.means[0], *cuts.means], color=BLUE, lw=2)
     panel.plot(1, cuts.means[-1], "o", color=BLUE)
     panel.set_xlim(0, 1.02)
     _in_percent(panel.xaxis)

@@ -141,9 +141,16 @@ def _abstention_parts(cuts: curves.Cuts, name: str, is_share: bool) -> Parts:
 
 
 def _rows_at(cuts: curves.Cuts, reached: Array, levels: tuple[float, ...]) -> list[Parts]:
-    """The first cuts at which an ascending share reaches these levels."""
+    """The first cuts at which an ascending share reaches these levels.
+
+    A threshold is rounded down, so that the rows which are tied at it still pass.
+    """
     return [
-        {"threshold": cuts.thresholds[j], "reached": reached[j], "mean": cuts.means[j]}
+        {
+            "threshold": np.floor(1000 * cuts.thresholds[j]) / 1000,
+            "reached": reached[j],
+            "mean": cuts.means[j],
+        }
         for j in np.unique(reached.searchsorted(levels).clip(max=len(reached) - 1))
     ]
 

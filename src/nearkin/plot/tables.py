@@ -146,6 +146,9 @@ def own_view(result: ClassifierResult) -> Plane | None:
     view = product(points, leading_directions(points, sample.truth * (not is_wide), 2))
     if not _has_skill(view, sample, result, LEAST_SKILL_OF_VIEW):
         return None
+    # A few far rows would squeeze the others into a corner, so the ends of the axes are drawn in.
+    low, middle, high = np.quantile(view, [0.2, 0.5, 0.8], axis=0)
+    view = np.arcsinh((view - middle) / np.where(high > low, high - low, 1))
     return Plane(view, [0, 1], ["", ""], sample.labels)
 
 

@@ -82,12 +82,14 @@ def neighbors(
 
     (panel,) = canvas.panels(ax, 1)
     _, sample_note = planes.draw_points(panel, plane, alpha=0.45)
-    limits: Any = panel.get_xlim(), panel.get_ylim()
+    _draw_voters(panel, plane, point, why)
+    limits: Any = np.array([panel.get_xlim(), panel.get_ylim()])
     curve = balls.unit_curve(p)
     (contour,) = panel.plot(*(point + radii * curve).T, "--", color=canvas.INK, lw=1)
-    _draw_voters(panel, plane, point, why)
-    if zoom and radii.all():
-        limits = (point + np.outer([-1, 1], zoom * balls.reach_of(curve) * radii)).T
+    reaches = (zoom or 0) * balls.reach_of(curve) * radii
+    # The contour of a nearly flat W reaches far beyond the rows, which would shrink to a dot.
+    if reaches.all() and (reaches < 2 * np.diff(limits).ravel()).any():
+        limits = (point + np.outer([-1, 1], reaches)).T
         panel.set_box_aspect(1)
     panel.set(xlim=limits[0], ylim=limits[1])
 

@@ -39,7 +39,7 @@ MOST_COLUMNS_FOR_P_1 = 256  # Beyond that, Manhattan distance would take most of
 # fewer with values of both signs, and nine columns in ten spread at most so many times the median.
 FEWEST_VECTOR_COLUMNS, FEWEST_SIGNED_COLUMNS, MOST_USUAL_SPREADS = 8, 3, 4
 # Wide ones with more cells than this stay unscaled, unless a column varies this much more.
-MANY_CELLS, MOST_LONE_SPREADS = 2**25, 30
+MANY_CELLS, MOST_LONE_SPREADS = 2**27, 30
 
 # For each value of `learn_metric` that learns, the scaling from which it starts.
 STARTS = {True: "standard", "full": "standard", "diagonal": "standard", "stretched": "robust"}
