@@ -8,7 +8,8 @@ html_theme = "furo"
 default_role = "literal"  # The docstrings put names between single backticks, as Markdown does.
 myst_heading_anchors = 3
 autodoc_typehints = "none"  # The docstrings give the types in plainer words.
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]
+smartquotes = False
 napoleon_use_param = False
 napoleon_use_rtype = False
 
@@ -19,5 +20,11 @@ def skip_others(app, what, name, member, is_skipped, options):
     return is_skipped or not is_ours or name.endswith("_request")
 
 
+def hide_constructors(app, what, name, member, options, signature, returned):
+    """Users get results from functions, and never make one."""
+    return ("", returned) if hasattr(member, "to_frame") else None
+
+
 def setup(app):
+    app.connect("autodoc-process-signature", hide_constructors)
     app.connect("autodoc-skip-member", skip_others)

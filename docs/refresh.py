@@ -23,7 +23,7 @@ IMAGES, EXAMPLES = DOCS / "images", DOCS.parent / "examples"
 def teaching():
     """The page's text and code become the notebook's cells, and its figures the page's pictures."""
     text = (DOCS / "guide" / "teaching.md").read_text(encoding="utf-8")
-    text = re.sub(r"!\[.*\n|This is also the notebook[^:]*?figures\. ", "", text)
+    text = re.sub(r"!\[.*\n|This is also a notebook:(?s:.*?)figures\.\n\n", "", text)
     cells, names = [], {}
     for place, part in enumerate(re.split(r"```python\n(.*?)```", text, flags=re.DOTALL)):
         make = nbformat.v4.new_code_cell if place % 2 else nbformat.v4.new_markdown_cell

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import polars as pl
 import pytest
@@ -176,3 +177,12 @@ def test_a_very_long_cell(run, model):
 def test_one_new_row_that_says_little_of_its_layout(run, training, new):
     run("fit", "-", "-o", "model", stdin=training)
     assert [row[-3] for row in cells(run("predict", "model", "-", stdin=new).stdout)[1:]] == ["b"]
+
+
+def test_a_spreadsheet_keeps_values_that_a_number_would_change(run, pets):
+    run("fit", "pets.csv", "-k", 1, "-p", 2, "-o", "model")
+    odd = {"version": ["1.1", "1.10"], "long": ["123456789012.123456", "7"], "price": ["1.50", "2"]}
+    pets[1:3].assign(**odd).to_csv("new.csv", index=False)
+    run("predict", "model", "new.csv", "-o", "out.xlsx")
+    _, first, second = openpyxl.load_workbook("out.xlsx").active.iter_rows(values_only=True)
+    assert (first[5:8], second[5:8]) == (("1.1", "123456789012.123456", 1.5), ("1.10", 7, 2))

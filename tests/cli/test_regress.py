@@ -83,7 +83,7 @@ def test_a_regressor_from_python(run, flats):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ([], "To predict a number, add --regress"),
+        ([], "To predict a number, give --regress"),
         (["--regress", "--label", "heating"], "label must be a number"),
         (["--regress", "--cost", "a=2"], "--cost is for classes"),
         (["--regress", "--scoring", "f1"], "scoring must be one of 'r2'"),

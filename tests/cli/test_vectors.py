@@ -116,6 +116,34 @@ def test_labels_that_do_not_line_up(run, lines, message):
     assert "--labels" in run("evaluate", "rows", fails=True).stderr
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda y: pd.Series(y).to_csv("labels", index=False),
+        lambda y: pd.Series(y).to_csv("labels"),
+        lambda y: pd.DataFrame({"label": y, "file": range(300)}).to_csv("labels", index=False),
+        lambda y: np.savetxt("labels", y),
+    ],
+)
+def test_numbered_labels_as_pandas_and_numpy_write_them(run, write):
+    as_npy("rows", X[:, :20])
+    assert "--labels" in run("evaluate", "rows", fails=True).stderr
+    write(CODES)
+    run("fit", "rows", "--labels", "labels", *FIXED, "-o", "model")
+    model = json.loads(run("info", "model", "--json").stdout)
+    assert (model["classes"], model["class_sizes"]) == ([*"01234567"], np.bincount(CODES).tolist())
+
+
+def test_one_hot_labels_and_shortened_vectors_are_named(run):
+    as_npy("rows", X)
+    as_npy("labels", np.eye(8)[CODES])
+    assert "argmax" in run("evaluate", "rows", "--labels", "labels", fails=True).stderr
+    pd.DataFrame({"v": list(X[:9].repeat(10, axis=1)), "y": Y[:9]}).to_csv("cut", index=False)
+    assert "cut short with '...'" in run("evaluate", "cut", fails=True).stderr
+    with pytest.raises(ValueError, match="Row 1 of X has no vector"):
+        KNeighborsClassifier(1).fit(pd.Series([X[0], None]), [0, 1])
+
+
 def test_many_numbered_classes_need_no_option(run):
     pl.DataFrame({"embedding": X, "n": np.arange(300) % 60}).write_parquet("table")
     np.savez("narrow.npz", X=X[:, :5], y=np.arange(300) % 60)
@@ -128,6 +156,7 @@ def test_an_npz_files_own_test_set(run):
     report = check_scores(run("fit", "all.npz", *FIXED, "-o", "model"))
     assert "top-5" in run("score", "model", "all.npz", "-k", "5,9").stdout
     assert json.loads(run("score", "model", "all.npz", "--json").stdout)["rows"] == 100
+    assert run("predict", "model", "all.npz", "--test-set").stdout.count("\n") == 101
     named = json.loads(run("evaluate", "all.npz", "--drop", "x3", *FIXED).stdout)
     assert (len(named["features"]), named["test_rows"], report["test_repeats"]) == (103, 100, 0)
     np.savez("blind.npz", X=X[:200], y=Y[:200], X_test=X[200:], y_test=np.full(100, -1))

@@ -191,3 +191,15 @@ def test_a_graph_with_too_few_neighbours():
 def test_bad_settings_are_refused_at_fit(params, message):
     with pytest.raises(ValueError, match=message):
         NearestNeighbors(**params).fit(X)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "hamming", "sqeuclidean"])
+def test_weights_of_none_are_no_weights(metric):
+    rows = [[0, 0], [1, 0], [-1, 1]]
+    given, plain = (
+        NearestNeighbors(n_neighbors=3, metric=metric, metric_params=params)
+        .fit(rows)
+        .kneighbors([[1, 0]])
+        for params in ({"w": None}, None)
+    )
+    assert np.array_equal(given, plain)

@@ -1,6 +1,7 @@
 """A saved pipeline may have scikit-learn's plain scalers."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import preprocessing
@@ -41,3 +42,13 @@ def test_another_step_is_refused(iris, tmp_path):
     model = make_pipeline(preprocessing.PowerTransformer(), nearkin.KNeighborsClassifier())
     with pytest.raises(ValueError, match="but not PowerTransformer"):
         nearkin.save(model.fit(*iris), tmp_path / "model")
+
+
+def test_reasons_are_in_the_frames_own_names_and_units(iris):
+    frame = pd.DataFrame(iris[0], columns=[*"abcd"]).rename(index="flower {}".format)
+    steps = [("a", preprocessing.StandardScaler()), ("b", nearkin.KNeighborsClassifier(2))]
+    reasons = nearkin.TablePipeline(steps).fit(frame, iris[1]).explain(frame[:9])
+    table = reasons[3:5].to_frame()
+    assert table["query"].unique().tolist() == ["flower 3", "flower 4"]
+    assert_array_equal(table[[*"abcd"]], frame.loc[table["id"]])
+    assert (table["differs_most"][0], type(reasons[0].to_frame())) == ("", pd.DataFrame)

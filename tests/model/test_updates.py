@@ -192,3 +192,21 @@ def test_a_tuple_is_one_id():
         NearestNeighbors().fit(frame).remove(ids=("a", 1)).remove(ids=[("b", 0)]).n_samples_fit_
         == 2
     )
+
+
+def test_weighted_rows_may_be_added_after_a_removal():
+    X, weights = np.random.default_rng(0).random((202, 2)), np.r_[np.ones(200), 2, 0]
+    model = KNeighborsRegressor(3).fit(X[:200], X[:200, 0]).remove([0])
+    model.partial_fit(X[200:], X[200:, 0], weights[200:])
+    fresh = KNeighborsRegressor(3).fit(X[1:], X[1:, 0], weights[1:])
+    for queries in (X, X.repeat(20, axis=0), None):
+        assert_array_equal(model.predict(queries), fresh.predict(queries))
+
+
+@pytest.mark.parametrize(
+    ("index", "expected"), [(np.uint8([5, 6]), [6, 7, 8]), ([1.5, 2.5], [2.5, None, None])]
+)
+def test_ids_of_any_type_survive_rows_that_have_none(index, expected):
+    model = KNeighborsClassifier(3).fit(pd.DataFrame([[0], [1]], index), [0, 1])
+    model.partial_fit([[2]], [1]).partial_fit([[3]], [1]).remove(ids=index[0])
+    assert model.explain([[0]])[0].ids.tolist() == expected

@@ -1,4 +1,4 @@
-"""The steps that only a large table takes: sifting for a few queries, and a root cut by sample."""
+"""A few queries for many rows, which brute force filters and shares among the threads."""
 
 import numpy as np
 import pytest
@@ -22,24 +22,24 @@ def answers(X, metric, queries, threads):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("scale", [1, 1e-22, 1e-40, 1e19])
 @pytest.mark.parametrize(("columns", "count"), [(1, 1), (5, 3), (19, 17), (40, 1), (40, 70)])
-def test_sifting_changes_no_answer(monkeypatch, dtype, scale, columns, count):
+def test_filtering_changes_no_answer(monkeypatch, dtype, scale, columns, count):
     random = np.random.default_rng(0)
     # Every row is a shuffle of the same values, so the sums differ only by rounding.
     X = random.permuted(np.tile(random.random(columns), (17_003, 1)), axis=1)
     X[::2] += random.random((8502, columns))
     X, queries = (X * scale).astype(dtype), np.arange(count)[:, None] * np.full(columns, scale / 9)
     for asked in (queries, queries.astype(dtype)):
-        sifted = answers(X, EUCLIDEAN, asked, 2)
+        filtered = answers(X, EUCLIDEAN, asked, 2)
         with monkeypatch.context() as patch:
-            patch.setattr(costs, "sifts_in_lanes", lambda *_: False)
-            assert_equal(sifted, answers(X, EUCLIDEAN, asked, 1))
+            patch.setattr(costs, "filters_in_lanes", lambda *_: False)
+            assert_equal(filtered, answers(X, EUCLIDEAN, asked, 1))
 
 
 @pytest.mark.parametrize("metric", [definitions.cosine(9), definitions.minkowski(3.0)])
 def test_threads_share_the_rows_of_one_query(monkeypatch, metric):
     X = np.random.default_rng(0).integers(-2, 3, size=(160_000, 9)).astype(np.float32)
-    alone, sift, calls = answers(X, metric, X[:1], 1), brute._list_within_limits, []
-    monkeypatch.setattr(brute, "_list_within_limits", lambda *a: calls.append(1) or sift(*a))
+    alone, filter, calls = answers(X, metric, X[:1], 1), brute._list_within_limits, []
+    monkeypatch.setattr(brute, "_list_within_limits", lambda *a: calls.append(1) or filter(*a))
     assert_equal(answers(X, metric, X[:1], 3), alone)
     assert calls
 

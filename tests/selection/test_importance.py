@@ -39,3 +39,13 @@ def test_the_column_behind_a_very_rare_class_is_found():
     X = np.random.default_rng(0).standard_normal((70_000, 3))
     model = KNeighborsClassifierCV(p=2).fit(X, X[:, 0] > np.sort(X[:, 0])[-41])
     assert model.feature_importances_.argmax() == 0 < model.feature_importances_.sum()
+
+
+def test_columns_that_stand_in_for_each_other_all_get_a_share():
+    random = np.random.default_rng(0)
+    y = np.arange(150) % 3
+    X = np.c_[6 * np.eye(3)[y].repeat(5, axis=1), np.zeros((150, 3))] + random.normal(
+        size=(150, 18)
+    )
+    shares = KNeighborsClassifierCV(5, p=2, scale=None).fit(X, y).feature_importances_
+    assert shares[15:].max() < 0.01 < 0.04 < shares[:15].min() < shares.max() < 0.1

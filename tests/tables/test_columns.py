@@ -217,3 +217,29 @@ def test_new_cells_are_read_as_the_training_cells_were(training, new, numbers):
 def test_new_cells_are_never_guessed(training, new, option):
     with pytest.raises(ValueError, match=f"Row 0 has '{new[0]}'.*{option}"):
         encoded(training, new)
+
+
+def test_pandas_names_that_only_look_like_repeats():
+    columns = {name: [1.5, 2.5, j] for j, name in enumerate(["400", "400.5", "q", "q.1"])}
+    encoder = TableEncoder(drop=["400.5"]).fit(pd.DataFrame(columns))
+    assert np.array_equal(*(encoder.transform(one.DataFrame(columns)) for one in (pd, pl)))
+    # The first release took 400.5 for a second 400, and its models have it under that name.
+    older = TableEncoder(scale=False).fit(
+        pd.DataFrame(columns).rename(columns={"400.5": "400 (2)"})
+    )
+    assert older.transform(pd.DataFrame(columns))[2].tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "cell", ["2024-01-01 25:10", "2024-01-01 10:99", "1 Jan 2024 13:00 am", "3 marbles 2024"]
+)
+def test_an_impossible_date_is_named(cell):
+    with pytest.raises(ValueError, match="which is not a date"):
+        TableEncoder(datetime=[0]).fit([["2024-01-02 10:00"], ["3 Sept 2024"], [cell]])
+
+
+@pytest.mark.parametrize(("not_na", "expected"), [([], [1, 0, 0]), (["None"], [0, 0, 0])])
+def test_none_in_free_text_follows_the_rule_for_categories(not_na, expected):
+    rows = [[j / 7, f"text {j}" if j % 5 else None] for j in range(2000)]
+    encoder = TableEncoder(not_na=not_na, scale=False).fit(rows)
+    assert encoder.transform([[0, "None"], [0, "none"], [0, "x"]])[:, -1].tolist() == expected

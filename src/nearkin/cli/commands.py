@@ -107,6 +107,7 @@ def fit(output: str, **given: Any) -> None:
     help="Delimited text, or a .parquet or .xlsx file.  [default: standard output]",
 )
 @click.option("--raw", is_flag=True, help="For programs: put no apostrophe before text like -ve.")
+@click.option("--test-set", is_flag=True, help="Of an npz file, predict X_test and not X.")
 @click.option("--proba", is_flag=True, help="Add each class's share of the vote.")
 @click.option("--explain", is_flag=True, help="Add the training rows that voted.")
 @click.option(

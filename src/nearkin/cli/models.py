@@ -102,6 +102,9 @@ def _with_table(
     encoded, has_ids = schema.encode(table, conventions), model.ids and model.ids.is_column
     ids = ids_in(schema.named(table), model.ids.name) if model.ids and has_ids else None
     notes = table.notes + unlabelled_note(np.count_nonzero(~is_labelled)) + encoded.notes
+    if ids and (own := model.compacted.ids):
+        known = sorted({*ids.values.tolist()} & {*own.values.tolist()} - {None})
+        notes += [f"the model already had rows with the {own.name} {listed(known)}"] * bool(known)
     if not model.is_regressor and (new := sorted(set(y.tolist()) - set(model.classes.tolist()))):
         notes.append(f"added {counted(len(new), 'new label')}: {listed(new)}")
     return updates.extended(model, encoded.X, y, ids=ids), notes + unseen_notes(encoded.unseen)

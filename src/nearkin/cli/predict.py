@@ -1,6 +1,7 @@
 """The `predict` command: writes a table back with predictions, a slice at a time."""
 
 import contextlib
+import dataclasses
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -76,6 +77,7 @@ def predict(given: dict[str, Any]) -> None:
     if given["coverage"]:
         model.held_out_record()
     how, conventions = reading_options(given, [column.name for column in model.schema.columns])
+    how = dataclasses.replace(how, part="test" if given["test_set"] else None)
     slices, is_text = read_slices(given["tables"], how), _suffix(output) not in BINARY_WRITERS
     with contextlib.ExitStack() as stack:
         write = stack.enter_context(_writer(output, given["raw"]))
@@ -89,6 +91,12 @@ def predict(given: dict[str, Any]) -> None:
             _suffix(output) == ".parquet",
         )
         notes = predict_into(write, model, slices, conventions, extras, progress)
+    if (
+        model.is_regressor
+        and extras.coverage
+        and not model.held_out_record().reaches(extras.coverage)
+    ):
+        notes.append("there are too few training rows for that coverage, so the ends are infinite")
     for note in notes:
         say(f"Note: {note}", err=True)
 

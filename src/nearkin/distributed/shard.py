@@ -6,7 +6,7 @@ import numpy as np
 
 from nearkin.distributed import shortlists
 from nearkin.distributed.shortlists import Shortlist
-from nearkin.kernels.accurate import UNWEIGHTED, add_by_key
+from nearkin.kernels.accurate import UNWEIGHTED, sums_by_key
 from nearkin.kernels.devices import checked_device
 from nearkin.metrics.definitions import Metric
 from nearkin.search.duplicates import NO_GROUPS
@@ -71,8 +71,7 @@ class Shard:
 
     def summary(self) -> Summary:
         index, (classes, codes) = self.index, self.targets.labels
-        sums = np.zeros((len(classes), 2))
-        add_by_key(codes, index.weights, UNWEIGHTED, sums)
+        sums = sums_by_key(codes, index.weights, UNWEIGHTED, len(classes))
         size = self.__sizeof__()
         return Summary(
             index.shape, size, index.is_sparse, index.totals, index.metric, classes, sums

@@ -18,6 +18,7 @@ from nearkin.search.batches import Search
 from nearkin.search.collector import Collector, compact, consider
 from nearkin.search.duplicates import (
     NONE,
+    DuplicateMembers,
     Duplicates,
     RowWeights,
     are_withheld,
@@ -30,7 +31,6 @@ from nearkin.search.results import Neighbourhoods, collected
 from nearkin.search.searcher import Points, Searcher
 from nearkin.support.arrays import Array, ranges
 from nearkin.voting.counting import ClassCounts, class_count_at
-from nearkin.voting.explain import DuplicateMembers
 from nearkin.voting.targets import ClassTargets
 
 

@@ -198,10 +198,11 @@ class VoteMixin(PredictorMixin, KNeighborsMixin):
     """For the estimators in which the k nearest rows vote."""
 
     def score_each_k(
-        self, X: MatrixLike | None, y: ArrayLike, n_neighbors: OneOrMany[int] = USUAL_KS
+        self, X: MatrixLike | None, y: ArrayLike, n_neighbors: OneOrMany[int] | None = None
     ) -> ScoresByK:
         """The scores on X under each of several k, all from one search. The model stays as it is.
 
+        By default they are 10, 20, 100 and 200, as far as there are enough training rows.
         A classifier gets its top-1 and top-5 accuracy. Classes of equal probability rank in the
         order of `classes_`. With None for X, each training row is scored by all the others.
 
@@ -212,8 +213,10 @@ class VoteMixin(PredictorMixin, KNeighborsMixin):
         >>> model.score_each_k([[1], [6]], list("ab"), [1, 3]).scores["accuracy"].tolist()
         [1.0, 0.5]
         """
-        (X, y), ks = in_memory(X, y), checked_ks(n_neighbors)
+        X, y = in_memory(X, y)
         model = self._model_for(X)
+        usual = [k for k in USUAL_KS if k < model.index.shape[0]] or 1
+        ks = checked_ks(usual if n_neighbors is None else n_neighbors)
         truth = truth_for(model, y, model.index.shape[0] if X is None else _row_count(X))
         return ScoresByK(ks, scores_of(swept(model, X, truth, ks), truth), library_of(X))
 
@@ -231,7 +234,10 @@ class VoteMixin(PredictorMixin, KNeighborsMixin):
         >>> why.rows.tolist(), why.labels.tolist(), why.shares.tolist()
         ([0, 1, 2], ['a', 'b', 'a'], [0.5, 0.25, 0.25])
         """
-        return explanations_of(self._model_for(X), X, getattr(self, "feature_names_in_", None), X)
+        model, names = self._model_for(X), getattr(self, "feature_names_in_", None)
+        return one_or_list(
+            [Explanations(one, model, X, names, ids_of(X)) for one in model.explain(X)]
+        )
 
 
 class ClassVoteMixin(VoteMixin):
@@ -241,13 +247,6 @@ class ClassVoteMixin(VoteMixin):
         With several outputs, a list with one such array for each.
         """
         return one_or_list(list(self._model_for(X).predict_proba(X)))
-
-
-def explanations_of(model: Model, X: Any, names: Any, table: Any) -> Any:
-    """`table` is what the user passed, and X the same rows as the model takes them."""
-    return one_or_list(
-        [Explanations(one, model, X, names, ids_of(table)) for one in model.explain(X)]
-    )
 
 
 def _row_count(X: Any) -> int:

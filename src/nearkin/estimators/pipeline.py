@@ -6,13 +6,17 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 from sklearn.pipeline import Pipeline
 
-from nearkin.estimators.base import explanations_of
+from nearkin.estimators.base import one_or_list
 from nearkin.estimators.encoder import TableEncoder
-from nearkin.selection.each_k import USUAL_KS, ScoresByK
+from nearkin.metrics.transforms import Transform
+from nearkin.model.reasons import Explanations
+from nearkin.model.records import SCALERS, scaler_transform
+from nearkin.selection.each_k import ScoresByK
 from nearkin.selection.tables import ids_in
 from nearkin.support.arrays import Array
 from nearkin.support.frames import library_of
 from nearkin.support.ids import RowIds, ids_of
+from nearkin.support.sparse import is_sparse
 from nearkin.support.types import OneOrMany, TableLike
 from nearkin.tables.frames import as_table
 
@@ -72,7 +76,7 @@ class TablePipeline(Pipeline):
         return self[-1].predict_interval(self._encoded(X), coverage)
 
     def score_each_k(
-        self, X: TableLike | None, y: ArrayLike, n_neighbors: OneOrMany[int] = USUAL_KS
+        self, X: TableLike | None, y: ArrayLike, n_neighbors: OneOrMany[int] | None = None
     ) -> ScoresByK:
         """As the last step's."""
         found = self[-1].score_each_k(None if X is None else self._encoded(X), y, n_neighbors)
@@ -83,10 +87,29 @@ class TablePipeline(Pipeline):
         return self[-1].novelty(self._encoded(X))
 
     def explain(self, X: TableLike | None) -> Any:
-        """As the last step's. After one `TableEncoder`, the cells are the table's own."""
-        if not (len(self.steps) == 2 and isinstance(encoder := self[0], TableEncoder)):
-            return self[-1].explain(None if X is None else self._encoded(X))
-        model, (schema, scaling, *_) = self[-1]._model_for(None), encoder._encoder
-        transforms = scaling, *model.transforms
-        model = replace(model, schema=schema, transforms=transforms, input_width=model.width)
-        return explanations_of(model, None if X is None else encoder._numbers(X), None, X)
+        """As the last step's. After a `TableEncoder` or scalers, the cells are the table's own."""
+        first, encoded = self[0], None if X is None else self._encoded(X)
+        found = (model := self[-1]._model_for(encoded)).explain(encoded)
+        rows, names = X, getattr(first, "feature_names_in_", None)
+        transforms = [_transform_of(step, step is first) for _, step in self.steps[:-1]]
+        if None in transforms or is_sparse(X):
+            rows, names = encoded, getattr(self[-1], "feature_names_in_", None)
+        elif transforms:
+            model = replace(model, transforms=(*transforms, *model.transforms))
+            if isinstance(first, TableEncoder):
+                model = replace(model, schema=first._encoder.schema)
+                rows = None if X is None else first._numbers(X)
+        return one_or_list([Explanations(one, model, rows, names, ids_of(X)) for one in found])
+
+
+def scaler_attributes(scaler: Any) -> dict[str, Any]:
+    return {name: getattr(scaler, name) for name in SCALERS[type(scaler).__name__]}
+
+
+def _transform_of(step: Any, is_first: bool) -> Transform | None:
+    """What a step does to numbers, if it is one whose cells can be traced back."""
+    if isinstance(step, TableEncoder):
+        return step._encoder.transform if is_first else None
+    if (kind := type(step).__name__) not in SCALERS:
+        return None
+    return scaler_transform(kind, step.get_params(), scaler_attributes(step), step.n_features_in_)

@@ -14,7 +14,7 @@ from nearkin.estimators.graphs import KNeighborsTransformer, RadiusNeighborsTran
 from nearkin.estimators.learner import MetricLearner
 from nearkin.estimators.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 from nearkin.estimators.outliers import LocalOutlierFactor
-from nearkin.estimators.pipeline import TablePipeline
+from nearkin.estimators.pipeline import TablePipeline, scaler_attributes
 from nearkin.estimators.radius import RadiusNeighborsClassifier, RadiusNeighborsRegressor
 from nearkin.estimators.tuned import KNeighborsClassifierCV, KNeighborsRegressorCV
 from nearkin.kernels.devices import device_name
@@ -74,9 +74,11 @@ def load(path: str | os.PathLike[str], *, warm: bool = False) -> BaseEstimator:
 def _step(name: str, estimator: Any) -> Step:
     kind = type(estimator)
     if kind not in KINDS.values():
+        name = f"{kind.__module__.partition('.')[0]}'s " * (kind.__name__ in KINDS) + kind.__name__
+        name = repr(estimator) if isinstance(estimator, str | None) else name
         raise ValueError(
             f"A model file holds nearkin's estimators, {', '.join(SCALERS)} and Pipelines of them, "
-            f"but not {kind.__name__}. Use pickle for it."
+            f"but not {name}. Use pickle for it."
         )
     check_is_fitted(estimator)
     params, names = estimator.get_params(deep=False), getattr(estimator, "feature_names_in_", None)
@@ -85,7 +87,7 @@ def _step(name: str, estimator: Any) -> Step:
     if kind in FITTED:
         fitted = getattr(estimator, FITTED[kind])
     else:
-        fitted = Scaler({one: getattr(estimator, one) for one in SCALERS[kind.__name__]})
+        fitted = Scaler(scaler_attributes(estimator))
     return Step(
         kind.__name__,
         name,

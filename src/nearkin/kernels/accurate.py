@@ -69,6 +69,13 @@ def add_by_key(keys: Array, weights: Array, amounts: Array, sums: Array) -> None
             add_into(sums, keys[row], term)
 
 
+def sums_by_key(keys: Array, weights: Array, amounts: Array, count: int) -> Array:
+    """`add_by_key` into `count` new sums, which it returns in the shape (count, 2)."""
+    sums = np.zeros((count, 2))
+    add_by_key(keys, weights, amounts, sums)
+    return sums
+
+
 @inlined
 def weight_of(weights: Array, row: int) -> float:
     return weights[unsigned(row)] if len(weights) else 1.0

@@ -18,7 +18,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": False, "error_model": "numpy"}
 
 # A *screen* is a cheap, low-precision pass that only rejects rows. Its sums may be reordered, so
-# screening code may feed a bound but never a result.
+# screening code may feed a bound but never a distance. It does feed what is fitted, such as an
+# inverse covariance, whose last digits may therefore differ between CPUs.
 _REORDERED = {"reassoc", "contract", "nsz"}
 
 

@@ -49,7 +49,7 @@ def obstacle_to(name: str) -> str:
 
 
 def _build_tools_obstacle() -> str:
-    """At its first use Triton builds a small C module, with a compiler that it finds so."""
+    """Triton compiles a C module on first use. It looks for $CC, and then gcc and clang."""
     if not (
         shutil.which(os.environ["CC"])
         if "CC" in os.environ

@@ -36,7 +36,7 @@ def upload(array: Array, device: torch.device, thread_count: int = 1) -> torch.T
     with torch.inference_mode(False):
         out = torch.empty(array.shape, dtype=kind, device=device)
     if is_gpu := device.type != devices.CPU:
-        torch.cuda.synchronize(device)  # They do not use the caller's stream either.
+        torch.cuda.synchronize(device)  # The threads below do not use the caller's stream.
 
     def send(block: slice) -> None:
         staging = torch.empty(array[block].shape, dtype=kind, device="cpu", pin_memory=is_gpu)

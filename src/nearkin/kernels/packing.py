@@ -1,7 +1,7 @@
 """Quantises rows to 8-bit codes within a tile's range, and lays them out in panels and groups.
 
-Everything that depends on an instruction set's layout or overflow limits is here, so that the
-search above it needs to know neither. `kernels.tiles` defines tiles, panels, words and runs.
+The search chooses the length of a run, and all that depends on an instruction set's layout is here.
+`kernels.tiles` defines tiles, panels, words and runs.
 """
 
 import math

@@ -87,7 +87,7 @@ class Tile(NamedTuple):
 
 
 class TileSet(NamedTuple):
-    """The tiles of one instruction set. This is all that the search knows of the CPU."""
+    """The tiles of one instruction set."""
 
     isa: InstructionSet
 

@@ -44,7 +44,7 @@ class Metric:
     exponent: float = 1.0  # The distance that users see is the measure to this power.
     resolution: float = 0.0  # Measures that differ by no more than this are tied, however small.
     pairwise: pairwise.Pairwise | None = None  # If given, it is used in place of the formula.
-    bits: str | None = None  # Its name in `BIT_FRACTIONS`, if that gives it for rows of bits.
+    bits: str | None = None  # Its key in `BIT_FRACTIONS`, if it can be computed from popcounts.
     is_precomputed: bool = False  # Whether a query is its own list of distances to the rows.
     calls_python: bool = False  # Whether it runs the user's code, which may not be thread-safe.
     allows_nan: bool = False

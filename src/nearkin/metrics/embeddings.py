@@ -20,6 +20,7 @@ from nearkin.kernels import sums
 from nearkin.kernels.compiling import inlined, kernel
 from nearkin.kernels.linalg import product
 from nearkin.metrics.formulas import unit_scale
+from nearkin.metrics.piecewise import sorted_columns
 from nearkin.support.arrays import Array
 from nearkin.support.sparse import CsrArrays, Rows, as_dense
 
@@ -52,16 +53,9 @@ class Embedding(Protocol):
         """Returns the stage for training rows like these."""
 
 
-def sorted_columns(sample: Array) -> Array:
-    """Each column in sorted order, in the shape (columns, rows), which sorts many times faster."""
-    columns = sample.T.copy()
-    columns.sort()
-    return columns
-
-
 def column_medians(sample: Array) -> Array:
     """A median of each column that is one of its values, so that whole numbers stay whole."""
-    return sorted_columns(sample)[:, len(sample) // 2].astype(np.float64)
+    return sorted_columns(sample, sample.dtype)[:, len(sample) // 2].astype(np.float64)
 
 
 def row_norms(values: Array) -> Array:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from nearkin.kernels.compiling import inlined, kernel, unsigned
 from nearkin.support import threads
@@ -70,16 +71,17 @@ def _locate(value: float, knots: Array) -> tuple[int, int, float]:
     return left, right, share
 
 
+def sorted_columns(rows: Array, dtype: DTypeLike = np.float64) -> Array:
+    """A sorted row for each column. What is computed from it cannot depend on the rows' order."""
+    columns = np.array(rows.T, dtype, order="C")
+    columns += 0  # This turns -0.0 into 0.0.
+    threads.interruptible(np.ndarray.sort)(columns)
+    return columns
+
+
 def is_binary(rows: Array) -> Array:
     """For each column, whether it holds only 0s and 1s."""
     return ((rows == 0) | (rows == 1)).all(axis=0)
-
-
-def sorted_columns(rows: Array) -> Array:
-    """A sorted row for each column. What is computed from it cannot depend on the rows' order."""
-    columns = np.array(rows.T, np.float64, order="C") + 0.0  # Adding 0 turns -0.0 into 0.0.
-    threads.interruptible(np.ndarray.sort)(columns)
-    return columns
 
 
 def quantiles(columns: Array, levels: Array) -> Array:
@@ -111,7 +113,7 @@ def rank_scaling(columns: Array) -> PiecewiseLinear:
 
 
 def _standardised(columns: Array, knots: Array, values: Array) -> PiecewiseLinear:
-    """Columns of 0s and 1s stay as they are: standardised, a rare category is far from all."""
+    """Standardises each column's mapped values, apart from those of columns of 0s and 1s."""
     mapped = PiecewiseLinear(knots, values[:, :, None]).apply(columns.T)
     deviations = mapped.std(axis=0)[:, None]
     scaled = (values - mapped.mean(axis=0)[:, None]) / np.where(deviations > 0, deviations, 1.0)

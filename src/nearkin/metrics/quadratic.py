@@ -17,8 +17,6 @@ MOST_COLUMNS = 8192
 class IndefiniteError(ValueError):
     """A matrix is not positive semidefinite."""
 
-    pass
-
 
 def require_few_columns(columns: int) -> None:
     if columns > MOST_COLUMNS:

@@ -94,10 +94,12 @@ def _by_name(name: str, p: Any, params: dict[str, Any], rows: Any, weights: Arra
         function, passed = params.pop("func"), params.copy()
         params.clear()
         return _by_function(function, passed)
-    if name in pairwise.SCIPY_NAMES or (name in WEIGHTED_BY_SCIPY and "w" in params):
+    if name in pairwise.SCIPY_NAMES or (name in WEIGHTED_BY_SCIPY and params.get("w") is not None):
         w = params.pop("w", None)
         passed = {} if w is None else {"w": _column_numbers(w, columns, "w")}
         return definitions.from_scipy(name, passed)
+    if name in WEIGHTED_BY_SCIPY:
+        params.pop("w", None)
     if name not in PLAIN:
         raise ValueError("Metric 'pyfunc' needs a function as metric_params['func'].")
     return PLAIN[name](columns)

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol, TypeVar, cast
 import numpy as np
 
 from nearkin.kernels import sums
-from nearkin.kernels.accurate import UNWEIGHTED, add_by_key
+from nearkin.kernels.accurate import UNWEIGHTED, sums_by_key
 from nearkin.kernels.compiling import kernel
 from nearkin.kernels.linalg import product
 from nearkin.metrics import piecewise
@@ -118,9 +118,9 @@ def _as_scaling(transform: Transform | None) -> Transform | None:
 
 
 def unscaled(rows: Array, transforms: Sequence[Transform]) -> Array | None:
-    """The rows that these transforms made these of, or None unless all of them are scalings.
+    """Undoes the transforms, or returns None unless all of them are scalings.
 
-    They are rounded to the 13 digits that the round trip is sure to keep.
+    The values are rounded to the 13 digits that the round trip is sure to keep.
     """
     steps = [*map(_as_scaling, transforms)]
     if not all(isinstance(one, Scaling | Unchanged) for one in steps):
@@ -168,9 +168,7 @@ def _sparse_deviations(rows: SparseRows) -> Array:
     _, columns, values = rows.cells
 
     def column_sums(amounts: Array) -> Array:
-        totals = np.zeros((rows.width, 2))
-        add_by_key(columns, UNWEIGHTED, amounts, totals)
-        return totals.sum(axis=1)
+        return sums_by_key(columns, UNWEIGHTED, amounts, rows.width).sum(axis=1)
 
     means = column_sums(values) / len(rows)
     zeros = len(rows) - np.bincount(columns, minlength=rows.width)

@@ -36,13 +36,27 @@ class Explanations(Tabular, list[Explanation]):
         names: Sequence[str] | None,
         query_ids: RowIds | None,
     ) -> None:
-        if model.ids:
-            found = [dataclasses.replace(one, ids=model.ids_of(one.rows)) for one in found]
+        self._library = "pandas" if query_ids else "polars"
+        if model.ids or query_ids:
+            found = [
+                dataclasses.replace(one, ids=model.ids_of(one.rows), _library=self._library)
+                for one in found
+            ]
         super().__init__(found)
         self._model, self._names, self._is_own = model, names, X is None
+        self._positions = np.arange(len(found))  # Among the queries. A slice has only some.
         is_dense = not (X is None or is_lazy(X) or model.index.is_sparse or is_sparse(X))
         self._queries = np.array(as_queries(X, allow_nan=True)) if is_dense else None
-        self._query_ids, self._library = query_ids, "pandas" if query_ids else "polars"
+        self._query_ids = query_ids
+
+    def __getitem__(self, place: Any) -> Any:
+        """A slice is such a list too."""
+        if not isinstance(place, slice):
+            return super().__getitem__(place)
+        part = list.__new__(Explanations)
+        part.extend(super().__getitem__(place))
+        vars(part).update(vars(self), _positions=self._positions[place])
+        return part
 
     def to_frame(self, most: int | None = None, library: str | None = None) -> Any:  # type: ignore[override]
         """A table with a line for each query and voter.
@@ -71,7 +85,7 @@ class Explanations(Tabular, list[Explanation]):
         """The columns of `to_frame` as arrays, for all the queries or the first few."""
         found = self[:query_count]
         counts = [len(one.rows[:most]) for one in found]
-        owners = np.arange(len(found)).repeat(counts)
+        owners = found._positions.repeat(counts)
         rows, ids, labels, shares, distances = (
             np.concatenate([getattr(one, name)[:most] for one in found])
             for name in ("rows", "ids", "labels", "shares", "distances")
@@ -109,6 +123,12 @@ class Explanations(Tabular, list[Explanation]):
         least, texts = LEAST_SHARE * amounts.sum(axis=1), np.empty(len(voters), object)
         for pair, places in enumerate(largest):
             named = [names[j] for j in places if amounts[pair, j] > least[pair] * (j != places[0])]
+            # A value that was scaled and scaled back may differ by its rounding alone.
+            named = [
+                one
+                for one in named
+                if one in vectors or shown(theirs[one][pair]) != shown(ours[one][pair])
+            ]
             texts[pair] = "; ".join(
                 f"{name}: {shown(theirs[name][pair])} (not {shown(ours[name][pair])})"
                 if name not in vectors

@@ -59,6 +59,10 @@ class HeldOut(NamedTuple):
         reach = -self._least_conformity(coverage) * (spreads + self.least_spread)
         return np.column_stack([means - reach, means + reach])
 
+    def reaches(self, coverage: float) -> bool:
+        """Whether there are enough held-out rows to rule anything out at that coverage."""
+        return self._least_conformity(coverage) > -math.inf
+
     def _least_conformity(self, coverage: float) -> float:
         rank = math.floor((len(self.conformities) + 1) * (1 - checked_coverage(coverage)) + 1e-9)
         return (

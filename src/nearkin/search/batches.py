@@ -156,12 +156,12 @@ class Search:
         if not isinstance(self.queries, SparseRows):
             waiting = searcher.in_visiting_order(self.queries, waiting, self.thread_count)
         statuses = np.empty(self.count, np.int8)
-        foregone = DONE  # If most of a batch has failed in one way, the others do so untried.
+        assumed_status = DONE  # If most of a batch has failed in one way, the others do so untried.
 
         def run_batch(queries: Array) -> None:
-            nonlocal foregone
-            if foregone:
-                statuses[queries] = foregone
+            nonlocal assumed_status
+            if assumed_status:
+                statuses[queries] = assumed_status
                 return
             collector = self._collect(
                 searcher, queries, capacity, self.thread_count // len(batches)
@@ -170,13 +170,13 @@ class Search:
             (slots,) = (reached == DONE).nonzero()
             consume(Batch(collector, slots, queries[slots]))
             if len(slots) < len(queries):
-                foregone = foregone or self._common_failure(reached)
+                assumed_status = assumed_status or self._common_failure(reached)
 
         capacity, unfinished = self.initial_capacity, waiting
         while len(unfinished):
             batches = self._batches(searcher, unfinished, capacity)
             threads.run_each(run_batch, batches, self.thread_count)
-            foregone = ABANDONED if foregone == ABANDONED else DONE
+            assumed_status = ABANDONED if assumed_status == ABANDONED else DONE
             retried = unfinished[statuses[unfinished] == RETRY]
             capacity, (unfinished, consume) = capacity * 8, self._without_repeats(retried, consume)
         return waiting[statuses[waiting] == ABANDONED], consume

@@ -41,7 +41,7 @@ def _are_bits(rows: Array) -> Array:
 
 
 def bit_scan(points: Points, thread_count: int) -> "BitScan | None":
-    """None for the Hamming distance if the rows hold other values than 0 and 1."""
+    """Builds the bit scan, or for Hamming on values other than 0 and 1 returns None."""
     rows, columns = points.rows, points.values.shape[1]
     row_in_slot, count = points.scattered_rows(), ceil_div(len(rows), PANEL_ROWS)
     words = np.zeros((count * PANEL_ROWS, ceil_div(columns, 64)), np.int64)

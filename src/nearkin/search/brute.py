@@ -28,14 +28,14 @@ from nearkin.support.sparse import CsrArrays, Rows, SparseRows, take_float64
 
 # The batch size is at least this, so that several queries share the cost of fetching each row.
 SHARED_FETCH = 4
-# Where rows are sifted, a batch has up to this many queries, and the first rows set their limits.
-SIFTED_BATCH, FIRST_ROWS = 32, 512
+# Where rows are filtered, a batch has up to this many queries, and the first rows set their limits.
+FILTERED_BATCH, FIRST_ROWS = 32, 512
 
 
 class Exhaustive(Searcher):
     """Measures every dense row with the metric's formula.
 
-    Many rows are first *sifted*, which drops those beyond every query's limit so far. Sifting does
+    Many rows are first *filtered*, which drops those beyond every query's limit so far. It does
     not touch the collector, so threads can share the rows when the queries are too few to share.
     """
 
@@ -45,9 +45,9 @@ class Exhaustive(Searcher):
         self.query_time = costs.exhaustive(len(points.rows), columns).query
         self.fewest_to_share = int(costs.WORTH_SHARING / self.query_time) + 1
         self.batch_size = max(self.fewest_to_share, SHARED_FETCH)
-        self.uses_lanes = costs.sifts_in_lanes(len(points.rows), points.metric)
+        self.uses_lanes = costs.filters_in_lanes(len(points.rows), points.metric)
         if self.uses_lanes:
-            self.batch_size = self.fewest_to_share = self.smallest_batch = SIFTED_BATCH
+            self.batch_size = self.fewest_to_share = self.smallest_batch = FILTERED_BATCH
 
     def on_threads(self, thread_count: int) -> Searcher:
         is_long = self.query_time > costs.WORTH_SHARING
@@ -55,31 +55,33 @@ class Exhaustive(Searcher):
 
     def collect(self, queries: Array, collector: Collector) -> None:
         values, rows, metric, *_ = self.points
-        sifts = self.uses_lanes or self.thread_count > 1
+        filters = self.uses_lanes or self.thread_count > 1
         row_time = self.query_time * len(queries) / max(len(rows), 1)
         for stage in threads.growing_parts(
-            len(rows), FIRST_ROWS if sifts else len(rows), len(rows)
+            len(rows), FIRST_ROWS if filters else len(rows), len(rows)
         ):
             some, limits = rows[stage], collector.states["limit"].copy()
-            if sifts and limits.max() < math.inf:
-                some = self._sifted(some, queries, limits, row_time)
+            if filters and limits.max() < math.inf:
+                some = self._filtered(some, queries, limits, row_time)
             for part in threads.steps(len(some), int(costs.LONGEST_CALL / row_time)):
                 measure_all(values, some[part], metric.formula, queries, collector)
 
-    def _sifted(self, rows: Array, queries: Array, limits: Array, row_time: float) -> Array:
+    def _filtered(self, rows: Array, queries: Array, limits: Array, row_time: float) -> Array:
         values = self.points.values
-        sift = partial(_list_within_limits, self.points.metric.formula, queries, limits, values)
+        list_near = partial(
+            _list_within_limits, self.points.metric.formula, queries, limits, values
+        )
         # Wide rows fill the lanes by themselves, which is quicker for one query.
         if self.uses_lanes and (len(queries) > 1 or values.shape[1] <= 32):
             lanes = few_queries.in_lanes(queries, limits, values.dtype)
-            sift = partial(few_queries.list_near_rows, *lanes, values)
+            list_near = partial(few_queries.list_near_rows, *lanes, values)
 
-        def sift_part(part: slice) -> Array:
+        def filter_part(part: slice) -> Array:
             out = np.empty_like(rows[part])
-            return out[: sift(rows[part], out)]
+            return out[: list_near(rows[part], out)]
 
         parts = threads.split(len(rows), int(4 * costs.WORTH_SHARING / row_time))
-        return np.concatenate(threads.run_each(sift_part, parts, self.thread_count))
+        return np.concatenate(threads.run_each(filter_part, parts, self.thread_count))
 
 
 @kernel

@@ -109,6 +109,12 @@ def give_up_slots(collector: Collector, slots: Array, status: int) -> None:
     collector.states["limit"][slots], collector.states["status"][slots] = -math.inf, status
 
 
+def retry_or_abandon(collector: Collector, slots: Array) -> None:
+    """Empties slots that had too little capacity. They get one more try with this searcher."""
+    clear_slots(collector, slots)
+    give_up_slots(collector, slots, RETRY if collector.is_first_try else ABANDONED)
+
+
 def withheld_groups(collector: Collector) -> Array:
     """For each query the group that it must not find, or NONE. The rows must have groups."""
     held_out = collector.states["held_out"]

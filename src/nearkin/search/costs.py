@@ -42,13 +42,13 @@ def exhaustive(rows: int, columns: float) -> Cost:
     return Cost(query=1000 + rows * (3 + 0.16 * columns))
 
 
-def sifts_in_lanes(rows: int, metric: Metric) -> bool:
+def filters_in_lanes(rows: int, metric: Metric) -> bool:
     """Whether brute force on dense rows uses `kernels.few_queries`."""
     return rows >= 16_384 and metric.has_formula and metric.formula.kind == EUCLIDEAN
 
 
 def dense_exhaustive(rows: int, columns: int, metric: Metric) -> Cost:
-    if sifts_in_lanes(rows, metric):
+    if filters_in_lanes(rows, metric):
         return Cost(
             call=150_000 + rows * 0.25 * columns, query=15_000 + rows * (0.1 + 0.032 * columns)
         )

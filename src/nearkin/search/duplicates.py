@@ -14,11 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.kernels import accurate
-from nearkin.kernels.accurate import UNWEIGHTED, Sum, add_by_key, weight_of
+from nearkin.kernels.accurate import UNWEIGHTED, Sum, sums_by_key, weight_of
 from nearkin.kernels.compiling import inlined, kernel, routine, signed, unsigned
 from nearkin.kernels.vectors import prefetch
 from nearkin.support import threads
-from nearkin.support.arrays import Array, evenly_spaced
+from nearkin.support.arrays import Array, evenly_spaced, ranges
 
 NONE = -1
 NO_ROWS = np.empty(0, np.int32)
@@ -249,9 +249,8 @@ def overlaps_of(
     keys = np.column_stack([duplicates.dup_group_of[rows], groups[rows], codes])
     order = threads.interruptible(np.lexsort)(keys.T[::-1])
     is_first = np.append(True, np.diff(keys[order], axis=0).any(axis=1))
-    sums = np.zeros((np.count_nonzero(is_first), 2))
     own, times = (one[rows[order]] if len(one) else UNWEIGHTED for one in (weights, amounts))
-    add_by_key(is_first.cumsum(dtype=np.int32) - 1, own, times, sums)
+    sums = sums_by_key(is_first.cumsum(dtype=np.int32) - 1, own, times, int(is_first.sum()))
     return np.hstack([keys[order[is_first]], sums])
 
 
@@ -270,10 +269,9 @@ def overlap(overlaps: Array, dup_group: int, group: int, label: int) -> Sum:
 
 def sums_by_dup_group(duplicates: Duplicates, weights: Array, amounts: Array) -> Array:
     """Returns for each duplicate group the accurate sum of weight * amount over its rows."""
-    sums = np.zeros((len(duplicates.representatives), 2))
-    if len(sums):
-        add_by_key(duplicates.dup_group_of, weights, amounts, sums)
-    return sums
+    if not (count := len(duplicates.representatives)):
+        return np.zeros((0, 2))
+    return sums_by_key(duplicates.dup_group_of, weights, amounts, count)
 
 
 @inlined
@@ -288,7 +286,9 @@ def effective_weight(row_weights: RowWeights, row: int, held_out: int) -> Sum:
     dup_group, group = look_up(row_weights.dup_group_of, row), look_up(row_weights.groups, held_out)
     if dup_group == NONE:
         is_out = row == held_out or (group != NONE and row_weights.groups[row] == group)
-        is_out = is_out or (len(row_weights.removed) > 0 and _is_among(row_weights.removed, row))
+        is_out = is_out or (
+            len(row_weights.removed) > 0 and _sorted_contains(row_weights.removed, row)
+        )
         return (0.0 if is_out else weight_of(row_weights.weights, row)), 0.0
     weight = accurate.read(row_weights.dup_group_weights, dup_group)
     if group != NONE:
@@ -299,7 +299,7 @@ def effective_weight(row_weights: RowWeights, row: int, held_out: int) -> Sum:
 
 
 @routine
-def _is_among(ascending: Array, row: int) -> bool:
+def _sorted_contains(ascending: Array, row: int) -> bool:
     low, high = 0, len(ascending) - 1
     while low < high:
         middle = (low + high) // 2
@@ -312,3 +312,27 @@ def are_withheld(row_weights: RowWeights, rows: Array, held_out: Array) -> Array
     if not len(groups := row_weights.groups):
         return rows == held_out
     return (held_out != NONE) & (groups[rows] == groups[held_out])
+
+
+class DuplicateMembers:
+    """Lists the rows that a collector's entries stand for: one row, or a whole duplicate group."""
+
+    def __init__(self, row_weights: RowWeights, row_count: int) -> None:
+        self.dup_group_of = np.full(row_count, NONE)
+        self.dup_group_of[: len(row_weights.dup_group_of)] = row_weights.dup_group_of
+        self.by_dup_group = np.argsort(self.dup_group_of, kind="stable")
+        self.edges = np.searchsorted(
+            self.dup_group_of[self.by_dup_group], np.arange(len(row_weights.dup_group_weights) + 1)
+        )
+
+    def expand(self, entries: Array) -> tuple[Array, Array]:
+        """Every row of these entries, and for each row the position of its entry."""
+        (pooled,) = (self.dup_group_of[entries] != NONE).nonzero()
+        dup_groups, sizes = self.dup_group_of[entries[pooled]], np.ones(len(entries), np.intp)
+        sizes[pooled] = self.edges[dup_groups + 1] - self.edges[dup_groups]
+        positions = np.arange(len(entries)).repeat(sizes)
+        rows = entries[positions].astype(np.intp)
+        rows[self.dup_group_of[rows] != NONE] = self.by_dup_group[
+            ranges(self.edges[dup_groups], sizes[pooled])
+        ]
+        return rows, positions

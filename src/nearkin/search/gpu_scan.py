@@ -26,13 +26,11 @@ from nearkin.metrics.formulas import Formula, measure
 from nearkin.metrics.gpu_formulas import GpuFormula
 from nearkin.search.bounds import Bound, Screen, cutoff, for_products
 from nearkin.search.collector import (
-    ABANDONED,
-    RETRY,
     Collector,
     clear_slots,
     compact,
     consider,
-    give_up_slots,
+    retry_or_abandon,
 )
 from nearkin.search.gpu_codes import GpuEncoder
 from nearkin.search.searcher import Points, Searcher
@@ -241,14 +239,13 @@ class GpuScan(GpuSearcher):
             band = torch.from_numpy(np.stack([reached, thresholds])).to(self.device)
             found = gpu.survivors_of(codes, block, minima, band, capacity)
             overfull = batch.slots[found.is_overfull.cpu().numpy()]
-            clear_slots(collector, overfull)
-            give_up_slots(collector, overfull, RETRY if collector.is_first_try else ABANDONED)
+            retry_or_abandon(collector, overfull)
             self.offer(batch, found.queries, found.rows)
             reached, rank = np.maximum(reached, thresholds), 4 * rank
 
 
-def gpu_scan_if_room(screen: Screen, device: str, thread_count: int) -> GpuScan | None:
-    """Without room for the codes, the next searcher has to serve."""
+def gpu_scan_if_it_fits(screen: Screen, device: str, thread_count: int) -> GpuScan | None:
+    """Builds a `GpuScan`, or returns None if its codes do not fit in the GPU's memory."""
     try:
         return GpuScan(screen, device, thread_count)
     except torch.OutOfMemoryError:

@@ -151,7 +151,7 @@ def checked_rows(X: Any, sample_weight: Any, metric: Any, n_jobs: Any) -> tuple[
 def rows_on_device(X: Any, search: SearchSettings, device: str, n_jobs: Any) -> Any:
     """A checked copy of X that is only on the GPU, or else X, which then takes the usual way.
 
-    That is so for a tensor on a GPU, and for an array that is large and too wide for a k-d tree.
+    The copy is made of a tensor on a GPU, and of a large array that is too wide for a k-d tree.
     Rows with a fault take the usual way too, where the error is worded.
     """
     if device == CPU or not registry.may_run_on_gpu(search.metric, search.p, search.metric_params):
@@ -245,7 +245,7 @@ class LocalIndex:
         self._locks = PerProcessLock()
 
     def _copy(self) -> LocalIndex:
-        """It shares the searchers, which `copy.copy` would leave behind as pickling does."""
+        """A shallow copy that shares the searchers. `copy.copy` would drop them."""
         other = object.__new__(LocalIndex)
         vars(other).update(vars(self), _on_other_devices={})
         return other
@@ -336,7 +336,7 @@ class LocalIndex:
         rows = np.arange(start, len(self.rows), dtype=np.int32)
         if len(self.removed) and self.removed[-1] >= start:
             rows = np.delete(rows, self.removed[self.removed >= start] - start)
-        return rows[self.weights[start:] > 0] if len(self.weights) else rows
+        return rows[self.weights[rows] > 0] if len(self.weights) else rows
 
     def _planner_for(self, query_count: int, k: float, thread_count: int) -> Planner:
         """Charges these queries with measuring the unindexed rows, and builds once that pays."""
@@ -388,9 +388,8 @@ class LocalIndex:
         if str(device) == self.device:
             return self
         if str(device) not in self._on_other_devices:
-            moved = self._copy()
-            moved.device, moved.rows = checked_device(device), fetched(self.rows)
-            moved._start_caches()
+            moved = self._copy_on_host()
+            moved.device = checked_device(device)
             self._on_other_devices[moved.device] = moved
         return self._on_other_devices[str(device)]
 
@@ -402,8 +401,9 @@ class LocalIndex:
         return self._with_rows_on_host()
 
     def _with_rows_on_host(self) -> LocalIndex:
-        if not self.is_on_device:
-            return self
+        return self._copy_on_host() if self.is_on_device else self
+
+    def _copy_on_host(self) -> LocalIndex:
         other = self._copy()
         other.rows = fetched(self.rows)
         other._start_caches()
@@ -433,8 +433,8 @@ class LocalIndex:
 
     def stored_rows(self, numbers: Array) -> Array:
         """The inverse of `row_numbers`."""
-        gaps = self.removed - np.arange(len(self.removed))
-        return numbers + gaps.searchsorted(numbers, "right")
+        kept_before = self.removed - np.arange(len(self.removed))
+        return numbers + kept_before.searchsorted(numbers, "right")
 
     def without(self, stored: Array) -> LocalIndex:
         """A new index in which these rows are marked. Search it only if it `can_mark` them."""

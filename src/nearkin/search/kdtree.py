@@ -47,12 +47,12 @@ from nearkin.kernels.vectors import lowest_bit
 from nearkin.search import costs, duplicates
 from nearkin.search.bounds import Screen
 from nearkin.search.collector import (
-    ABANDONED,
     RETRY,
     Collector,
     clear_slots,
     give_up_slots,
     new_collector,
+    retry_or_abandon,
     withheld_groups,
 )
 from nearkin.search.duplicates import NONE, Duplicates
@@ -550,7 +550,7 @@ class Tree(Searcher):
             query_slots, taken = search(query_slots, rank, length)
             clear_slots(collector, query_slots)
             rank, steps = 2 * length, steps + taken
-        give_up_slots(collector, query_slots, RETRY if collector.is_first_try else ABANDONED)
+        retry_or_abandon(collector, query_slots)
         return steps
 
     def in_visiting_order(self, queries: Array, waiting: Array, thread_count: int) -> Array:

@@ -270,7 +270,7 @@ def gpu_scan(points: Points, thread_count: int, device: str) -> Plan | None:
         return None
 
     def make() -> Searcher | None:
-        from nearkin.search.gpu_scan import gpu_scan_if_room  # It loads PyTorch.
+        from nearkin.search.gpu_scan import gpu_scan_if_it_fits  # It loads PyTorch.
 
         screen = _screen_for_bytes(points)
         unit = _centre(screen)
@@ -282,7 +282,7 @@ def gpu_scan(points: Points, thread_count: int, device: str) -> Plan | None:
         else:
             codes = chooser.codes(chooser.coarsest_gain())
         screen.add(codes)
-        return gpu_scan_if_room(screen, device, thread_count)
+        return gpu_scan_if_it_fits(screen, device, thread_count)
 
     return Plan(make)
 

@@ -17,7 +17,8 @@ from nearkin.kernels.compiling import inlined, kernel
 from nearkin.kernels.linalg import product
 from nearkin.kernels.tiles import NARROW_RUN, Tile
 from nearkin.metrics import embeddings
-from nearkin.metrics.embeddings import column_medians, row_norms, sorted_columns
+from nearkin.metrics.embeddings import column_medians, row_norms
+from nearkin.metrics.piecewise import sorted_columns
 from nearkin.search.searcher import Points
 from nearkin.support import threads
 from nearkin.support.arrays import Array
@@ -177,7 +178,7 @@ class GridChooser:
     def __init__(self, sample: Array, norm: float, tile: Tile, unit: float) -> None:
         """`unit` is the factor by which the sample has been scaled from the user's values."""
         self.sample, self.norm, self.tile, self.unit = sample, norm, tile, unit
-        ordered, self.tail = sorted_columns(sample), int(len(sample) * TAIL)
+        ordered, self.tail = sorted_columns(sample, sample.dtype), int(len(sample) * TAIL)
         ranks = [self.tail, len(sample) // 2, -1 - self.tail]
         self.low, self.middle, self.high = ordered[:, ranks].T.astype(np.float64)
         self.half_width = (

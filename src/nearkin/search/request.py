@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.kernels.accurate import UNWEIGHTED, add_by_key
+from nearkin.kernels.accurate import UNWEIGHTED, sums_by_key
 from nearkin.search.duplicates import WEIGHT_TOLERANCE
 from nearkin.support.arrays import Array
 
@@ -94,8 +94,7 @@ class Totals(NamedTuple):
 def totals_of(count: int, weights: Array, groups: Array) -> Totals:
     totals = Totals(count, (count, 0.0), 1.0, len(weights) > 0, len(groups) > 0)
     if len(weights):
-        sums = np.zeros((1, 2))
-        add_by_key(np.zeros(count, np.int32), weights, UNWEIGHTED, sums)
+        sums = sums_by_key(np.zeros(count, np.int32), weights, UNWEIGHTED, 1)
         rows, (rounded, rest) = int(np.count_nonzero(weights)), sums[0].tolist()
         totals = totals._replace(rows=rows, weights=(rounded, rest), heaviest=float(weights.max()))
     return totals.with_groups(groups, weights) if len(groups) else totals

@@ -10,7 +10,7 @@ from nearkin.search.batches import Batch, Search
 from nearkin.support import threads
 from nearkin.support.arrays import Array
 
-NO_KEY = np.iinfo(np.int64).max  # It sorts last.
+PADDING = np.iinfo(np.int64).max  # It sorts last.
 
 
 def nearest(search: Search) -> tuple[Array, Array]:
@@ -90,7 +90,7 @@ def in_order(batch: Batch, by_distance: bool) -> Neighbourhoods:
     if by_distance:
         cells = np.minimum(keys & 0xFFFFFFFF, keys.shape[1] - 1)
         measures = np.where(
-            keys == NO_KEY, np.inf, batch.collector.measures[batch.slots[:, None], cells]
+            keys == PADDING, np.inf, batch.collector.measures[batch.slots[:, None], cells]
         )
         keys = np.take_along_axis(keys, measures.argsort(axis=1, kind="stable"), axis=1)
     _read_keys(batch, keys, part)
@@ -104,7 +104,7 @@ def _write_keys(batch: Batch, keys: Array) -> None:
         slot = batch.slots[position]
         rows, count = batch.collector.rows[slot], batch.collector.states[slot].count
         for entry in range(keys.shape[1]):
-            keys[position, entry] = signed(rows[entry]) << 32 | entry if entry < count else NO_KEY
+            keys[position, entry] = signed(rows[entry]) << 32 | entry if entry < count else PADDING
 
 
 @kernel

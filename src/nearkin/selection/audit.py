@@ -64,7 +64,7 @@ class AuditResult(Tabular):
         return rows
 
     def _summary(self) -> str:
-        return f"{len(self.suspects):,} suspects among {len(self.ranking):,} rows"
+        return f"{len(self.suspects):,} of {len(self.ranking):,} rows are suspect"
 
     def _row_count(self) -> int:
         return len(self.ranking)

@@ -39,7 +39,7 @@ class ScoresByK(Tabular):
     def _summary(self) -> str:
         name, scores = next(iter(self.scores.items()))
         best = f"{scores.max():.4f} at k = {self.n_neighbors[scores.argmax()]}"
-        return f"{len(scores):,} values of k; the best {name} is {best}"
+        return f"the best {name} is {best}"
 
     def _columns(self, count: int) -> Columns:
         return {"n_neighbors": self.n_neighbors, **self.scores}
@@ -80,7 +80,7 @@ def swept(
 def scores_of(votes: Outcome | Estimates, truth: Array) -> dict[str, Array]:
     """The `scores` of a `ScoresByK`."""
     if isinstance(votes, Estimates):
-        errors = -ABSOLUTE_ERROR.rate(truth, votes).scores
+        errors = 0.0 - ABSOLUTE_ERROR.rate(truth, votes).scores
         return {"r2": R2.rate(truth, votes).scores, "mean_absolute_error": errors}
     is_right, is_in_top = (
         votes.winners == truth[:, None],

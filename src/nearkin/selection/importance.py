@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from nearkin.metrics.transforms import standard_scaling
 from nearkin.model.model import Model
 from nearkin.model.tuning import Space
 from nearkin.search.duplicates import NO_GROUPS
@@ -30,6 +31,10 @@ MOST_VOTERS, MOST_CELLS = 10_000, 2**22
 # With more columns the swaps would take too long, and each column is judged on its own.
 MOST_COLUMNS = 1024
 
+# Over the variance of the answers, the effects of independent columns add up to at least 2. Below
+# this sum, the shares would be those of a few chance swaps, and each column is judged on its own.
+LEAST_EFFECT = 0.2
+
 MOST_SHOWN, LEAST_SHOWN = 8, 0.005
 
 
@@ -48,12 +53,20 @@ def importances(splitter: LeaveOneOut, space: Space, vote: VoteSettings) -> Arra
         # The votes should reach as far as they do among all the rows.
         k = max(vote.n_neighbors * len(voters.rows) // len(data.rows), 1)
         model = splitter.model(space, splitter.transform(space), voters)
-        effects = _total_effects(replace(model, vote=vote._replace(n_neighbors=k)), rows, held)
+        swapped = _total_effects(replace(model, vote=vote._replace(n_neighbors=k)), rows, held)
+        effects = (
+            _between_classes(as_dense(standard_scaling(rows).apply(rows)), sample)
+            if swapped is None
+            else swapped
+        )
     return effects / (effects.sum() or 1.0)
 
 
-def _total_effects(model: Model, rows: Array, held: int) -> Array:
-    """The first `held` rows are the queries. They take values from the others."""
+def _total_effects(model: Model, rows: Array, held: int) -> Array | None:
+    """The first `held` rows are the queries. They take values from the others.
+
+    It is None if the columns stand in for each other so well that no one swap has much effect.
+    """
     columns = rows.shape[1]
     count = max(min(MOST_SWAPS, SWAPS_PER_ROW * len(rows)) // columns, FEWEST_FOR_A_COLUMN)
     queries = rows[np.arange(count) % held]
@@ -67,7 +80,8 @@ def _total_effects(model: Model, rows: Array, held: int) -> Array:
         changed[np.arange(len(row)), column] = others[row, column]
         moves = _answers(model, changed) - before[row]
         effects += np.bincount(column, (moves**2).sum(axis=1), columns)
-    return effects
+    is_slight = effects.sum() / count < LEAST_EFFECT * before.var(axis=0).sum()
+    return None if is_slight and np.ptp(before, axis=0).any() else effects
 
 
 def _answers(model: Model, queries: Array) -> Array:

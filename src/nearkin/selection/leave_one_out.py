@@ -9,7 +9,7 @@ from typing import Any, Literal, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nearkin.kernels.accurate import UNWEIGHTED, add_by_key
+from nearkin.kernels.accurate import UNWEIGHTED, sums_by_key
 from nearkin.model.model import Model
 from nearkin.search.index import LocalIndex, RunOptions, SearchSettings
 from nearkin.selection.errors import errors_of
@@ -204,9 +204,7 @@ def _result_of(model: Model, X: Any) -> LeaveOneOutResult:
 
 def _hits_and_misses(truth: Array, winners: Array, weights: Array) -> Array:
     """The weight of the rows that were classified rightly and wrongly, as accurate sums."""
-    sums = np.zeros((2, 2))
-    add_by_key((truth != winners).astype(np.int32), weights.copy(), UNWEIGHTED, sums)
-    return sums
+    return sums_by_key((truth != winners).astype(np.int32), weights.copy(), UNWEIGHTED, 2)
 
 
 def _confusion(truth: Array, winners: Array, class_count: int) -> Array:

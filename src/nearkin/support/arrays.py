@@ -55,8 +55,8 @@ def ranges(starts: Array, sizes: Array) -> Array:
 FEWEST_BYTES = 2**24
 
 
-class _Unchanging:
-    """Wraps a read-only array that nobody will change.
+class _Trusted:
+    """Wraps an array that nobody else will change.
 
     It poses as writable, since to Numba a read-only array is another type to compile for.
     """
@@ -66,13 +66,13 @@ class _Unchanging:
         self.__array_interface__ = array.__array_interface__ | {"data": (array.ctypes.data, False)}
 
 
-class _ReadOnlyMap(_Unchanging):
-    """The same for a memory-mapped array."""
+class _TrustedMap(_Trusted):
+    """A mapped array that kernels may use in place: a read-only file, or our temporary one."""
 
 
 def for_kernels(array: Array) -> Array:
     """An array that is ours alone and is never written to, in the form that kernels take."""
-    return array if array.flags.writeable else np.asarray(_Unchanging(array))
+    return array if array.flags.writeable else np.asarray(_Trusted(array))
 
 
 def _owner(array: Any) -> Any:
@@ -83,15 +83,15 @@ def _owner(array: Any) -> Any:
 
 def is_mapped(array: Array) -> bool:
     """Whether an array is memory-mapped, and large enough to be left on disk."""
-    return array.nbytes >= FEWEST_BYTES and isinstance(_owner(array), mmap.mmap | _ReadOnlyMap)
+    return array.nbytes >= FEWEST_BYTES and isinstance(_owner(array), mmap.mmap | _TrustedMap)
 
 
 def borrowed(array: Array, dtype: DTypeLike) -> Array | None:
     """A view of a read-only mapped array that kernels can use in place, or None if they cannot."""
     if not (is_mapped(array) and array.dtype == dtype and array.flags.c_contiguous):
         return None
-    is_safe = not array.flags.writeable or isinstance(_owner(array), _ReadOnlyMap)
-    return np.asarray(_ReadOnlyMap(array)) if is_safe and array.flags.aligned else None
+    is_safe = not array.flags.writeable or isinstance(_owner(array), _TrustedMap)
+    return np.asarray(_TrustedMap(array)) if is_safe and array.flags.aligned else None
 
 
 def on_disk(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
@@ -102,7 +102,7 @@ def on_disk(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     with tempfile.TemporaryFile() as file:
         if hasattr(os, "posix_fallocate"):  # Else a full disk would end the process on a write.
             os.posix_fallocate(file.fileno(), 0, size)
-        return np.asarray(_ReadOnlyMap(np.memmap(file, dtype, "r+", shape=shape)))
+        return np.asarray(_TrustedMap(np.memmap(file, dtype, "r+", shape=shape)))
 
 
 def empty_beside(rows: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:

@@ -48,7 +48,7 @@ class RowIds:
 
     @property
     def are_positions(self) -> bool:
-        """Whether they only count from 0, as the index of a frame does that was given none."""
+        """Whether they are a frame's default index, which counts from 0."""
         return getattr(self._given, "start", None) == 0 and self._given.step == 1
 
     def kept(self, rows: Array) -> RowIds:
@@ -65,7 +65,9 @@ class RowIds:
             new = self._first_unused() + np.arange(count)
         else:
             new = np.full(count, None)
-        if old.dtype.kind != new.dtype.kind:
+        if {old.dtype.kind, new.dtype.kind} == {"i", "u"} and max(old.max(), new.max()) < 2**63:
+            old, new = old.astype(np.int64), new.astype(np.int64)
+        elif old.dtype.kind != new.dtype.kind:
             old, new = _as_objects(old), _as_objects(new)
         grown = self._with(self._buffer.append(old, new))
         grown._buffer = self._buffer
@@ -78,9 +80,12 @@ class RowIds:
 
     def _rows_with(self, wanted: Any) -> Array:
         if self.values.dtype.kind == "O":
-            is_number = str(wanted).isdecimal() and str(wanted) == str(int(str(wanted)))
             is_same = self.values == str(wanted)
-            return np.flatnonzero(is_same | (self.values == int(wanted)) if is_number else is_same)
+            for kind in (int, float):
+                with contextlib.suppress(ValueError):
+                    if str(number := kind(str(wanted))) == str(wanted):
+                        is_same |= self.values == number
+            return np.flatnonzero(is_same)
         with contextlib.suppress(ValueError, OverflowError):
             return np.flatnonzero(self.values == np.array(str(wanted)).astype(self.values.dtype))
         return np.empty(0, np.intp)

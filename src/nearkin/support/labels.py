@@ -12,7 +12,7 @@ from nearkin.support.validation import as_numbers, is_missing, on_host, require_
 
 # Products of two weights and a value stay finite.
 LARGEST_WEIGHT = 1e50
-MOST_CONFUSED_CLASSES = 32_768  # Their matrix takes 8.6 GB.
+MOST_MATRIX_CLASSES = 32_768  # Their matrix takes 8.6 GB.
 
 
 class Labels(NamedTuple):
@@ -67,7 +67,7 @@ def _encode_by_sorting(column: Array) -> Labels:
 
 
 def _encode_small_integers(column: Array, highest: int) -> Labels:
-    """Counting is several times faster than sorting."""
+    """Encodes them by counting, which is several times faster than sorting."""
     positions = column.astype(np.intp, copy=False)
     is_used = np.bincount(positions[:: len(column) // 4096 + 1], minlength=highest + 1) > 0
     if not is_used.all():  # A sample usually shows that no number is left out.
@@ -101,7 +101,7 @@ def _require_whole(column: Array) -> None:
         row = fractional[0]
         raise ValueError(
             f"Unknown label type: continuous. y has {column[row]} at row {row}, but class labels "
-            "are whole numbers or text."
+            "are whole numbers or text. To predict a number, use a regressor or regress=True."
         )
 
 
@@ -180,10 +180,10 @@ def single_targets(given: Any, row_count: int) -> Array:
 
 def confusion_counts(true: Array, guessed: Array, class_count: int) -> Array:
     """From class numbers, with the true class down and the guessed one across."""
-    if class_count > MOST_CONFUSED_CLASSES:
+    if class_count > MOST_MATRIX_CLASSES:
         raise ValueError(
             f"A confusion matrix of {class_count:,} classes is past the limit of "
-            f"{MOST_CONFUSED_CLASSES:,}. Compare the predictions with the labels instead."
+            f"{MOST_MATRIX_CLASSES:,}. Compare the predictions with the labels instead."
         )
     cells = true.astype(np.int64) * class_count + guessed
     return np.bincount(cells, minlength=class_count**2).reshape(class_count, class_count)

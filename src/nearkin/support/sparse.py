@@ -20,7 +20,7 @@ class CsrArrays(NamedTuple):
 
 @dataclass(frozen=True)
 class SparseRows:
-    """A CSR matrix that supports only `len`, `shape` and taking rows by their indices."""
+    """A CSR matrix whose rows can be counted and taken by their indices, as an array's can."""
 
     cells: CsrArrays
     width: int
@@ -99,8 +99,3 @@ def take_float64(table: Rows, rows: Array) -> Rows:
     # `take` is the faster, but would first copy a whole table that is not contiguous.
     taken = table.take(rows, axis=0) if table.flags.c_contiguous else table[rows]
     return np.ascontiguousarray(taken, np.float64)
-
-
-def for_scipy_users(rows: Rows) -> Any:
-    """The rows as users expect them: a SciPy matrix if they are sparse, and otherwise an array."""
-    return rows.to_scipy() if isinstance(rows, SparseRows) else rows

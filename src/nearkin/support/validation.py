@@ -58,7 +58,7 @@ def as_numbers(given: Any, name: str, *, allow_nan: bool = False) -> Array:
     if name == "X" and array.dtype.kind == "O" and array.ndim in (1, 2) and len(array):
         columns = array.reshape(len(array), -1).T
         if any(map(holds_vectors, columns)):
-            blocks = [_as_block(column, name, allow_nan) for column in columns]
+            blocks = [_as_block(column, j, allow_nan) for j, column in enumerate(columns)]
             return np.hstack(blocks) if blocks[1:] else blocks[0]
     if allow_nan and array.dtype.kind == "O":
         array = np.where(np.vectorize(is_missing, [bool])(array), np.nan, array)
@@ -76,9 +76,12 @@ def holds_vectors(cells: Array) -> bool:
     return is_sequence and len(first) > 0 and isinstance(first[0], numbers.Real)
 
 
-def _as_block(column: Array, name: str, allow_nan: bool) -> Array:
-    cells = column.tolist() if holds_vectors(column) else column[:, None]
-    return as_numbers(cells, name, allow_nan=allow_nan)
+def _as_block(column: Array, place: int, allow_nan: bool) -> Array:
+    if not holds_vectors(column):
+        return as_numbers(column, f"column {place} of X", allow_nan=allow_nan)[:, None]
+    if missing := [row for row, cell in enumerate(column) if not hasattr(cell, "__len__")]:
+        raise ValueError(f"Row {missing[0]} of X has no vector in column {place}.")
+    return as_numbers(column.tolist(), "X", allow_nan=allow_nan)
 
 
 def _explain_ragged(rows: Any, name: str) -> None:
@@ -172,18 +175,18 @@ def require_row_count(count: int) -> None:
         )
 
 
-def _as_sparse_rows(given: Any, name: str) -> SparseRows:
-    require_table_shape(given.shape, name)
+def _as_sparse_rows(given: Any) -> SparseRows:
+    require_table_shape(given.shape, "X")
     require_row_count(given.shape[0])
-    as_numbers(np.empty(0, given.dtype), name)
+    as_numbers(np.empty(0, given.dtype), "X")
     if given.shape[1] > MOST_SPARSE_COLUMNS:
-        raise ValueError(f"{name} has {given.shape[1]:,} columns; the limit is 2**31 - 1.")
+        raise ValueError(f"X has {given.shape[1]:,} columns; the limit is 2**31 - 1.")
     rows = sparse.from_scipy(given)
     starts, columns, values = rows.cells
     if not is_within(values, LARGEST_VALUE):
         cell = np.argmin(abs(values) <= LARGEST_VALUE)
         place = _place((int(np.searchsorted(starts, cell, "right")) - 1, int(columns[cell])))
-        _refuse_value(values[cell], name, place, LARGEST_VALUE)
+        _refuse_value(values[cell], "X", place, LARGEST_VALUE)
     return rows
 
 
@@ -191,33 +194,33 @@ def _without_nan(table: Array) -> Array:
     return np.where(np.isnan(table), 0, table)
 
 
-def as_queries(given: Any, name: str = "X", *, allow_nan: bool = False) -> Rows:
-    """A checked table of finite numbers, not copied where that can be helped."""
+def _as_table(given: Any, allow_nan: bool) -> Rows:
+    """Sparse rows are checked in full. A dense table's values are still to be checked."""
     if isinstance(given, SparseRows):  # Only checked rows have this form.
         return given
     if sparse.is_sparse(given):
-        return _as_sparse_rows(given, name)
-    table = as_numbers(given, name, allow_nan=allow_nan)
-    require_table_shape(table.shape, name)
+        return _as_sparse_rows(given)
+    table = as_numbers(given, "X", allow_nan=allow_nan)
+    require_table_shape(table.shape, "X")
     require_row_count(len(table))
-    require_finite(_without_nan(table) if allow_nan else table, name)
     return table
 
 
-def as_training_rows(
-    given: Any, thread_count: int, name: str = "X", *, allow_nan: bool = False
-) -> Rows:
+def as_queries(given: Any, *, allow_nan: bool = False) -> Rows:
+    """A checked table of finite numbers, not copied where that can be helped."""
+    if isinstance(table := _as_table(given, allow_nan), np.ndarray):
+        require_finite(_without_nan(table) if allow_nan else table, "X")
+    return table
+
+
+def as_training_rows(given: Any, thread_count: int, *, allow_nan: bool = False) -> Rows:
     """A checked, C-contiguous copy: float32 if that holds the values exactly, else float64.
 
     Rows that are mapped from a file stay there, or are copied to another file.
     """
-    if isinstance(given, SparseRows):
-        return given
-    if sparse.is_sparse(given):
-        return _as_sparse_rows(given, name)
-    table = as_numbers(given, name, allow_nan=allow_nan)
-    require_table_shape(table.shape, name)
-    require_row_count(len(table))
+    table: Any = _as_table(given, allow_nan)
+    if isinstance(table, SparseRows):
+        return table
     dtype = np.float32 if np.can_cast(table.dtype, np.float32) else np.float64
     lent = arrays.borrowed(table, dtype)
     allocate = arrays.on_disk if arrays.is_mapped(table) else np.empty
@@ -230,7 +233,7 @@ def as_training_rows(
         return table.dtype.kind != "f" or is_within(rows[block], LARGEST_VALUE)
 
     if not all(threads.run_each(copy, threads.row_blocks(*table.shape), thread_count)):
-        require_finite(_without_nan(table) if allow_nan else table, name)
+        require_finite(_without_nan(table) if allow_nan else table, "X")
     return rows
 
 

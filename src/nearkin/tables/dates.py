@@ -21,7 +21,9 @@ _TIME = (
     r"(?:(?:t|,? +)(?<hour>\d{1,2}):(?<minute>\d\d)(?::(?<second>\d\d(?:\.\d+)?))? ?(?<half>[ap]m)?"
     r" ?(?:z|utc|gmt)?(?:(?<sign>[-+])(?<hours_ahead>\d\d?):?(?<minutes_ahead>\d\d)?)?)?$"
 )
-_NAME = rf"(?:{'|'.join(_MONTHS)})[a-z]*\.?"
+# What may follow a month's first three letters.
+_ENDINGS = "uary|ruary|ch|il|e|y|ust|t|tember|ober|ember"
+_NAME = rf"(?:{'|'.join(_MONTHS)})(?:{_ENDINGS})?\.?"
 _DATE = (
     rf"^(?<a>\d{{1,4}}|{_NAME})(?:st|nd|rd|th)?(?<mark>[-/. ]) ?"
     rf"(?<b>\d{{1,2}}|{_NAME})(?:st|nd|rd|th)?(?:[-/. ]|, ) ?(?<c>\d{{1,4}})" + _TIME
@@ -78,14 +80,16 @@ def _under_each_order(cells: pl.Series) -> dict[str, Array]:
 
 
 def _microseconds(text: Callable[[str], pl.Series], number: Callable[[str], Array]) -> Array:
-    """The time since midnight in UTC, from the named groups of _TIME."""
+    """The time since midnight in UTC, from the named groups of _TIME. NaN if there is none such."""
     hour, minute, second, hours_ahead, minutes_ahead = (
         np.nan_to_num(number(name))
         for name in ("hour", "minute", "second", "hours_ahead", "minutes_ahead")
     )
     half, sign = text("half").to_numpy(), np.where(text("sign").to_numpy() == "-", -1, 1)
+    is_valid = (hour <= np.where(half == "", 24, 12)) & (minute < 60) & (second < 61)
     hour = np.where(half == "", hour, hour % 12 + 12 * (half == "pm")) - sign * hours_ahead
-    return ((hour * 60 + minute - sign * minutes_ahead) * 60 + second) * 1e6
+    seconds = (hour * 60 + minute - sign * minutes_ahead) * 60 + second
+    return np.where(is_valid, seconds * 1e6, np.nan)
 
 
 def _days(year: Array, month: Array, day: Array) -> Array:

@@ -54,7 +54,8 @@ def read_npy(stream: IO[bytes], options: ReadOptions) -> Table:
     array = _loaded(partial(np.load, stream, allow_pickle=False), "The array", "npy")
     if array.shape[1:] in ((), (1,)) and array.size and array.dtype.kind in "fiubUS":
         return _array_table(pl.DataFrame([_label_series(array)]))
-    return _array_table(_features(array, "The array in the npy file", options))
+    frame = _features(array, "The array in the npy file", options)
+    return replace(_array_table(frame), is_array=True)
 
 
 def read_npz(stream: IO[bytes], options: ReadOptions) -> Table:
@@ -89,7 +90,7 @@ def _array_table(frame: pl.DataFrame) -> Table:
 
 
 def _label_series(y: Array) -> pl.Series:
-    """Fractions stay numbers, so that no decimal mark can be mistaken."""
+    """The labels as the column y. Fractions stay numbers, so that no decimal mark is mistaken."""
     if y.dtype.kind == "f" and (y != np.rint(y))[~np.isnan(y)].any():
         return pl.Series("y", y.ravel().astype(np.result_type(y, np.float32)), nan_to_null=True)
     return pl.Series("y", y.ravel().astype(str))

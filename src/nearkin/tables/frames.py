@@ -63,8 +63,11 @@ def _as_in_its_file(name: str, names: Any) -> str:
     """Undoes the names that pandas.read_csv makes up for blank and repeated column names."""
     if re.fullmatch(r"Unnamed: \d+", name):
         return ""
-    repeat = re.fullmatch(r"(.+)\.[1-9]", name)
-    return repeat[1] if repeat and repeat[1] in names else name
+    if not (repeat := re.fullmatch(r"(.+)\.([1-9])", name)):
+        return name
+    # Pandas numbers its repeats from 1 without a break, so 400 and 400.5 are two real names.
+    earlier = [repeat[1], *(f"{repeat[1]}.{number}" for number in range(1, int(repeat[2])))]
+    return repeat[1] if all(one in names for one in earlier) else name
 
 
 def _from_pandas(column: Any) -> pl.Series:

@@ -77,6 +77,10 @@ def label_name(
     if wanted is not None or table.label is not None:
         return table.find(wanted or str(table.label))
     frame, names = table.frame, _single_valued(table, spare)
+    if table.is_array:
+        raise ValueError(
+            "The array has no labels. Give a file of --labels, or a column as --label."
+        )
     typed = dict(zip(frame.columns, table.header or [""] * frame.width, strict=True))
     real = (
         name
@@ -128,7 +132,8 @@ def find_label(
             f"{which} {fault}, so it does not look like classes. "
             + (f"Choose one with --label: {listed(others, 12)}." if others else "Nor does another.")
             + " If it does hold the classes, also name it with --categorical." * has_classes
-            + " To predict a number, add --regress." * bool(has_classes and is_numeric)
+            + " To predict a number, give --regress to evaluate or fit."
+            * bool(has_classes and is_numeric)
         )
     return name, cells
 

@@ -4,10 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+import polars as pl
+
 from nearkin.tables.label import CLASS_NAMES
 from nearkin.tables.layout import ReadOptions, looks_numeric
 from nearkin.tables.read import read_table
-from nearkin.tables.table import Table, matching_names, plain_name, unique_names
+from nearkin.tables.table import Table, counted, matching_names, plain_name, safe_name, unique_names
+from nearkin.tables.vectors import POSITIONAL_NAME, is_vector_type
 
 USUAL_HEADINGS = CLASS_NAMES | {"target", "y"}
 SNIFFED_LABELS = 100_000
@@ -16,52 +19,78 @@ SNIFFED_LABELS = 100_000
 def with_labels(
     table: Table, path: str, how: ReadOptions, label: str | None, others: Sequence[str]
 ) -> Table:
-    """Adds the file's column `label`, or else its last, and those of `others` that it has.
+    """Adds the file's column of labels, and those of `others` that it has.
 
     The rows are matched by their order, so their numbers must agree.
     """
     try:
         found = _read(path, table.frame.height, ReadOptions(encoding=how.encoding), label)
+        own = _label_column(found, label)
     except ValueError as error:
         raise ValueError(f"In the file of labels: {error}") from None
-    names = found.frame.columns
-    is_named = label and (
-        matching_names(label, names) or label.isdecimal() or (found.header and names[1:])
-    )
-    own = found.find(label) if label and is_named else names[-1]
-    name = label if label and not label.isdecimal() else own if found.header else "y"
+    is_named = found.header and not POSITIONAL_NAME.fullmatch(own)
+    name = label if label and not label.isdecimal() else own if is_named else "y"
     if name in table.frame.columns:
         raise ValueError(f"The table has a column {name!r} already, so it needs no file of labels.")
-    wanted = {match for one in others for match in matching_names(one, names)} - {
-        own,
-        *table.frame.columns,
-    }
-    added = [*found.frame.select(sorted(wanted)), found.frame[own].alias(unique_names([name])[0])]
-    frame = table.frame.with_columns(added)
+    wanted = {match for one in others for match in matching_names(one, found.frame.columns)}
+    added = [
+        *found.frame.select(sorted(wanted - {own, *table.frame.columns})),
+        found.frame[own].alias(safe_name(name)),
+    ]
     header = table.header and [*table.header, *(one.name for one in added)]
-    return replace(table, frame=frame, header=header, label=added[-1].name)
+    return replace(
+        table, frame=table.frame.with_columns(added), header=header, label=added[-1].name
+    )
+
+
+def _label_column(found: Table, label: str | None) -> str:
+    """The one that is asked for, or else one with a name such as "label", or else the last."""
+    names = found.frame.columns
+    if label and (matching_names(label, names) or label.isdecimal()):
+        return found.find(label)
+    if names[-1] == f"x{len(names)}" or is_vector_type(found.frame.dtypes[-1]):
+        raise ValueError("It has several numbers for each row. Of one-hot labels, take the argmax.")
+    if usual := [name for name in names if plain_name(name) in USUAL_HEADINGS]:
+        return usual[-1]
+    if label and label not in USUAL_HEADINGS and found.header and len(names) > 1:
+        return found.find(label)
+    return names[-1]
 
 
 def _read(path: str, count: int, how: ReadOptions, label: str | None) -> Table:
     """One more line than there are rows is a header. Without one, a whole line is a label."""
     separator = None if label and label.isdecimal() else "\t"
-    found = read_table(path, replace(how, has_header=False, separator=separator))
+    found = read_table(path, how := replace(how, has_header=False, separator=separator))
     first, *rest = map(str, found.frame[:, -1].head(SNIFFED_LABELS))
     label_count = found.frame.height
     if found.header is None and label_count == count + 1 and not _is_a_label(first, rest):
+        # It is read as a row, or else labels that equal it would be taken for its repeats.
         separator = next((mark for mark in ";,|" if mark in first), separator)
-        found = read_table(path, replace(how, header_line=int(found.lines[0]), separator=separator))
+        found = read_table(path, replace(how, separator=separator))
+        header = [str(cell or "") for cell in found.frame.row(0)]
+        found = replace(found.part(slice(1, None)).renamed(unique_names(header)), header=header)
         label_count = found.frame.height
     elif found.header is None and _is_a_heading(first, rest):
         label_count -= 1
     if label_count != count:
-        raise ValueError(f"It has {label_count:,} labels, but the table has {count:,} rows.")
-    return found
+        advice = " Give each label a line of its own." * (label_count == 1)
+        raise ValueError(
+            f"It has {counted(label_count, 'label')}, but the table has {count:,} rows.{advice}"
+        )
+    return _without_exponents(found)
+
+
+def _without_exponents(found: Table) -> Table:
+    """`numpy.savetxt` writes the class 1 as 1.000000000000000000e+00."""
+    cells = found.frame[:, -1]
+    if cells.dtype != pl.String or not cells.str.contains(r"^-?\d\.\d{18}e[-+]\d\d$").all():
+        return found
+    return replace(found, frame=found.frame.with_columns(cells.cast(pl.Float64)))
 
 
 def _is_a_label(first: str, rest: list[str]) -> bool:
     """Pandas heads a column that has no name with 0."""
-    return first != "0" and (looks_numeric(first) or first in rest)
+    return first not in ("0", ",0") and (looks_numeric(first) or first in rest)
 
 
 def _is_a_heading(first: str, rest: list[str]) -> bool:

@@ -165,7 +165,7 @@ def _enumerated(blocks: Iterator[str]) -> Iterator[list[tuple[int, str]]]:
 
 
 def _with_skipped_lines_emptied(blocks: Iterator[str], options: ReadOptions) -> Iterator[str]:
-    """The other lines keep their numbers."""
+    """Blanks the skipped lines, so that the others keep their numbers."""
     for lines in _enumerated(blocks):
         yield "".join("\n" if options.skips(number) else f"{line}\n" for number, line in lines)
 

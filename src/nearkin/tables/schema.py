@@ -22,7 +22,7 @@ from nearkin.support.validation import LARGEST_VALUE
 from nearkin.tables.columns import CategoricalColumn, Column, NumericColumn
 from nearkin.tables.dates import read_dates
 from nearkin.tables.spelling import MISSING, UNSEEN, DistinctCells, respelling_note
-from nearkin.tables.table import Table, counted, listed, plain_name
+from nearkin.tables.table import Table, counted, listed, plain_name, unique_names
 from nearkin.tables.values import (
     Conventions,
     DecimalMarks,
@@ -62,16 +62,19 @@ class CellReader:
     def __init__(self, table: Table, conventions: Conventions) -> None:
         self.table, self.conventions = table, conventions
         self.missing = conventions.missing()
+        # pandas reads "None" as missing. Missing values are a category too, so this loses nothing.
+        self.also_missing = [] if "none" in lowered(conventions.not_na) else ["None"]
         self.marks = DecimalMarks(table.frame, conventions)
 
     def categories(self, cells: pl.Series) -> DistinctCells:
-        # pandas reads "None" as missing. Missing values are a category too, so this loses nothing.
-        also = [] if "none" in lowered(self.conventions.not_na) else ["None"]
-        return DistinctCells(cells, self.missing, also)
+        return DistinctCells(cells, self.missing, self.also_missing)
 
     def presence(self, cells: pl.Series) -> DistinctCells:
         """Reads only whether each cell is missing, which is faster than telling values apart."""
-        is_empty = is_missing(cells.cast(pl.String), self.missing | {"none"})
+        text = cells.cast(pl.String)
+        is_empty = is_missing(text, self.missing)
+        if self.also_missing:
+            is_empty |= text.str.strip_chars().is_in(self.also_missing)
         return DistinctCells(is_empty, ["true"])
 
     def ranks(self, cells: pl.Series, levels: list[str]) -> Reading:
@@ -327,7 +330,7 @@ class Schema:
         matches = dict(
             zip(
                 [one.name for one in self.columns],
-                self._loosely_matched(table.frame.columns),
+                self._loosely_matched(dict.fromkeys(table.frame.columns)),
                 strict=True,
             )
         )
@@ -344,6 +347,12 @@ class Schema:
         # The formats without names call their columns x1, x2 and so on.
         loose = {re.sub(r"^x(?=\d+$)", "column ", name): name for name in others}
         loose |= {plain_name(name): name for name in others}
+        # A model that was fitted on a pandas frame may know x.1 as a repeat of x.
+        bases = (re.sub(r"(\.[1-9]| \(\d+\))$", "", name) for name in present)
+        pairs = zip(bases, present, strict=True)
+        repeats = unique_names(base if base in present else name for base, name in pairs)
+        pairs = zip(map(plain_name, repeats), present, strict=True)
+        loose = {repeat: name for repeat, name in pairs if name not in wanted} | loose
         return [
             column.name if column.name in present else loose.get(plain_name(column.name))
             for column in self.columns

@@ -35,6 +35,7 @@ class Table:
     kinds: Mapping[str, Kind] = field(default_factory=dict)  # Those that the format declares.
     not_na: Sequence[str] = ()  # Categories that the format declares, which may look missing.
     sheet: str | None = None  # The sheet that was read, if the workbook has others.
+    is_array: bool = False  # Whether it is a bare NumPy array, whose last column is no label.
     has_test_set: bool = False  # Whether its file has one beside it.
     absent_is_zero: bool = False  # Whether the format leaves out columns of zeros.
     absent_is_missing: bool = False  # Whether it leaves out columns of missing values.

@@ -77,7 +77,7 @@ class Reading(NamedTuple):
 
 
 def is_missing(cells: pl.Series, spellings: Collection[str]) -> pl.Series:
-    """The spellings are in lower case."""
+    """For each cell, whether it is null or one of these lower-case spellings."""
     return cells.str.strip_chars().str.to_lowercase().is_in(list(spellings)).fill_null(True)
 
 

@@ -52,6 +52,11 @@ def as_vectors(cells: pl.Series) -> pl.Series | None:
     first: Any = cells.head(100).drop_nulls()[:1] if cells.dtype == pl.String else []
     if not any("." in one and _WRITTEN_VECTOR.fullmatch(one) for one in first):
         return None
+    if cells.str.contains("...", literal=True).any():
+        raise ValueError(
+            f"The vectors in column {cells.name!r} were cut short with '...' when they were "
+            "written. Save them as Parquet, or as lists."
+        )
     numbers = cells.str.extract_all(r"[^\s,\[\]]+")
     return numbers.cast(pl.List(pl.Float64), strict=False)
 

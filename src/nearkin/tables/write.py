@@ -22,8 +22,8 @@ Writer = Callable[[pl.DataFrame, Sequence[str], str], None]
 _FORMULA = r"^\s*([=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}].|[\t\r]\s*[=+\-@])|^\s*[=+\-@]\n"
 _NUMBER = r"^\s*[-+]\p{Sc}?[\d.,' ]+([eE][-+]?\d+)? ?[%\p{Sc}]?\s*$"
 
-# Text in this form loses nothing as a spreadsheet's number.
-_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d{1,15})?")
+# A spreadsheet's number keeps the value of text in this form, which has at most 15 digits.
+_PLAIN_NUMBER = re.compile(r"-?(?=(\.?\d){1,15}$)(0|[1-9]\d*)(\.\d+)?")
 
 SHEET_ROWS, SHEET_COLUMNS, SHEET_CHARACTERS = 2**20, 2**14, 2**15 - 1
 
@@ -116,16 +116,25 @@ def sheet_writer(out: IO[bytes]) -> Iterator[Writer]:
         def write(frame: pl.DataFrame, header: Sequence[str], _: str) -> None:
             if sheet.dim_rowmax is None:
                 write_row(header)
-            columns = (one if one.dtype.is_float() else as_text(one) for one in frame)
-            for cells in zip(*(one.to_list() for one in columns), strict=True):
+            for cells in zip(*map(_sheet_cells, frame), strict=True):
                 write_row(cells)
 
         yield write
 
 
+def _sheet_cells(column: pl.Series) -> list[Any]:
+    """Plain numbers become numbers, unless that would make two cells one, as of 1.1 and 1.10."""
+    if column.dtype.is_float():
+        return column.to_list()
+    cells = as_text(column).to_list()
+    numbers = {cell: float(cell) for cell in set(cells) if cell and _PLAIN_NUMBER.fullmatch(cell)}
+    is_lossless = len(set(numbers.values())) == len(numbers)
+    return [numbers.get(cell, cell) for cell in cells] if is_lossless else cells
+
+
 def _write_cell(sheet: Any, row: int, column: int, cell: str | float | None) -> None:
-    if isinstance(cell, float) or (cell and row and _PLAIN_NUMBER.fullmatch(cell)):
-        sheet.write_number(row, column, float(cell))
+    if isinstance(cell, float):
+        sheet.write_number(row, column, cell)
     elif cell and len(cell) > SHEET_CHARACTERS:
         raise ValueError(
             f"Row {row + 1} has a cell beyond a spreadsheet's limit of {SHEET_CHARACTERS:,} "

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nearkin.search.batches import Batch, Search
-from nearkin.search.duplicates import NONE, RowWeights, are_withheld
+from nearkin.search.duplicates import DuplicateMembers, are_withheld
 from nearkin.support.arrays import Array, ranges
 from nearkin.support.frames import Columns, Tabular
 from nearkin.voting.rules import Shares, VoteSettings, no_votes_error, share_out, vote_weights_for
@@ -20,9 +20,13 @@ class Explanation(Tabular):
 
     Attributes
     ----------
-    rows, distances, labels, shares : ndarrays with an entry for each voter
-        With ties there may be more than k voters. Equal queries may share these arrays. A
-        regressor's `labels` are the voters' targets, and its prediction is `shares @ labels`.
+    rows : ndarray
+        The voters' row numbers. With ties there may be more than k. Equal queries may share arrays.
+    distances : ndarray
+    labels : ndarray
+        For a regressor, the voters' targets. Its prediction is `shares @ labels`.
+    shares : ndarray
+        Each voter's part of the vote.
     prior_share : float
         The part of the vote that a calibrated model spreads evenly over the classes. A class's part
         of it and the shares of its voters add up to its probability.
@@ -36,6 +40,7 @@ class Explanation(Tabular):
     shares: Array
     prior_share: float
     ids: Array
+    _library: str = "polars"
 
     def _summary(self) -> str:
         label, distance = self.labels[:1].tolist()[0], self.distances[0]
@@ -49,30 +54,6 @@ class Explanation(Tabular):
             "share": self.shares,
             "distance": self.distances,
         }
-
-
-class DuplicateMembers:
-    """Lists the rows that a collector's entries stand for: one row, or a whole duplicate group."""
-
-    def __init__(self, row_weights: RowWeights, row_count: int) -> None:
-        self.dup_group_of = np.full(row_count, NONE)
-        self.dup_group_of[: len(row_weights.dup_group_of)] = row_weights.dup_group_of
-        self.by_dup_group = np.argsort(self.dup_group_of, kind="stable")
-        self.edges = np.searchsorted(
-            self.dup_group_of[self.by_dup_group], np.arange(len(row_weights.dup_group_weights) + 1)
-        )
-
-    def expand(self, entries: Array) -> tuple[Array, Array]:
-        """Every row of these entries, and for each row the position of its entry."""
-        (pooled,) = (self.dup_group_of[entries] != NONE).nonzero()
-        dup_groups, sizes = self.dup_group_of[entries[pooled]], np.ones(len(entries), np.intp)
-        sizes[pooled] = self.edges[dup_groups + 1] - self.edges[dup_groups]
-        positions = np.arange(len(entries)).repeat(sizes)
-        rows = entries[positions].astype(np.intp)
-        rows[self.dup_group_of[rows] != NONE] = self.by_dup_group[
-            ranges(self.edges[dup_groups], sizes[pooled])
-        ]
-        return rows, positions
 
 
 def explain(

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.kernels.accurate import UNWEIGHTED, add_by_key
+from nearkin.kernels.accurate import UNWEIGHTED, sums_by_key
 from nearkin.kernels.compiling import kernel
 from nearkin.search import results
 from nearkin.search.batches import Batch, Search
@@ -66,8 +66,7 @@ def means(search: Search, targets: NumericTargets, weights: Any) -> Array:
 
 
 def _sums(keys: Array, votes: Array, amounts: Array, count: int) -> Array:
-    sums = np.zeros((count, 2))
-    add_by_key(keys, votes, amounts, sums)
+    sums = sums_by_key(keys, votes, amounts, count)
     return sums[:, 0] + sums[:, 1]
 
 
