@@ -1,8 +1,7 @@
-"""The command and the guide's Python make the same model of the same table."""
+"""The command and a pipeline in Python make the same model of the same table."""
 
 import json
 import os
-import re
 from pathlib import Path
 
 import pandas as pd
@@ -12,8 +11,6 @@ from sklearn.pipeline import make_pipeline
 
 import nearkin
 
-GUIDE = (Path(__file__).parents[2] / "docs" / "guide.md").read_text(encoding="utf-8")
-
 # The file, its label, and what pandas needs to be told to read it.
 PUBLIC_TABLES = {
     "penguins": ("penguins.csv", "species", {}),
@@ -22,21 +19,13 @@ PUBLIC_TABLES = {
 }
 
 
-def model_of_the_guide():
-    (line,) = re.findall(r"^model = (make_pipeline\(.*\))$", GUIDE, re.MULTILINE)
-    return eval(
-        line,
-        {"make_pipeline": make_pipeline}
-        | {name: getattr(nearkin, name) for name in nearkin.__all__},
-    )
-
-
 def check(run, path, label, frame):
     report = json.loads(run("fit", path, "--label", label, "-o", "model", "--json").stdout)
     run("predict", "model", path, "--proba", "-o", "out.csv")
     out = pd.read_csv("out.csv").dropna(subset="prediction")
     X, y = frame.drop(columns=label), frame[label]
-    model = model_of_the_guide().fit(X, y)
+    model = make_pipeline(nearkin.TableEncoder(scale=False), nearkin.KNeighborsClassifierCV())
+    model.fit(X, y)
     assert report["params"] == model[-1].best_params_
     assert report["expected_accuracy"] == model[-1].expected_score_
     assert report["copies"] == model[-1].n_copies_

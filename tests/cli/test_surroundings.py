@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import click.core
@@ -15,19 +16,17 @@ from tests.processes import output_of
 COMMAND = "from nearkin.cli import main; main()"
 
 
-def test_a_report_under_jupyters_backend_and_a_matplotlibrc(tmp_path):
+def test_a_report_under_jupyters_backend_and_a_matplotlibrc(run, tmp_path):
     settings = tmp_path / "matplotlibrc"
     settings.write_text("text.usetex: True\nsvg.image_inline: False\ntext.color: white\n")
     jupyter = {"MPLBACKEND": "module://matplotlib_inline.backend_inline", "MATPLOTLIBRC": settings}
-    pages = {}
-    for name, environment in [
-        ("plain", {}),
-        ("jupyter", jupyter),
-        ("unknown", {"MPLBACKEND": "inline"}),
-    ]:
-        output_of(COMMAND, "evaluate", IRIS, "-k", 3, "--report", tmp_path / "page", **environment)
-        pages[name] = (tmp_path / "page").read_text(encoding="utf-8").partition("Made on")[0]
-    assert pages["jupyter"] == pages["unknown"] == pages["plain"]
+    command = ["evaluate", IRIS, "-k", 3, "--report", "page"]
+    run(*command)
+    plain = Path("page").read_text(encoding="utf-8").partition("Made on")[0]
+    for environment in (jupyter, {"MPLBACKEND": "inline"}):
+        Path("page").unlink()
+        output_of(COMMAND, *command, **environment)
+        assert Path("page").read_text(encoding="utf-8").partition("Made on")[0] == plain
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="there is no /dev here")

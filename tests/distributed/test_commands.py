@@ -37,8 +37,9 @@ def folder(tmp_path):
     frame.to_parquet(tmp_path / "whole.parquet")
     (tmp_path / "parts").mkdir()
     (tmp_path / "parts" / "_SUCCESS").touch()
-    for number, start in enumerate(range(0, 600, 50)):  # With its index, as Dask writes it.
-        frame[start : start + 50].to_parquet(
+    for number, start in enumerate(range(0, 600, 150), 8):  # As text, 10 sorts before 8.
+        # It has its index, as Dask writes it.
+        frame[start : start + 150].to_parquet(
             tmp_path / "parts" / f"part.{number}.parquet", index=True
         )
     return tmp_path

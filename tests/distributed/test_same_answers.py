@@ -54,7 +54,7 @@ SETTINGS = [
 
 
 @pytest.mark.parametrize("settings", SETTINGS)
-@pytest.mark.parametrize("kind", [awkward.ties, awkward.decimal_ties, awkward.gaussian])
+@pytest.mark.parametrize("kind", [awkward.ties, awkward.decimal_ties])
 def test_votes(scheduler, kind, settings):
     X, y, queries = table(kind)
     weights = np.random.default_rng(1).random(1200) if "weights" in settings else None

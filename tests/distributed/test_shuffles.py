@@ -18,7 +18,7 @@ TABLE["weight"] = 1 - TABLE.label  # With the right weights, only class 0 is lef
 
 
 def merged(frame, **options):
-    labels = dd.from_pandas(TABLE[["key", "label"]], 4)
+    labels = dd.from_pandas(TABLE[["key", "label"]], 2)
     return frame.drop(columns="label").merge(labels, on="key", broadcast=False, **options)
 
 
@@ -29,9 +29,19 @@ SHUFFLES = {
 }
 
 
-@pytest.mark.parametrize("shuffle", SHUFFLES)
+# Dask shuffles in one way on a cluster, and in another without.
+@pytest.mark.parametrize(
+    ("scheduler", "shuffle"),
+    [
+        ("cluster", "merge"),
+        ("no cluster", "merge"),
+        ("no cluster", "set_index"),
+        ("cluster", "sort_values"),
+    ],
+    indirect=["scheduler"],
+)
 def test_a_shuffled_frame(scheduler, shuffle):
-    frame = SHUFFLES[shuffle](dd.from_pandas(TABLE, 6))
+    frame = SHUFFLES[shuffle](dd.from_pandas(TABLE, 3))
     X, y = frame[["a", "b"]], frame.label
     tuned = KNeighborsClassifierCV(1, weights="uniform", p=2, scale=None)
     assert tuned.fit(X, y).best_score_ == 1

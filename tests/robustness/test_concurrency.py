@@ -173,4 +173,4 @@ def test_tables_in_a_fork(tmp_path):
     """
     only_loaded, used = output_of(FORKING + code, tmp_path / "model").splitlines()
     assert only_loaded == "[7.0, 0.0, 1.0]"
-    assert "cannot run in a fork of a process that has used it" in used
+    assert "cannot run in a fork of a process that has used them" in used

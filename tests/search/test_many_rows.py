@@ -1,4 +1,4 @@
-"""A few queries for many rows, which brute force filters and shares among the threads."""
+"""Steps that only a large table takes: filtering for a few queries, and a root cut by sample."""
 
 import numpy as np
 import pytest

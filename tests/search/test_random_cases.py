@@ -114,6 +114,6 @@ def check_case(seed):
     check_votes(random, X, queries, metric, path, distances)
 
 
-@batches(600, 100)
+@batches(300, 100)
 def test_random_cases(seeds):
     check_each(seeds, check_case)

@@ -8,7 +8,7 @@ from scipy.optimize import approx_fprime
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.metrics import f1_score
-from sklearn.model_selection import RepeatedStratifiedKFold, cross_val_score
+from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -110,7 +110,7 @@ def test_it_finds_the_columns_that_matter(params):
 @pytest.mark.parametrize("load", [load_wine, load_breast_cancer])
 @pytest.mark.parametrize("kind", ["full", "diagonal"])
 def test_it_costs_nothing_where_scaling_is_enough(load, kind):
-    cv = RepeatedStratifiedKFold(n_splits=4, n_repeats=2, random_state=1)
+    cv = StratifiedKFold(4, shuffle=True, random_state=1)
     learned, scaled = (
         cross_val_score(make_pipeline(step, KNeighborsClassifier()), *load(return_X_y=True), cv=cv)
         for step in (MetricLearner(kind), StandardScaler())

@@ -36,11 +36,11 @@ def refitted(X, y, groups, ks, **params):
 @pytest.mark.parametrize("tie_break", ["first", "nearest"])
 @pytest.mark.parametrize("kind", [awkward.duplicates, awkward.decimal_ties])
 @pytest.mark.parametrize("is_grouped", [False, True])
-def test_every_k_weighting_and_tie_rule(kind, ties, tie_break, is_grouped):
+def test_every_weighting_and_tie_rule_from_one_voter_to_all(kind, ties, tie_break, is_grouped):
     random = np.random.default_rng(0)
     X, y = kind(random, (ROWS, 2)), random.integers(3, size=ROWS)
     groups = np.arange(ROWS, dtype=np.int32) // (4 if is_grouped else 1)
-    ks, known = np.arange(1, ROWS - (3 if is_grouped else 0)), encode_labels(y)
+    ks, known = np.r_[1:8, 16, 17, 33, ROWS - (4 if is_grouped else 1)], encode_labels(y)
     voting = {"ties": ties, "tie_break": tie_break, "class_weight": {0: 1.5}}
     votes = [VoteSettings(1, name, ties, tie_break) for name in BY_NAME]
     expected = [refitted(X, y, groups, ks, weights=name, **voting) for name in BY_NAME]

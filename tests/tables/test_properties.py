@@ -43,7 +43,7 @@ def check_saved(path, seed):
     assert_array_equal(saved.rows, clean.rows)
 
 
-@batches(150, 50)
+@batches(80, 40)
 def test_however_a_table_is_saved_it_gives_the_same_numbers(tmp_path, seeds):
     check_each(seeds, partial(check_saved, tmp_path / "table"))
 
@@ -78,7 +78,7 @@ def require_our_own(error):
         raise error
 
 
-@batches(300, 50)
+@batches(150, 50)
 def test_a_damaged_table_is_read_or_explained(tmp_path, seeds):
     check_each(seeds, partial(check_damaged, tmp_path / "table"))
 

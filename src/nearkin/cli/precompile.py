@@ -16,14 +16,16 @@ from nearkin.model.model import Model
 from nearkin.search.index import RunOptions, SearchSettings
 from nearkin.voting.rules import VoteSettings
 
-# Jobs that use every searcher between them, as (rows, columns, p, algorithm, queries).
+# Jobs that use every searcher between them, as (rows, columns, metric, algorithm, queries).
 JOBS = (
-    (80_000, 3, 2, "kd_tree", 8000),
-    (6000, 64, 2, "brute", 6000),
-    (800, 8, 2, "brute", 800),
-    (6000, 64, 1, "brute", 6000),
-    (800, 8, 1, "brute", 800),
-    (20_000, 3, 2, "brute", 2),
+    (80_000, 3, "euclidean", "kd_tree", 8000),
+    (6000, 64, "euclidean", "brute", 6000),
+    (800, 8, "euclidean", "brute", 800),
+    (6000, 64, "manhattan", "brute", 6000),
+    (800, 8, "manhattan", "brute", 800),
+    (6000, 64, "cosine", "brute", 6000),
+    (6000, 8, "cosine", "kd_tree", 6000),
+    (20_000, 3, "euclidean", "brute", 2),
 )
 
 
@@ -43,10 +45,10 @@ def in_another_process() -> Iterator[None]:
             raise
 
 
-def run(rows: int, columns: int, p: float, algorithm: str, queries: int, *, votes: bool) -> None:
+def run(rows: int, columns: int, metric: str, algorithm: str, queries: int, *, votes: bool) -> None:
     X = np.random.default_rng(0).random((rows, min(columns, 8))).repeat(max(columns // 8, 1), 1)
     X[::8] = X[0]
-    search, run_options = SearchSettings(p, algorithm=algorithm), RunOptions(1)
+    search, run_options = SearchSettings(metric=metric, algorithm=algorithm), RunOptions(1)
     model = Model.classifier(X, np.arange(rows) % 2, search, VoteSettings(5), run_options)
     if votes:
         model.predict(X[:queries])

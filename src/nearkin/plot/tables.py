@@ -52,7 +52,7 @@ def _pair(data: Dataset, X: Array, names: Sequence[str]) -> list[int]:
     """The places of the named columns, or of the two that classify best."""
     columns = numeric_columns(data)
     places = {column.name: place for place, column in columns.items()}
-    wanted = [data.table_origin.table.find(name) for name in names]
+    wanted = [name if name in places else data.table_origin.table.find(name) for name in names]
     if len(places) < 2 or (names and (len(set(wanted) & places.keys()) != 2 or len(wanted) != 2)):
         raise ValueError(
             f"A plot needs two numeric columns. The table has {listed([*places]) or 'none'}."

@@ -67,8 +67,10 @@ def _read(path: str, count: int, how: ReadOptions, label: str | None) -> Table:
         # It is read as a row, or else labels that equal it would be taken for its repeats.
         separator = next((mark for mark in ";,|" if mark in first), separator)
         found = read_table(path, replace(how, separator=separator))
-        header = [str(cell or "") for cell in found.frame.row(0)]
-        found = replace(found.part(slice(1, None)).renamed(unique_names(header)), header=header)
+        header = [name.strip('" ') for name in first.split(separator)]
+        # A header with an empty name, as pandas writes it, has been skipped as a title.
+        rows = found.part(slice(found.frame.height > count, None))
+        found = replace(rows.renamed(unique_names(header)), header=header)
         label_count = found.frame.height
     elif found.header is None and _is_a_heading(first, rest):
         label_count -= 1
