@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import numpy as np
@@ -15,3 +16,9 @@ def iris_text():
 def iris():
     table = np.loadtxt(IRIS, skiprows=1)
     return table[:, :4], table[:, 4].astype(int)
+
+
+def pytest_collection_finish():
+    """Spares the garbage collector from going over the libraries and the tests again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)

@@ -25,3 +25,4 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: uv run pytest
+      - run: uv run pytest -m slow

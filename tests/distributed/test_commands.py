@@ -52,6 +52,7 @@ def test_files_are_one_table_in_the_order_of_their_numbers(folder, source):
         assert run(*command, folder / source) == run(*command, folder / "whole.parquet")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--group", "shop", "-k", "3"]])
 def test_a_cluster_gives_the_same_results(folder, cluster, options):
     address, parts = ["--scheduler", cluster.scheduler_address], folder / "parts"
@@ -70,6 +71,7 @@ def test_a_cluster_gives_the_same_results(folder, cluster, options):
         assert run(*command, *address) == run(*command)
 
 
+@pytest.mark.slow
 def test_the_report_is_the_same_on_a_cluster(folder, cluster):
     command = ["evaluate", folder / "parts", "-k", 5, "-p", 2, "--report"]
     pages = []

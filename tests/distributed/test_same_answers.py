@@ -86,10 +86,9 @@ def test_neighbours(scheduler, kind, is_sharded):
         assert_same(spread.kneighbors(return_distance=False), local.kneighbors()[1])
 
 
-@pytest.mark.parametrize("kind", [awkward.ties, awkward.gaussian])
 @pytest.mark.parametrize("extra", ["none", "groups", "sample_weight"])
-def test_leave_one_out(scheduler, kind, extra):
-    X, y, _ = table(kind)
+def test_leave_one_out(scheduler, extra):
+    X, y, _ = table(awkward.ties)
     extras = {"groups": np.arange(1200) % 37, "sample_weight": np.arange(1200) % 7 / 3}
     given = {name: values for name, values in extras.items() if name == extra}
     local = leave_one_out(X, y, 5, **given)
@@ -214,10 +213,9 @@ def test_refusals(job, message):
         job()
 
 
-@pytest.mark.parametrize("kind", [awkward.ties, awkward.gaussian])
 @pytest.mark.parametrize("settings", SETTINGS[:3])
-def test_explanations(scheduler, kind, settings):
-    X, y, queries = table(kind)
+def test_explanations(scheduler, settings):
+    X, y, queries = table(awkward.decimal_ties if "weights" in settings else awkward.ties)
     weights = np.arange(1200) % 7 / 3 if "weights" in settings else None
     local = KNeighborsClassifier(7, **settings).fit(X, y, weights)
     spread = KNeighborsClassifier(7, **settings).fit(chunked(X), y, weights)

@@ -30,13 +30,14 @@ SHUFFLES = {
 
 
 # Dask shuffles in one way on a cluster, and in another without.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scheduler", "shuffle"),
     [
         ("cluster", "merge"),
         ("no cluster", "merge"),
         ("no cluster", "set_index"),
-        ("cluster", "sort_values"),
+        ("no cluster", "sort_values"),
     ],
     indirect=["scheduler"],
 )

@@ -7,6 +7,7 @@ import dask
 import dask.array as da
 import numpy as np
 import psutil
+import pytest
 from numpy.testing import assert_array_equal
 
 from nearkin import KNeighborsClassifier
@@ -36,6 +37,7 @@ def test_shards_stay_where_they_are(client):
     assert max(shard_counts(client)) < 8
 
 
+@pytest.mark.slow
 def test_a_worker_killed_in_mid_job_changes_nothing(client):
     X, y, queries = job()
     expected = KNeighborsClassifier().fit(*dask.compute(X, y)).predict_proba(queries.compute())

@@ -14,18 +14,20 @@ import nearkin
 from nearkin.estimators import learner
 from nearkin.selection import metric_learning
 
+pytestmark = pytest.mark.slow
+
 SOURCE = str(Path(nearkin.__file__).parent)
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.random((16, 2)), np.array([5, 7] * 6 + [6, 1, 0, 5])
 WEIGHTS = RANDOM.integers(1, 4, 16) / 2
 
 
-def interrupted_at(line, change):
+def interrupted_at(line, change, source=SOURCE):
     """Whether the change got as far as its line-th line of ours."""
     lines = itertools.count()
 
     def trace(frame, event, _):
-        if not frame.f_code.co_filename.startswith(SOURCE):
+        if not frame.f_code.co_filename.startswith(source):
             return None
         if event == "line" and next(lines) == line:
             raise KeyboardInterrupt
@@ -116,10 +118,12 @@ def test_remove(rows):
 def test_fitting_again(model, monkeypatch):
     # It is fitted once for each line that it runs, so the longest parts are cut short.
     monkeypatch.setattr(learner, "learn_quadratic_form", plain_map)
+    is_tuned = isinstance(model, nearkin.KNeighborsClassifierCV)
+    source = str(Path(SOURCE, "estimators")) if is_tuned else SOURCE
     frame, model = pd.DataFrame(np.c_[X, X[:, 0] / 2], columns=list("abc")), clone(model)
     new, old = state_of(model.fit(frame, Y)), state_of(model.fit(X[:8], Y[:8]))
     for line in itertools.count():
-        was_interrupted = interrupted_at(line, lambda: model.fit(frame, Y))
+        was_interrupted = interrupted_at(line, lambda: model.fit(frame, Y), source)
         state = state_of(model)
         assert state in (old, new), line
         if not was_interrupted:

@@ -76,6 +76,7 @@ def write_files(folder):
         (folder / "parts" / str(number)).hardlink_to(folder / "parts" / "0")
 
 
+@pytest.mark.slow
 def test_refusals_under_a_cap_on_memory(tmp_path):
     write_files(tmp_path)
     few_threads = {"POLARS_MAX_THREADS": 2, "OMP_NUM_THREADS": 2, "MALLOC_ARENA_MAX": 2}

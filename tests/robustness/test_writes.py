@@ -8,6 +8,7 @@ from tests.conftest import IRIS
 from tests.processes import finished, output_of, started
 
 pytest.importorskip("resource")
+pytestmark = pytest.mark.slow
 
 # Past the limit on a file's size, a write fails as it does on a full disk. With the signal's usual
 # effect, it kills the process there instead.
