@@ -91,3 +91,16 @@ def test_a_regressor_from_python(run, flats):
 )
 def test_options_that_do_not_fit(run, flats, options, message):
     assert message in run("evaluate", "train.csv", *options, fails=True).stderr
+
+
+def test_a_test_set_is_scored_by_the_scoring_that_was_asked_for(run):
+    X = np.random.default_rng(0).random((90, 2))
+    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": 10 * X.sum(axis=1)})
+    frame[:60].to_csv("train.csv", index=False)
+    frame[60:].to_csv("test.csv", index=False)
+    scoring = "neg_root_mean_squared_error"
+    options = ["--regress", "--scoring", scoring, "--test", "test.csv", "-o", "model"]
+    printed = run("fit", "train.csv", *options).stdout
+    errors = nearkin.load("model").predict(frame[60:][["a", "b"]]) - frame.y[60:]
+    assert f"Expected {scoring}: -" in printed
+    assert f"Test {scoring}: {-np.sqrt(np.mean(errors**2)):.4f}" in printed

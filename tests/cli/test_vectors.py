@@ -51,6 +51,11 @@ def as_npz(name, rows):
         np.savez(stream, X=X[rows], y=Y[rows])
 
 
+def with_trailing_commas(name, rows):
+    as_text(name, rows)
+    Path(name).write_text(Path(name).read_text().replace("\n", ",\n"))
+
+
 def as_npy(name, array):
     with open(name, "wb") as stream:
         np.save(stream, array)
@@ -65,7 +70,9 @@ def check_scores(output):
     return report
 
 
-@pytest.mark.parametrize("write", [as_lists, as_arrays, as_text, as_json_lines, as_npz])
+@pytest.mark.parametrize(
+    "write", [as_lists, as_arrays, as_text, with_trailing_commas, as_json_lines, as_npz]
+)
 def test_a_column_of_vectors(run, write):
     for name, rows in PARTS.items():
         write(name, rows)
@@ -85,6 +92,10 @@ LABEL_FILES = {
     "lines": lambda name, y: Path(name).write_text("\n".join(y)),
     "a header": lambda name, y: Path(name).write_text("\n".join(["section", *y])),
     "a table": lambda name, y: pd.DataFrame({"kind": y}).to_csv(name),
+    "tabs": lambda name, y: pd.DataFrame({"kind": y}).to_csv(name, sep="\t", index_label="n"),
+    "a title": lambda name, y: Path(name).write_text(
+        "Labels\n" + pd.DataFrame({"kind": y}).to_csv(index_label="n")
+    ),
     "a series": lambda name, y: pd.Series(y).to_csv(name, index=False),
     "parquet": lambda name, y: pl.DataFrame({"n": range(len(y)), "kind": y}).write_parquet(name),
 }

@@ -253,3 +253,8 @@ def test_a_model_of_chunks_is_saved_whole(scheduler, tmp_path):
             tmp_path / name,
         )
     assert (tmp_path / "spread").read_bytes() == (tmp_path / "local").read_bytes()
+
+
+def test_the_training_rows_come_back_in_their_order(scheduler):
+    X, _, _ = table(awkward.ties)
+    assert_same(NearestNeighbors().fit(chunked(X))._fit_X, X)

@@ -147,3 +147,16 @@ def test_k_above_the_row_count():
 def test_a_wrong_width():
     with pytest.raises(ValueError, match=r"X has 3 features.*expecting 2"):
         KNeighborsClassifier(1).fit(X, Y).predict([[1, 2, 3]])
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"metric": "haversine"}, "only valid in 2 dimensions"),
+        ({"metric": "pyfunc"}, "needs a function"),
+        ({"p": np.eye(3), "metric_params": {"w": np.ones(3)}}, "not both"),
+    ],
+)
+def test_distances_that_cannot_be_measured(settings, message):
+    with pytest.raises(ValueError, match=message):
+        KNeighborsClassifier(1, **settings).fit(np.eye(3), [0, 1, 0]).predict(np.eye(3))

@@ -4,10 +4,18 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from nearkin import KNeighborsClassifier, KNeighborsClassifierCV, KNeighborsRegressor, Softmax
+from nearkin import (
+    KNeighborsClassifier,
+    KNeighborsClassifierCV,
+    KNeighborsRegressor,
+    Softmax,
+    TableEncoder,
+    TablePipeline,
+)
 from tests.oracle import dino_hits
 
 RANDOM = np.random.default_rng(0)
@@ -62,3 +70,10 @@ def test_refusals():
         model.set_params(weights=np.exp).score_each_k(X, Y)
     with pytest.raises(ValueError, match="2 outputs"):
         KNeighborsClassifier().fit(X, np.c_[Y, Y]).score_each_k(X, Y)
+
+
+def test_a_table_pipeline_encodes_the_validation_set():
+    frame = pd.DataFrame({"size": 100 * X[:, 0], "kind": np.where(Y % 2, "odd", "even")})
+    model = TablePipeline([("encode", TableEncoder()), ("vote", KNeighborsClassifier(7))])
+    found = model.fit(frame[:1000], Y[:1000]).score_each_k(frame[1000:], Y[1000:], [1, 7])
+    assert found.scores["accuracy"][1] == model.score(frame[1000:], Y[1000:])

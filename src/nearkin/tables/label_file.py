@@ -1,5 +1,6 @@
 """Joins a file of labels to a table that has none, such as an array of embeddings."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -58,20 +59,19 @@ def _label_column(found: Table, label: str | None) -> str:
 
 
 def _read(path: str, count: int, how: ReadOptions, label: str | None) -> Table:
-    """One more line than there are rows is a header. Without one, a whole line is a label."""
+    """More lines than there are rows must hold a header. Without one, a whole line is a label."""
     separator = None if label and label.isdecimal() else "\t"
-    found = read_table(path, how := replace(how, has_header=False, separator=separator))
+    found = read_table(path, replace(how, has_header=False, separator=separator))
     first, *rest = map(str, found.frame[:, -1].head(SNIFFED_LABELS))
     label_count = found.frame.height
-    if found.header is None and label_count == count + 1 and not _is_a_label(first, rest):
-        # It is read as a row, or else labels that equal it would be taken for its repeats.
-        separator = next((mark for mark in ";,|" if mark in first), separator)
-        found = read_table(path, replace(how, separator=separator))
-        header = [name.strip('" ') for name in first.split(separator)]
-        # A header with an empty name, as pandas writes it, has been skipped as a title.
-        rows = found.part(slice(found.frame.height > count, None))
-        found = replace(rows.renamed(unique_names(header)), header=header)
-        label_count = found.frame.height
+    if found.header is None and label_count > count and not _is_a_label(first, rest):
+        if table := _with_several_columns(path, count, how):
+            return _without_exponents(table)
+        if label_count == count + 1:
+            # The header was read as a row, or else labels that equal it would pass for its repeats.
+            header = [str(cell or "") for cell in found.frame.row(0)]
+            found = replace(found.part(slice(1, None)).renamed(unique_names(header)), header=header)
+            label_count = count
     elif found.header is None and _is_a_heading(first, rest):
         label_count -= 1
     if label_count != count:
@@ -80,6 +80,18 @@ def _read(path: str, count: int, how: ReadOptions, label: str | None) -> Table:
             f"It has {counted(label_count, 'label')}, but the table has {count:,} rows.{advice}"
         )
     return _without_exponents(found)
+
+
+def _with_several_columns(path: str, count: int, how: ReadOptions) -> Table | None:
+    """The file as an ordinary table with a header, if it is one with `count` rows."""
+    # The first line is tried first, as a header from pandas such as ",0" would pass for a title.
+    for header_line in (1, None):
+        with contextlib.suppress(ValueError):
+            found = read_table(path, replace(how, header_line=header_line))
+            found = found.where(~found.is_blank()) if found.frame.height > count else found
+            if found.header and found.frame.width > 1 and found.frame.height == count:
+                return found
+    return None
 
 
 def _without_exponents(found: Table) -> Table:

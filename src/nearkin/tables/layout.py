@@ -104,10 +104,11 @@ class _Body:
             return 2 * sum(map(looks_numeric, cells)) > len(cells)
         if self.figures and len(row.cells) == self.width:
             return True  # Missing values where the numbers go.
-        recurring = [
-            seen[cell.strip()] > 1 for seen, cell in zip(self.values, row.cells, strict=False)
-        ]
-        return any(recurring)
+        # A column that is empty throughout, as after a trailing separator, is no evidence.
+        return any(
+            seen[cell.strip()] > 1 and set(seen) != {""}
+            for seen, cell in zip(self.values, row.cells, strict=False)
+        )
 
     def describes_columns(self, row: Row, is_training: bool) -> bool:
         """Whether a row under the header is more of it, such as units or a survey's questions.
