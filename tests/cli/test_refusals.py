@@ -39,7 +39,7 @@ def files(run, pets):
             f"{FIT} --report new": "different names",
             f"{FIT} --label kind --drop kind": "cannot be the label",
             f"{FIT} --labels labels.txt": "needs no file of labels",
-            f"{FIT} --test unlabelled.csv": "has a label in column 'kind'",
+            f"{FIT} --test unlabelled.csv": "The test labels are empty",
         },
         {
             "fit shops.csv --label kind --group shop -o new": "Line 6 has no group",
