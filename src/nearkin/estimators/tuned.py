@@ -148,7 +148,7 @@ class TunedMixin(VoteMixin):
         tuning, (transform,) = model.tuning, model.transforms
         assert tuning is not None
         params, scores = tuning.all_params(), tuning.scores
-        ranked = scores if tuning.brier_scores is None else tuning.brier_scores
+        ranked = tuning.deciding_scores
         self.cv_results_ = {
             "params": params,
             **{

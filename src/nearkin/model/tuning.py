@@ -70,6 +70,11 @@ class Tuning(NamedTuple):
         return self.candidates[self.best]
 
     @property
+    def deciding_scores(self) -> Array:
+        """The scores by which the candidates were ranked."""
+        return self.scores if self.brier_scores is None else self.brier_scores
+
+    @property
     def score_name(self) -> str:
         """Of `scores` and `expected`."""
         is_weighted = self.options.get("class_weight") is not None

@@ -99,7 +99,7 @@ def _curves(tuning: Tuning, ks: Array) -> list[slice]:
     """The candidates of each distance, scaling and weighting: the winner's, then the best first."""
     # A curve starts wherever k stops rising.
     edges = itertools.pairwise([0, *np.flatnonzero(np.diff(ks) <= 0) + 1, len(ks)])
-    judged = tuning.scores if tuning.brier_scores is None else tuning.brier_scores
+    judged = tuning.deciding_scores
     return sorted(
         itertools.starmap(slice, edges),
         key=lambda curve: (not curve.start <= tuning.best < curve.stop, -judged[curve].max()),

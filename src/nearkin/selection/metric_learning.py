@@ -64,7 +64,7 @@ def learn(
 def _problem(data: Dataset, features: Array, owners: Array) -> nca.Problem:
     groups = data.groups if len(data.groups) else np.arange(len(features), dtype=np.int32)
     centred = (features - features.mean(axis=0)).astype(np.float32)
-    values = np.empty(0, np.float32)
+    values = nca.NO_VALUES
     if data.is_numeric:
         values = as_dense(standard_scaling(data.truth[:, None].copy()).apply(data.truth[:, None]))
     return nca.Problem(centred, owners, data.strata, groups, values.ravel().astype(np.float32))

@@ -121,9 +121,10 @@ def targets_in(table: Table, schema: Schema, conventions: Conventions) -> tuple[
     """The numeric labels of the rows that have one, and which rows those are."""
     named, name = label_column_in(table, schema)
     numbers = schema.targets(named, name, conventions)
-    if np.isnan(numbers).all():
+    is_labelled = ~np.isnan(numbers)
+    if not is_labelled.any():
         raise ValueError(f"No row of the table has a label in column {name!r}.")
-    return numbers[~np.isnan(numbers)], ~np.isnan(numbers)
+    return numbers[is_labelled], is_labelled
 
 
 def encode_test_table(

@@ -75,7 +75,7 @@ def _run(search: Search, weights: Any, tally: Tally) -> None:
     weighting = checked_radius_weighting(weights)
     if not isinstance(weighting, Weighting):
         whole = results.collected(search, by_distance=False)
-        votes = _from_function(weighting, whole.starts, search.metric.distances(whole.measures))
+        votes = _from_function(weighting, whole, search.metric.distances(whole.measures))
         tally(np.arange(search.count), whole.owners, whole.rows, votes)
         return
 
@@ -99,9 +99,9 @@ def _weigh(part: Neighbourhoods, weighting: Weighting, exponent: float, votes: A
             votes[entry] = weight_at(weighting, part.measures[entry], span)
 
 
-def _from_function(function: WeightFunction, starts: Array, distances: Array) -> Array:
+def _from_function(function: WeightFunction, found: Neighbourhoods, distances: Array) -> Array:
     """As in scikit-learn, it gets an array that holds an array of distances for each query."""
-    returned, sizes = function(results.cut_up(starts, distances)), np.diff(starts)
+    returned, sizes = function(results.cut_up(found.starts, distances)), np.diff(found.starts)
     if returned is None:
         return np.ones(len(distances))
     if not hasattr(returned, "__len__") or [*map(np.size, returned)] != sizes.tolist():
@@ -110,5 +110,5 @@ def _from_function(function: WeightFunction, starts: Array, distances: Array) ->
     if not (votes >= 0).all():
         raise ValueError("The weights function returned a weight below 0, or NaN.")
     # As with 1 / 0, infinite weights take the whole vote.
-    owners, is_infinite = np.arange(len(sizes)).repeat(sizes), np.isinf(votes)
+    owners, is_infinite = found.owners, np.isinf(votes)
     return np.where(np.isin(owners, owners[is_infinite]), is_infinite, votes)
